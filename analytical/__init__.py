@@ -1,0 +1,1 @@
+"""Chips, operators and their models. No database, processes or network."""

@@ -1,0 +1,94 @@
+"""A problem's fields: one name and one parser for file columns, REST parameters and options."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from analytical.errors import InputError
+
+Value = int | float | str | bool | None
+
+MAX_SIZE = 1 << 24
+
+# "8192", "8192.0" and "8,192". Not "8.000", which is 8 in one locale and 8000 in another.
+_WHOLE = re.compile(r"\+?(\d{1,18}|[1-9]\d{0,2}(?:[, '\u00a0\u202f]\d{3}){1,5})(?:\.00?)?", re.ASCII)
+_FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "on"), True) | dict.fromkeys(
+    ("0", "0.0", "false", "no", "n", "off"), False
+)
+
+
+@dataclass(frozen=True)
+class Field:
+    """A field of a problem. `parse` takes text or a JSON value and raises `InputError`."""
+
+    name: str
+    kind: Literal["integer", "number", "string", "boolean"]
+    help: str
+    parse: Callable[[object], Value]
+    choices: tuple[str, ...] = ()
+
+
+def is_blank(raw: object) -> bool:
+    return raw is None or (isinstance(raw, str) and not raw.strip())
+
+
+def quote(raw: object) -> str:
+    """The user's value for a one-line message."""
+    text = repr(raw)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def whole_number(name: str, raw: object, low: int = 1, high: int = MAX_SIZE) -> int:
+    number = None
+    if type(raw) is int:
+        number = raw
+    elif match := _WHOLE.fullmatch(str(raw).strip()):
+        number = int(re.sub(r"\D", "", match[1]))
+    if number is None or not low <= number <= high:
+        raise InputError(f"{name} must be a whole number from {low} to {high}, not {quote(raw)}")
+    return number
+
+
+def real_number(name: str, raw: object) -> float:
+    try:
+        number = float(str(raw))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"{name} must be a finite number with a decimal point, not {quote(raw)}")
+    return number
+
+
+def size(name: str, help: str, low: int = 1, high: int = MAX_SIZE) -> Field:
+    return Field(name, "integer", help, lambda raw: whole_number(name, raw, low, high))
+
+
+def number(name: str, help: str) -> Field:
+    return Field(name, "number", help, lambda raw: real_number(name, raw))
+
+
+def flag(name: str, help: str) -> Field:
+    def parse(raw: object) -> bool:
+        value = _FLAGS.get(str(raw).strip().lower())
+        if value is None:
+            raise InputError(f"{name} must be true or false, not {quote(raw)}")
+        return value
+
+    return Field(name, "boolean", help, parse)
+
+
+def choice(name: str, help: str, choices: Iterable[str], aliases: Mapping[str, str] | None = None) -> Field:
+    """One of `choices` in any letter case; `aliases` maps further lower-case spellings to them."""
+    allowed = tuple(choices)
+    spellings = {alias: to for alias, to in (aliases or {}).items() if to in allowed}
+    spellings |= {each.lower(): each for each in allowed}
+
+    def parse(raw: object) -> str:
+        value = spellings.get(str(raw).strip().lower())
+        if value is None:
+            raise InputError(f"unknown {name} {quote(raw)}; allowed: {', '.join(allowed)}")
+        return value
+
+    return Field(name, "string", help, parse, allowed)

@@ -1,0 +1,1 @@
+"""Matrix multiplication on the Cube unit."""

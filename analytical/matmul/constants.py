@@ -1,0 +1,44 @@
+"""The fitted constants of the matmul model: priors and physical bounds. `docs/model.md` explains each.
+
+Priors come from the vendor's figures and micro-benchmarks (asc-devkit's data_copy sample and instruction
+tables, msopmodeling's transfer curves); the fitted values are in `calibration.json`.
+"""
+
+from analytical.operator import Constant
+
+_TABLE = {
+    # name: (950, 910)
+    "launch_us": (Constant(1.2, 0.5, 3.0), Constant(1.2, 0.5, 4.0)),
+    "step_cycles": (Constant(100, 60, 250), Constant(100, 60, 300)),
+    "copy_start_cycles": (Constant(100, 10, 300), Constant(100, 10, 300)),
+    "copy_latency_cycles": (Constant(350, 100, 800), Constant(250, 100, 800)),
+    "miss_latency_cycles": (Constant(250, 50, 1200), Constant(250, 50, 1200)),
+    "row_cycles": (Constant(1.3, 0.6, 2.5), Constant(2.6, 1.0, 4.5)),
+    "l2_efficiency": (Constant(1.0, 0.75, 1.1), Constant(0.85, 0.6, 1.0)),
+    "hbm_efficiency": (Constant(0.95, 0.7, 1.0), Constant(0.95, 0.7, 1.0)),
+    "hbm_ceiling_tb_per_s": (Constant(3.6, 2.5, 4.3), Constant(1.45, 1.2, 1.8)),
+    "hbm_row_bytes": (Constant(50, 10, 120), Constant(60, 10, 160)),
+    "core_hbm_bytes_per_cycle": (Constant(70, 35, 100), Constant(45, 30, 80)),
+    "core_hbm_nz_bytes_per_cycle": (Constant(90, 50, 100), Constant(70, 50, 100)),
+    "straddle_cycles_per_byte": (Constant(0.008, 0.001, 0.03), Constant(0.045, 0.01, 0.08)),
+    "l2_kept_share": (Constant(0.7, 0.4, 1.0), Constant(0.7, 0.4, 1.0)),
+    "load_start_cycles": (Constant(28, 20, 60), Constant(48, 28, 60)),
+    "l1_contention": (Constant(1.18, 1.0, 1.4), Constant(1.17, 1.0, 1.4)),
+    "transpose_slowdown": (Constant(2.0, 1.0, 3.0), Constant(1.1, 1.0, 3.0)),
+    "mmad_issue_cycles": (Constant(5, 1, 25), Constant(9, 1, 25)),
+    "mmad_latency_cycles": (Constant(88, 60, 120), Constant(52, 40, 80)),
+    "store_start_cycles": (Constant(150, 20, 600), Constant(150, 20, 600)),
+    "core_store_bytes_per_cycle": (Constant(120, 64, 130), Constant(100, 50, 130)),
+    "store_efficiency": (Constant(0.88, 0.5, 1.0), Constant(0.67, 0.4, 1.0)),
+    "store_straddle_slowdown": (Constant(1.2, 0.2, 3.0), Constant(0.45, 0.1, 2.0)),
+    "reduce_start_us": (Constant(1.5, 0.5, 5.0), Constant(3.0, 0.5, 8.0)),
+    "library_slowdown": (Constant(1.08, 1.0, 1.5), Constant(1.08, 1.0, 1.5)),
+    "library_start_us": (Constant(0.3, 0.01, 3.0), Constant(0.3, 0.01, 3.0)),
+    "dequant_slowdown": (Constant(1.05, 1.0, 2.0), Constant(1.2, 1.0, 2.0)),
+    "dequant_start_us": (Constant(0.2, 0.01, 8.0), Constant(4.0, 0.01, 8.0)),
+}
+
+CONSTANTS = {
+    family: {name: pair[index] for name, pair in _TABLE.items()}
+    for index, family in enumerate(("950", "910"))
+}

@@ -1,0 +1,48 @@
+"""The matmul operator, as the rest of Tilewright sees it."""
+
+from pathlib import Path
+
+from analytical.fields import size
+from analytical.matmul.constants import CONSTANTS
+from analytical.matmul.problem import FIELDS, make_problem
+from analytical.model import Model
+from analytical.operator import Operator, Task
+
+TILING_FIELDS = (
+    size("cores", "Blocks launched."),
+    size("singleCoreM", "Rows of one core's slab."),
+    size("singleCoreN", "Columns of one core's slab."),
+    size("singleCoreK", "K per core; below K means split-K."),
+    size("baseM", "Rows of the Cube block."),
+    size("baseN", "Columns of the Cube block."),
+    size("baseK", "K of the Cube block."),
+    size("stepKa", "Blocks of A per copy from GM to L1.", high=4096),
+    size("stepKb", "Blocks of B per copy from GM to L1.", high=4096),
+    size("scaleFactorKa", "Copies of A that one copy of its MX scales covers.", high=4096),
+    size("scaleFactorKb", "Copies of B that one copy of its MX scales covers.", high=4096),
+    size("l1Buffers", "Buffers per operand in L1.", high=4),
+    size("l0Buffers", "Buffers in L0A and in L0B.", high=2),
+    size("l0cBuffers", "Buffers in L0C.", high=2),
+    size("unitFlag", "1 lets results leave L0C as they finish.", low=0, high=1),
+    size("tailSplit", "1 cuts the blocks of the last round over the idle cores.", low=0, high=1),
+)
+
+
+def _make_model(task: Task) -> Model:
+    from analytical.matmul.model import MatmulModel
+
+    return MatmulModel(task)
+
+
+MATMUL = Operator(
+    name="matmul",
+    version=1,
+    shape_fields=("M", "N", "K"),
+    fields=FIELDS,
+    tiling_fields=TILING_FIELDS,
+    allowances=("split-k", "tail-split", "deep-l1"),
+    constants=CONSTANTS,
+    calibration_file=Path(__file__).with_name("calibration.json"),
+    make_problem=make_problem,
+    make_model=_make_model,
+)
