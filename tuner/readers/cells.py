@@ -1,0 +1,145 @@
+"""The cells of delimited text and of workbooks. What the columns mean is the caller's business."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import BinaryIO, NamedTuple
+
+from analytical.errors import InputError
+
+HEADER_WINDOW = 100
+"""A header is looked for in this many lines that are not blank."""
+MAX_LINE_CHARS = 1 << 20
+
+_SPACES = " "
+_SEPARATORS = ("\t", ",", ";", "|", _SPACES)
+# Separators alone, as a spreadsheet saves an empty row, or the rule under a header.
+_BLANK = re.compile(r"[\s,;|\"=+:\x1a-]*")
+# A spreadsheet's `#N/A` and `#REF!` are values.
+_COMMENT = re.compile(r"\s*(?:#(?!N/A|[A-Z/0]+[!?])|//)+")
+_WORD = re.compile(r'"([^"]*)"|([^ \t\r\n]+)')
+
+Score = Callable[[list[str]], int]
+"""How much some cells look like the header that the caller wants; 0 if not at all."""
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+
+class Table(NamedTuple):
+    above: list[Line]
+    """Titles and whatever else comes before the header."""
+    header: Line | None
+    lines: Iterator[Line]
+    """Neither blank lines nor comments. Text with no header is not split, and keeps its comments."""
+
+
+def is_comment(text: str) -> bool:
+    return _COMMENT.match(text) is not None
+
+
+@contextmanager
+def decoded(stream: BinaryIO) -> Iterator[io.TextIOWrapper]:
+    """The stream as text, left open afterwards. Our fields are ASCII, so other bytes may stay escaped."""
+    text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="backslashreplace")
+    try:
+        yield text
+    finally:
+        if not text.closed:
+            text.detach()
+
+
+def text_lines(text: io.TextIOWrapper, name: str, start: str = "") -> Iterator[tuple[int, str]]:
+    """Numbered lines. `start` is what the caller has already read of `text`."""
+    lines = chain(
+        io.StringIO(start + text.readline(MAX_LINE_CHARS)), iter(lambda: text.readline(MAX_LINE_CHARS), "")
+    )
+    for number, line in enumerate(lines, 1):
+        if "\0" in line:
+            raise InputError(
+                f"{name} is not UTF-8 text (it is binary or UTF-16); save it as UTF-8 CSV or xlsx"
+            )
+        if len(line) >= MAX_LINE_CHARS:
+            raise InputError(f"{name}, line {number}: over {MAX_LINE_CHARS} characters; write one row a line")
+        yield number, line
+
+
+def text_table(lines: Iterator[tuple[int, str]], name: str, score: Score) -> Table:
+    """Find the line and the separator that give the best header, and split the rest likewise."""
+    head: list[tuple[int, str]] = []
+    filled: list[tuple[int, str]] = []
+    for number, line in lines:
+        if not _BLANK.fullmatch(line):
+            filled.append((number, line))
+        elif not head or not head[-1][1].strip():
+            continue
+        head.append((number, line))
+        if len(filled) == HEADER_WINDOW:
+            break
+    found = max(_headers(filled, score), default=None, key=lambda each: each[0])
+    if found is None:
+        rest = ((number, line) for number, line in chain(filled, lines) if not _BLANK.fullmatch(line))
+        return Table([], None, (Line(number, [line.strip()]) for number, line in rest))
+    _, header, separator = found
+    above = [Line(number, [line.strip()]) for number, line in filled if number < header.number]
+    below = chain((each for each in head if each[0] > header.number), lines)
+    return Table(above, header, _records(below, separator, name))
+
+
+def grid_table(lines: Iterable[Line], score: Score) -> Table:
+    """The same for cells that need no splitting."""
+    filled = (line for line in lines if any(line.cells))
+    head = list(islice(filled, HEADER_WINDOW))
+    header = max(head, key=lambda line: score(line.cells), default=None)
+    if header is None or not score(header.cells):
+        return Table([], None, chain(head, filled))
+    at = head.index(header)
+    below = chain(head[at + 1 :], filled)
+    return Table(head[:at], header, (line for line in below if not is_comment(line.cells[0])))
+
+
+def _headers(lines: list[tuple[int, str]], score: Score) -> Iterator[tuple[tuple[int, ...], Line, str]]:
+    """Each reading of a line as a header, with its rank."""
+    for at, (number, line) in enumerate(lines):
+        following = next((text for _, text in lines[at + 1 :] if not is_comment(text)), None)
+        commented = _COMMENT.match(line)
+        for separator in _SEPARATORS:
+            try:
+                cells = _split(line[commented.end() :] if commented else line, separator)
+            except csv.Error:
+                continue
+            if not (points := score(cells)):
+                continue
+            fits = following is None or len(_split(following, separator, strict=False)) == len(cells)
+            # Prose can name columns too; only the line below tells it from a header.
+            if fits or not (commented or separator == _SPACES):
+                yield (points, not commented, fits, len(cells) > 1), Line(number, cells), separator
+
+
+def _records(lines: Iterator[tuple[int, str]], separator: str, name: str) -> Iterator[Line]:
+    for number, line in lines:
+        if _BLANK.fullmatch(line) or is_comment(line):
+            continue
+        try:
+            yield Line(number, _split(line, separator, more=(text for _, text in lines)))
+        except csv.Error as error:
+            raise InputError(
+                f"{name}, line {number}: a quoted cell is not closed properly ({error})"
+            ) from None
+
+
+def _split(line: str, separator: str, more: Iterable[str] = (), strict: bool = True) -> list[str]:
+    """`more` gives the further lines that a quoted cell may span."""
+    if separator == _SPACES:
+        return [quoted or bare for quoted, bare in _WORD.findall(line)]
+    if '"' in line:
+        source = chain([line.rstrip(" \n") + "\n"], more)
+        cells = next(csv.reader(source, delimiter=separator, skipinitialspace=True, strict=strict))
+    else:
+        cells = line.split(separator)
+    return [cell.strip() for cell in cells]

@@ -1,0 +1,156 @@
+"""Rows of shapes, tilings and times, from a file as people save or type it."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from itertools import pairwise
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from analytical.errors import InputError
+from analytical.fields import quote
+from tuner.readers.cells import Line, Table, decoded, is_comment, text_lines, text_table
+from tuner.readers.columns import KNOWN, NUMERIC, SHAPE_FIELDS, column_name, missing_columns, name_columns
+from tuner.readers.documents import MAX_JSON_CHARS, is_json, json_rows
+from tuner.readers.workbook import is_workbook, workbook_table
+
+_SIZE_COLUMNS = frozenset(name for fields in SHAPE_FIELDS for name in fields)
+_EXPECTED = (
+    f"give the columns {' or '.join(', '.join(fields) for fields in SHAPE_FIELDS)}, "
+    f"a shape column, or one {'x'.join(SHAPE_FIELDS[0])} a line"
+)
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_TIMES = re.compile(r"\s*[xX\u00d7*]\s*")
+
+
+class Row(NamedTuple):
+    line: int
+    """Counted from 1. In JSON, the item's place in its list."""
+    values: dict[str, str]
+    """By column name, as text that is not yet validated. Blank cells are left out."""
+
+
+def read_rows(source: Path | BinaryIO, name: str) -> Iterator[Row]:
+    """Stream the rows of delimited text, a plain list, xlsx or JSON. `name` is for messages.
+
+    Sizes that come without column names are given as a `shape`, such as `128x7168x2048`.
+    Raises `InputError`, perhaps after some rows, if the file is unreadable, ambiguous or empty.
+    """
+    row = None
+    try:
+        with source.open("rb") if isinstance(source, Path) else nullcontext(source) as stream:
+            for row in _rows(stream, name):
+                yield row
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror or error}") from None
+    if row is None:
+        raise InputError(f"{name} holds no shapes; {_EXPECTED}")
+
+
+def _rows(stream: BinaryIO, name: str) -> Iterator[Row]:
+    if is_workbook(stream):
+        yield from _table_rows(workbook_table(stream, name, _header_score), name, grid=True)
+        return
+    with decoded(stream) as text:
+        start = text.read(4096)
+        if is_json(start):
+            for number, values in enumerate(json_rows(start + text.read(MAX_JSON_CHARS), name), 1):
+                yield Row(number, {key: value for key, value in values.items() if value})
+        else:
+            table = text_table(text_lines(text, name, start), name, _header_score)
+            yield from _table_rows(table, name, grid=False)
+
+
+def _header_score(cells: list[str]) -> int:
+    names = KNOWN.intersection(map(column_name, cells))
+    return 0 if missing_columns(names) else len(names)
+
+
+def _table_rows(table: Table, name: str, grid: bool) -> Iterator[Row]:
+    if table.header is None:
+        yield from _listed_rows(table.lines, name)
+        return
+    for line in table.above:
+        if _is_shape(_sizes(line)):
+            raise InputError(
+                f"{name}, line {line.number}: a shape above the header on line {table.header.number}; "
+                "move it below"
+            )
+    names = name_columns(table.header.cells, f"{name}, line {table.header.number}")
+    numeric = set(NUMERIC)
+    for line in table.lines:
+        if not any(map(str.isdigit, line.cells)) and _header_score(line.cells):
+            # Tables that were joined end to end.
+            names = name_columns(line.cells, f"{name}, line {line.number}")
+            continue
+        if len(line.cells) != len(names) and not grid and _may_be_shifted(line.cells, names, numeric):
+            raise InputError(
+                f"{name}, line {line.number}: {len(line.cells)} cells under a header of {len(names)}; "
+                "give every column a cell, and quote values that hold the separator, such as 8,192"
+            )
+        values = {key: cell for key, cell in zip(names, line.cells, strict=False) if key and cell}
+        numeric.update(key for key in values.keys() - numeric if _NUMBER.fullmatch(values[key]))
+        if values:
+            yield Row(line.number, values)
+
+
+def _may_be_shifted(cells: list[str], names: list[str], numeric: set[str]) -> bool:
+    """Whether a row of the wrong length could pass for a valid one with values in the wrong columns."""
+    if len(cells) < len(names):
+        absent = names[len(cells) :]
+        return _SIZE_COLUMNS.isdisjoint(absent) and not numeric.isdisjoint(absent)
+    if any(cells[len(names) :]):
+        return True
+    # Empty cells at the end are harmless, unless an unquoted 8,192 pushed a blank last column there.
+    last = cells[len(names) - 1]
+    could_be_blank = names[-1] not in _SIZE_COLUMNS and _NUMBER.fullmatch(last) is not None
+    return could_be_blank and any(re.fullmatch(r"\d{1,3},\d{3}", f"{a},{b}") for a, b in pairwise(cells))
+
+
+def _listed_rows(lines: Iterable[Line], name: str) -> Iterator[Row]:
+    """A list with no header. Every line from the first shape on is a row, so a typo is not lost."""
+    titles: list[Line] = []
+    started = False
+    for line in lines:
+        sizes = _sizes(line)
+        if not started and _is_shape(sizes):
+            _refuse_unknown_header(titles, name, len(sizes))
+            started = True
+        if started and sizes:
+            yield Row(line.number, {"shape": "x".join(sizes)})
+        elif not started and len(titles) < 100:
+            titles.append(line)
+    if not started:
+        _refuse_unknown_header(titles, name, 0)
+
+
+def _refuse_unknown_header(titles: list[Line], name: str, width: int) -> None:
+    """Sizes are taken by position only if no line above them suggests another order."""
+    for line in titles:
+        text = "\t".join(line.cells).strip()
+        names = [column_name(word) for word in re.split(r"[\W_]+|(?<=\b\w)[xX](?=\w)|[xX](?=\w\b)", text)]
+        sizes = tuple(each for each in names if each in _SIZE_COLUMNS)
+        cells = _sizes(line)
+        is_header = line is titles[-1] and len(cells) == width and re.search(r"[,;|\t]", text.strip(",;|"))
+        if sizes not in SHAPE_FIELDS and (len(sizes) > 1 or is_header):
+            missing = missing_columns(sizes)
+            cause = f"has no column {', '.join(missing)}" if missing else "does not match the rows below it"
+            raise InputError(f"{name}, line {line.number}: the header {quote(text)} {cause}; {_EXPECTED}")
+
+
+def _sizes(line: Line) -> list[str]:
+    """The parts of `1x2x3`, `1 2 3` or `(1, 2, 3)`, less any comment."""
+    text = "\t".join(line.cells)
+    if is_comment(text):
+        return []
+    text = re.split(r"\s#", text)[0].replace('"', "").strip().lstrip("([").rstrip(")],; \t")
+    if re.search(r"\d\s?[xX\u00d7*]\s?[-+]?\d", text):
+        return _TIMES.split(text)
+    for separator in (r"\t+", ";", r"\|", r",\s+", r"(?<=\d) +(?=[-+]?\d)"):
+        if len(parts := re.split(separator, text)) > 2:
+            return [part.strip() for part in parts]
+    return [part.strip() for part in re.split(r"[,;|\t]" if re.search(r"[,;|\t]", text) else r"\s+", text)]
+
+
+def _is_shape(sizes: list[str]) -> bool:
+    return sum(_NUMBER.fullmatch(each) is not None for each in sizes) >= max(2, len(sizes) / 2)
