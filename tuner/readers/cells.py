@@ -16,8 +16,8 @@ MAX_LINE_CHARS = 1 << 20
 
 _SPACES = " "
 _SEPARATORS = ("\t", ",", ";", "|", _SPACES)
-# Separators alone, as a spreadsheet saves an empty row, or the rule under a header.
-_BLANK = re.compile(r"[\s,;|\"=+:\x1a-]*")
+# Separators alone, as a spreadsheet saves an empty row; the rule under a header; a Markdown fence.
+_BLANK = re.compile(r"[\s,;|\"=+:\x1a-]*|```\w*\s*")
 # A spreadsheet's `#N/A` and `#REF!` are values.
 _COMMENT = re.compile(r"\s*(?:#(?!N/A|[A-Z/0]+[!?])|//)+")
 _WORD = re.compile(r'"([^"]*)"|([^ \t\r\n]+)')
@@ -106,7 +106,8 @@ def grid_table(lines: Iterable[Line], score: Score) -> Table:
 def _headers(lines: list[tuple[int, str]], score: Score) -> Iterator[tuple[tuple[int, ...], Line, str]]:
     """Each reading of a line as a header, with its rank."""
     for at, (number, line) in enumerate(lines):
-        following = next((text for _, text in lines[at + 1 :] if not is_comment(text)), None)
+        following = next((text for _, text in lines[at + 1 :] if not is_comment(text)), "")
+        over_data = any(map(str.isdigit, following))
         commented = _COMMENT.match(line)
         for separator in _SEPARATORS:
             try:
@@ -115,10 +116,10 @@ def _headers(lines: list[tuple[int, str]], score: Score) -> Iterator[tuple[tuple
                 continue
             if not (points := score(cells)):
                 continue
-            fits = following is None or len(_split(following, separator, strict=False)) == len(cells)
+            fits = not following or len(_split(following, separator, strict=False)) == len(cells)
             # Prose can name columns too; only the line below tells it from a header.
             if fits or not (commented or separator == _SPACES):
-                yield (points, not commented, fits, len(cells) > 1), Line(number, cells), separator
+                yield (points, not commented, over_data, fits, len(cells) > 1), Line(number, cells), separator
 
 
 def _records(lines: Iterator[tuple[int, str]], separator: str, name: str) -> Iterator[Line]:

@@ -11,7 +11,8 @@ from tuner.readers.columns import KNOWN, column_name
 
 MAX_JSON_CHARS = 256 << 20
 
-_START = re.compile(r"""\s*(\{\s*["'}]|\[\s*([\[{"'\]]|\d+\s*,))""")
+# JSON under a comment or a fence is invalid, but is best refused as JSON.
+_START = re.compile(r"""(?:\s*(?://|```).*\n)*\s*(\{\s*["'}]|\[\s*([\[{"'\]]|\d+\s*,))""")
 _SPACE = re.compile(r"\s*")
 _NESTED = ("problem", "tiling")
 _LISTS = ("shape", "results")

@@ -3,14 +3,22 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from analytical.errors import InputError
 from analytical.fields import quote
-from tuner.readers.cells import Line, Table, decoded, is_comment, text_lines, text_table
-from tuner.readers.columns import KNOWN, NUMERIC, SHAPE_FIELDS, column_name, missing_columns, name_columns
+from tuner.readers.cells import HEADER_WINDOW, Line, Table, decoded, is_comment, text_lines, text_table
+from tuner.readers.columns import (
+    KNOWN,
+    NUMERIC,
+    SHAPE_FIELDS,
+    TIME_COLUMNS,
+    column_name,
+    missing_columns,
+    name_columns,
+)
 from tuner.readers.documents import MAX_JSON_CHARS, is_json, json_rows
 from tuner.readers.workbook import is_workbook, workbook_table
 
@@ -20,6 +28,7 @@ _EXPECTED = (
     f"a shape column, or one {'x'.join(SHAPE_FIELDS[0])} a line"
 )
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_TOTAL = re.compile(r"((grand |sub)?totals?|\u5408\u8ba1|\u603b\u8ba1):?", re.IGNORECASE)
 _TIMES = re.compile(r"\s*[xX\u00d7*]\s*")
 
 
@@ -77,8 +86,11 @@ def _table_rows(table: Table, name: str, grid: bool) -> Iterator[Row]:
                 "move it below"
             )
     names = name_columns(table.header.cells, f"{name}, line {table.header.number}")
-    numeric = set(NUMERIC)
-    for line in table.lines:
+    head = list(islice(table.lines, HEADER_WINDOW))
+    numeric = NUMERIC.union(
+        key for line in head for key, cell in zip(names, line.cells, strict=False) if _NUMBER.fullmatch(cell)
+    )
+    for line in chain(head, table.lines):
         if not any(map(str.isdigit, line.cells)) and _header_score(line.cells):
             # Tables that were joined end to end.
             names = name_columns(line.cells, f"{name}, line {line.number}")
@@ -89,12 +101,19 @@ def _table_rows(table: Table, name: str, grid: bool) -> Iterator[Row]:
                 "give every column a cell, and quote values that hold the separator, such as 8,192"
             )
         values = {key: cell for key, cell in zip(names, line.cells, strict=False) if key and cell}
-        numeric.update(key for key in values.keys() - numeric if _NUMBER.fullmatch(values[key]))
-        if values:
+        if values and not _TOTAL.fullmatch(next(filter(None, line.cells))):
+            values |= {key: _with_point(values[key]) for key in TIME_COLUMNS if "," in values.get(key, "")}
             yield Row(line.number, values)
 
 
-def _may_be_shifted(cells: list[str], names: list[str], numeric: set[str]) -> bool:
+def _with_point(time: str) -> str:
+    """`12,5` and `1,635.5` as plain numbers. `1,635` could be either, and stays for its parser to refuse."""
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+\.\d+", time):
+        return time.replace(",", "")
+    return time if re.fullmatch(r"[1-9]\d{0,2},\d{3}", time) else time.replace(",", ".")
+
+
+def _may_be_shifted(cells: list[str], names: list[str], numeric: frozenset[str]) -> bool:
     """Whether a row of the wrong length could pass for a valid one with values in the wrong columns."""
     if len(cells) < len(names):
         absent = names[len(cells) :]
@@ -114,7 +133,7 @@ def _listed_rows(lines: Iterable[Line], name: str) -> Iterator[Row]:
     for line in lines:
         sizes = _sizes(line)
         if not started and _is_shape(sizes):
-            _refuse_unknown_header(titles, name, len(sizes))
+            _refuse_unknown_header(titles, name, 0 if _TIMES.search(line.cells[0]) else len(sizes))
             started = True
         if started and sizes:
             yield Row(line.number, {"shape": "x".join(sizes)})
@@ -125,13 +144,16 @@ def _listed_rows(lines: Iterable[Line], name: str) -> Iterator[Row]:
 
 
 def _refuse_unknown_header(titles: list[Line], name: str, width: int) -> None:
-    """Sizes are taken by position only if no line above them suggests another order."""
+    """Sizes are taken by position only if no line above them suggests another order.
+
+    `width` is the number of cells in the first row, or 0 if that is no row of cells.
+    """
     for line in titles:
         text = "\t".join(line.cells).strip()
         names = [column_name(word) for word in re.split(r"[\W_]+|(?<=\b\w)[xX](?=\w)|[xX](?=\w\b)", text)]
         sizes = tuple(each for each in names if each in _SIZE_COLUMNS)
         cells = _sizes(line)
-        is_header = line is titles[-1] and len(cells) == width and re.search(r"[,;|\t]", text.strip(",;|"))
+        is_header = line is titles[-1] and 0 < width == len(cells)
         if sizes not in SHAPE_FIELDS and (len(sizes) > 1 or is_header):
             missing = missing_columns(sizes)
             cause = f"has no column {', '.join(missing)}" if missing else "does not match the rows below it"
