@@ -79,7 +79,7 @@ class Model(Protocol):
     """One task's tiling space and costs.
 
     Every method is deterministic. Every tiling that a method returns is legal for exactly this task and
-    honours its pins and allowances. `baseline`, `estimate` and `prune` raise `NoTilingError` if there is none.
+    honours its pins and allowances. With none, `baseline`, `estimate` and `prune` raise `NoTilingError`.
     """
 
     def baseline(self) -> Pick:

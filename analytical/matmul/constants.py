@@ -14,6 +14,7 @@ _TABLE = {
     "copy_latency_cycles": (Constant(350, 100, 800), Constant(250, 100, 800)),
     "miss_latency_cycles": (Constant(250, 50, 1200), Constant(250, 50, 1200)),
     "row_cycles": (Constant(1.3, 0.6, 2.5), Constant(2.6, 1.0, 4.5)),
+    "core_l2_bytes_per_cycle": (Constant(100, 84, 128), Constant(140, 90, 160)),
     "l2_efficiency": (Constant(1.0, 0.75, 1.1), Constant(0.85, 0.6, 1.0)),
     "hbm_efficiency": (Constant(0.95, 0.7, 1.0), Constant(0.95, 0.7, 1.0)),
     "hbm_ceiling_tb_per_s": (Constant(3.6, 2.5, 4.3), Constant(1.45, 1.2, 1.8)),

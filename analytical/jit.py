@@ -1,0 +1,49 @@
+"""Compilation with numba, and the records that compiled code reads by field name."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast, get_type_hints
+
+import numba
+import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@cache
+def _digest(folder: Path) -> str:
+    sources = (path.read_bytes() for path in (Path(__file__), *sorted(folder.glob("*.py"))))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:8]
+
+
+def entry(function: F) -> F:
+    """Compile a function that Python calls, and keep its machine code on disk."""
+    # numba notices an edit to this function's file, but not to the files of its callees. The cache
+    # file is named after __qualname__, so a digest of the whole folder there rules out stale code.
+    function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
+    return cast(F, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+
+
+def jit(function: F) -> F:
+    """Compile a function that only other compiled functions call."""
+    options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, numba.njit(function, **options))
+
+
+def record_dtype(fields: type) -> np.dtype[np.void]:
+    """The numpy record type with the `int` and `float` attributes that a class declares."""
+    kinds = {int: np.int64, float: np.float64}
+    return np.dtype([(name, kinds[kind]) for name, kind in get_type_hints(fields).items()], align=True)
+
+
+@jit
+def ceil_div(a: int, b: int) -> int:
+    """For non-negative operands. Unsigned division skips the sign fix-ups of Python's."""
+    return np.int64(np.uint64(a + b - 1) // np.uint64(b))  # type: ignore[return-value]
+
+
+@jit
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple

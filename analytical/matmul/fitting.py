@@ -1,0 +1,119 @@
+"""Turning a wished-for tiling into the nearest legal one, by cutting it down."""
+
+from analytical.jit import ceil_div, entry, jit, round_up
+from analytical.matmul.records import FRACTAL, FREE, TILES, Tiling, Workload
+from analytical.matmul.rules import (
+    MAX_BLOCK,
+    MAX_SCALE_FACTOR,
+    broken_rules,
+    buffer_rules,
+    chunks_divide,
+    k_is_whole_copies,
+    slab_count,
+    steps_are_tied,
+)
+
+
+@jit
+def pinned(pin: int, wish: int) -> int:
+    return wish if pin == FREE else pin
+
+
+@jit
+def block_count(w: Workload, t: Tiling) -> int:
+    return ceil_div(w.M, t.baseM) * ceil_div(w.N, t.baseN) * w.batch * ceil_div(w.K, t.singleCoreK)
+
+
+@jit
+def longest_base_k(w: Workload, t: Tiling) -> int:
+    """What L0A and L0B hold of this block. The legality check has the last word."""
+    elements = 8 * min(w.l0a_bytes // t.baseM, w.l0b_bytes // t.baseN) // (w.bits * t.l0Buffers)
+    return max(w.unit_k, min(elements, MAX_BLOCK, round_up(t.singleCoreK, w.unit_k)) & -w.unit_k)
+
+
+@jit
+def _fit_axis(
+    w: Workload, side: int, unit: int, slab: int, block: int, slab_pin: int, block_pin: int
+) -> tuple[int, int]:
+    slab = side if w.kernel == TILES else pinned(slab_pin, min(side, round_up(max(1, slab), FRACTAL)))
+    block = pinned(block_pin, round_up(max(1, min(block, slab, MAX_BLOCK & -unit)), unit))
+    return pinned(slab_pin, min(side, block)) if w.kernel == TILES else slab, block
+
+
+@jit
+def _fit_geometry(w: Workload, pins: Tiling, t: Tiling) -> None:
+    t.singleCoreM, t.baseM = _fit_axis(
+        w, w.matrix_m, w.unit_m, t.singleCoreM, t.baseM, pins.singleCoreM, pins.baseM
+    )
+    t.singleCoreN, t.baseN = _fit_axis(w, w.N, w.unit_n, t.singleCoreN, t.baseN, pins.singleCoreN, pins.baseN)
+    t.singleCoreK = pinned(pins.singleCoreK, min(w.K, round_up(max(1, t.singleCoreK), w.unit_k)))
+    t.l1Buffers = pinned(pins.l1Buffers, max(2, min(4 - w.bias, t.l1Buffers)))
+    t.l0Buffers = pins.l0Buffers
+    t.l0cBuffers = pinned(pins.l0cBuffers, 1 if pins.unitFlag == 1 else t.l0cBuffers)
+    t.unitFlag = pinned(pins.unitFlag, t.unitFlag if t.l0cBuffers == 1 else 0)
+    if w.kernel == TILES:
+        blocks = block_count(w, t)
+        t.cores = pinned(pins.cores, max(1, min(t.cores, w.cores, blocks)))
+        t.tailSplit = pinned(pins.tailSplit, t.tailSplit if blocks > t.cores and blocks % t.cores else 0)
+    else:
+        t.cores, t.tailSplit = pinned(pins.cores, slab_count(w, t)), pins.tailSplit
+
+
+@jit
+def _lower(w: Workload, t: Tiling, scales: bool, set_a: bool, set_b: bool, wish: int, least: int) -> None:
+    """Set steps or scale factors to the largest legal value from `wish` down to `least`."""
+    if not (set_a or set_b):
+        return
+    for value in range(max(wish, least), least - 1, -1):
+        if scales:
+            t.scaleFactorKa = value if set_a else t.scaleFactorKa
+            t.scaleFactorKb = value if set_b else t.scaleFactorKb
+        else:
+            t.stepKa = value if set_a else t.stepKa
+            t.stepKb = value if set_b else t.stepKb
+        if value == least or (not buffer_rules(w, t) and k_is_whole_copies(w, t) and chunks_divide(w, t)):
+            return
+
+
+@jit
+def _lower_pair(
+    w: Workload, t: Tiling, scales: bool, pin_a: int, pin_b: int, wish_a: int, wish_b: int
+) -> None:
+    """Both sides as far as both wish to go; then, if the kernel lets them differ, each alone."""
+    free_a, free_b = pin_a == FREE, pin_b == FREE
+    _lower(w, t, scales, free_a, free_b, min(wish_a, wish_b), 1)
+    if not steps_are_tied(w) and (wish_a != wish_b or free_a != free_b):
+        _lower(w, t, scales, free_a, False, wish_a, t.scaleFactorKa if scales else t.stepKa)
+        _lower(w, t, scales, False, free_b, wish_b, t.scaleFactorKb if scales else t.stepKb)
+
+
+@entry
+def fit(w: Workload, pins: Tiling, t: Tiling) -> bool:
+    """Cut `t` to the matrix; then lower baseK, the steps and the scale factors, in that order, to the
+    largest legal values. Pinned fields take their pins. Returns whether the outcome is legal."""
+    _fit_geometry(w, pins, t)
+    step_a, step_b, scale_a, scale_b = t.stepKa, t.stepKb, t.scaleFactorKa, t.scaleFactorKb
+    t.stepKa, t.stepKb = pinned(pins.stepKa, 1), pinned(pins.stepKb, 1)
+    t.scaleFactorKa, t.scaleFactorKb = pinned(pins.scaleFactorKa, 1), pinned(pins.scaleFactorKb, 1)
+
+    if pins.baseK == FREE:
+        # A pinned step or scale factor must still end inside K.
+        blocks = max(
+            max(t.stepKa, (t.scaleFactorKa - 1) * t.stepKa + 1),
+            max(t.stepKb, (t.scaleFactorKb - 1) * t.stepKb + 1),
+        )
+        room = (t.singleCoreK - 1) // (blocks - 1) if blocks > 1 else MAX_BLOCK
+        t.baseK = max(w.unit_k, min(t.baseK, room, longest_base_k(w, t)) & -w.unit_k)
+        while t.baseK > w.unit_k and (not k_is_whole_copies(w, t) or buffer_rules(w, t)):
+            t.baseK -= w.unit_k
+    else:
+        t.baseK = pins.baseK
+
+    steps = ceil_div(t.singleCoreK, t.baseK)
+    most_a = (steps - 1) // (t.scaleFactorKa - 1) if t.scaleFactorKa > 1 else steps
+    most_b = (steps - 1) // (t.scaleFactorKb - 1) if t.scaleFactorKb > 1 else steps
+    _lower_pair(w, t, False, pins.stepKa, pins.stepKb, min(step_a, most_a), min(step_b, most_b))
+    scale_a = min(scale_a, MAX_SCALE_FACTOR, ceil_div(steps, t.stepKa))
+    scale_b = min(scale_b, MAX_SCALE_FACTOR, ceil_div(steps, t.stepKb))
+    _lower_pair(w, t, True, pins.scaleFactorKa, pins.scaleFactorKb, scale_a, scale_b)
+    return not broken_rules(w, t)

@@ -1,0 +1,172 @@
+"""The slabs and blocks worth a look, each with a time that the simulator cannot undercut.
+
+Per core grid only the smallest slab matters, and per slab only the smallest block for each number of
+blocks; sizes that keep rows on line boundaries are kept besides.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analytical.jit import ceil_div, entry, jit, record_dtype, round_up
+from analytical.matmul.fitting import fit, longest_base_k, pinned
+from analytical.matmul.records import FRACTAL, FREE, TILES, TILING, Tiling, Tilings, Workload
+from analytical.matmul.schedule import blocks_along
+
+ALIGNED = 64
+"""Elements. Slabs and blocks that are multiples of this start their 16-bit rows on a 128-byte line."""
+ROW_BYTES = 512
+SCALE_SPAN = 4096
+"""What a geometry's first pipeline aims for: the bytes per copied row, and the K per copy of scales."""
+
+
+class Cut:
+    """One way to cut M or N."""
+
+    slab: int
+    block: int
+    parts: int
+    blocks: int
+    """Along the whole side."""
+
+
+class Geometry:
+    singleCoreM: int
+    singleCoreN: int
+    singleCoreK: int
+    baseM: int
+    baseN: int
+    bound: float
+
+
+_CUT, _GEOMETRY = record_dtype(Cut), record_dtype(Geometry)
+
+
+@jit
+def _cuts(w: Workload, side: int, unit: int, longest: int, slab_pin: int, block_pin: int) -> NDArray[Any]:
+    """Ordered by parts, then by slab and block."""
+    grids = 1 if w.kernel == TILES or slab_pin != FREE else w.cores
+    cuts, count = np.empty(2 * grids * (longest // unit + 1), _CUT), 0
+    for grid in range(1, grids + 1):
+        previous = 0
+        for multiple in (FRACTAL, ALIGNED):
+            slab = min(side, round_up(ceil_div(side, grid), multiple))
+            slab = side if w.kernel == TILES else pinned(slab_pin, slab)
+            parts = ceil_div(side, slab)
+            if slab == previous or (parts != grid and slab_pin == FREE):
+                continue
+            previous, fewest = slab, slab + 1
+            for block in range(
+                pinned(block_pin, unit), pinned(block_pin, min(longest, slab + unit - 1)) + 1, unit
+            ):
+                in_slab = ceil_div(slab, block)
+                if in_slab < fewest or block % ALIGNED == 0:
+                    cut = cuts[count]
+                    cut.slab, cut.block, cut.parts, cut.blocks = (
+                        slab,
+                        block,
+                        parts,
+                        blocks_along(side, slab, block),
+                    )
+                    count, fewest = count + 1, in_slab
+    return cuts[:count]
+
+
+@jit
+def _work_cycles(w: Workload, pins: Tiling, area: float, k: int) -> float:
+    """The Cube's time for `area` output elements, and the stores that nothing can hide."""
+    stores = (
+        area * w.out_bytes / w.core_store_bytes_per_cycle
+        if pins.l0cBuffers == 1 and pins.unitFlag == 0
+        else 0.0
+    )
+    return area * k / (FRACTAL * FRACTAL * w.cube_k) + stores
+
+
+@jit
+def _bound(w: Workload, pins: Tiling, m: Cut, n: Cut, k: int) -> float:
+    """The longer of the busiest core's Cube time and the mean core's reads at the best rates."""
+    repeat, cores = w.batch * (1 if k == w.K else ceil_div(w.K, k)), m.parts * n.parts
+    area = float(m.slab) * n.slab * repeat
+    if w.kernel == TILES:
+        cores = min(w.cores, m.blocks * n.blocks * repeat)
+        area = max(area / cores, float(min(m.block, w.M)) * min(n.block, w.N))
+    row_bytes = repeat * k * w.element_bytes
+    read = (float(w.M) * n.blocks + float(w.N) * m.blocks) * row_bytes
+    hit = max(1 / (cores * w.core_l2_bytes_per_cycle), 1 / w.l2_rate)
+    first_reads = 0.0 if w.warm else (w.M + w.N) * row_bytes * max(0.0, 1 / w.hbm_rate - hit)
+    longest = max(_work_cycles(w, pins, area, k), read * hit + first_reads)
+    return w.launch_cycles + w.copy_latency_cycles + longest + (w.reduce_start_cycles if k < w.K else 0.0)
+
+
+@jit
+def _split_k(w: Workload, pins: Tiling, blocks: int, rounds: int) -> int:
+    """The K per core with which the blocks fill that many rounds; K itself for 0 rounds."""
+    if rounds == 0:
+        return pinned(pins.singleCoreK, w.K)
+    splits = max(1, rounds * w.cores // (blocks * w.batch))
+    return min(w.K, round_up(ceil_div(w.K, splits), 8 * w.line_bytes // w.bits))
+
+
+@entry
+def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray[Any], int]:
+    """The geometries whose bound is within the cutoff, and how many there are in all."""
+    block_bytes = pins.l0Buffers * pinned(pins.baseK, w.unit_k) * w.bits // 8
+    along_m = _cuts(w, w.M, w.unit_m, w.l0a_bytes // max(1, block_bytes), pins.singleCoreM, pins.baseM)
+    along_n = _cuts(w, w.N, w.unit_n, w.l0b_bytes // max(1, block_bytes), pins.singleCoreN, pins.baseN)
+    largest = w.l0c_bytes // (4 * pinned(pins.l0cBuffers, 1))
+    splittings = 3 if pins.singleCoreK == FREE else 1
+    room = 0
+    for m in along_m:
+        room += min(len(along_n), 2 * (w.cores // m.parts) * (largest // (m.block * w.unit_n) + 1))
+    found, kept, seen = np.empty(room * splittings, _GEOMETRY), 0, 0
+    for m in along_m:
+        for n in along_n:
+            slabs = m.parts * n.parts
+            if slabs > w.cores:
+                break
+            if m.block * n.block > largest or (w.kernel != TILES and pins.cores not in (FREE, slabs)):
+                continue
+            previous = 0
+            for rounds in range(splittings):
+                k = _split_k(w, pins, m.blocks * n.blocks, rounds)
+                if k == previous:
+                    continue
+                previous, seen, bound = k, seen + 1, _bound(w, pins, m, n, k)
+                if bound <= cutoff_cycles:
+                    each, kept = found[kept], kept + 1
+                    each.singleCoreM, each.singleCoreN, each.singleCoreK = m.slab, n.slab, k
+                    each.baseM, each.baseN, each.bound = m.block, n.block, bound
+    return found[:kept], seen
+
+
+@jit
+def _first_pipeline(w: Workload, pins: Tiling, t: Tiling) -> bool:
+    """A fair pipeline for `t`'s geometry: the longest power-of-two block, in copies of long rows."""
+    t.cores, t.l1Buffers, t.l0Buffers, t.tailSplit, t.unitFlag = w.cores, 2, pins.l0Buffers, 1, 1
+    t.l0cBuffers = 2 if 8 * t.baseM * t.baseN <= w.l0c_bytes else 1
+    chunk_k = max(8 * w.line_bytes // (2 * w.bits), min(8 * ROW_BYTES // w.bits, t.singleCoreK // 4))
+    t.baseK, longest = w.unit_k, min(chunk_k, longest_base_k(w, t))
+    while 2 * t.baseK <= longest:
+        t.baseK *= 2
+    # Powers of two keep rows on line boundaries, and leave room for the scales.
+    room = w.l1_bytes * 8 // (4 * w.bits * max(t.baseM, t.baseN)) - w.mx
+    t.stepKa = 1
+    while 2 * t.stepKa * t.baseK <= min(chunk_k, room):
+        t.stepKa *= 2
+    t.stepKb = t.stepKa
+    t.scaleFactorKa = t.scaleFactorKb = ceil_div(SCALE_SPAN, t.baseK * t.stepKa)
+    return fit(w, pins, t)
+
+
+@entry
+def first_tilings(w: Workload, pins: Tiling, chosen: NDArray[Any]) -> Tilings:
+    """One legal tiling for each geometry that has any."""
+    tilings, count = np.empty(len(chosen), TILING), 0
+    for each in chosen:
+        t = tilings[count]
+        t.singleCoreM, t.singleCoreN, t.singleCoreK = each.singleCoreM, each.singleCoreN, each.singleCoreK
+        t.baseM, t.baseN = each.baseM, each.baseN
+        count += _first_pipeline(w, pins, t)
+    return tilings[:count]

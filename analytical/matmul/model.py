@@ -1,0 +1,207 @@
+"""The matmul model behind the operator-neutral `Model` interface."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analytical.dtypes import DTYPES
+from analytical.errors import InputError, NoTilingError
+from analytical.matmul import moves, pruning, roofline, space, violations
+from analytical.matmul.climbing import score
+from analytical.matmul.closed_form import estimated_cycles
+from analytical.matmul.fitting import fit
+from analytical.matmul.problem import Matmul
+from analytical.matmul.records import FREE, TILING, Tilings, as_records, as_rows, workload
+from analytical.matmul.simulator import TRACE, simulate
+from analytical.model import Explanation, Pick, Shortlist, Span, Tiling, Timing, Violation
+from analytical.operator import Task
+
+_INSTRUCTIONS = (
+    ("mte2", "copy A"),
+    ("mte2", "copy B"),
+    ("mte2", "copy scales of A"),
+    ("mte2", "copy scales of B"),
+    ("mte1", "load L0"),
+    ("mac", "Mmad"),
+    ("fixpipe", "store"),
+)
+_NO_TRACE = np.empty(0, TRACE)
+_TWINS = (("stepKa", "stepKb"), ("scaleFactorKa", "scaleFactorKb"))
+
+
+class MatmulModel:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._names = task.operator.tiling_names
+        self._problem = cast(Matmul, task.problem)
+        self._mhz = self._problem.chip.mhz
+        self._mx = DTYPES[self._problem.dtype].mx
+        self._w = workload(self._problem)
+
+    def _records(self, tiling: Tiling) -> Tilings:
+        return np.array([tuple(tiling[name] for name in self._names)], TILING)
+
+    def _tiling(self, record: Any) -> Tiling:
+        return dict(zip(self._names, record.item(), strict=True))
+
+    @cached_property
+    def _pins(self) -> Any:
+        problem, pins = self._problem, dict(self._task.pins)
+        if problem.kernel == "api-norm":
+            raise NoTilingError("api-norm, the Matmul API's slow default, is only predicted; use kernel api")
+        if problem.kernel == "tiles" or (problem.kernel == "basic" and self._mx):
+            _mirror_twins(pins)
+        if problem.kernel == "tiles":
+            for axis in "MN":
+                if slab := pins.get(f"singleCore{axis}"):
+                    unit = int(self._w[f"unit_{axis.lower()}"])
+                    pins.setdefault(f"base{axis}", -(-slab // unit) * unit)
+        fixed = space.fixed_fields(problem, self._mx, self._task.allow)
+        return self._records(dict.fromkeys(self._names, FREE) | fixed | pins)[0]
+
+    @cached_property
+    def _baseline(self) -> Tilings:
+        return space.baseline(self._w, self._pins)
+
+    def _prune(self, margin: float, effort: pruning.Effort) -> pruning.Pruned:
+        pruned = pruning.prune(self._w, self._pins, self._baseline, margin, effort)
+        if not len(pruned.tilings):
+            raise NoTilingError(self._why_nothing_fits())
+        return pruned
+
+    def _why_nothing_fits(self) -> str:
+        smallest = dict.fromkeys(self._names, 1)
+        smallest |= {f"singleCore{axis}": getattr(self._problem, axis) for axis in "MNK"}
+        record = self._records(smallest)[0]
+        fit(self._w, self._pins, record)
+        reasons = "; ".join(each.message for each in violations.violations(self._w, record))
+        pins = ", ".join(f"{name}={value}" for name, value in self._task.pins)
+        return f"no legal tiling has {pins}: {reasons or 'free one of them'}" if pins else reasons
+
+    def baseline(self) -> Pick:
+        if not len(self._baseline):
+            return self.estimate()
+        tiling = self._tiling(self._baseline[0])
+        return Pick(tiling, self.simulate(tiling).task_us)
+
+    def estimate(self) -> Pick:
+        pruned = self._prune(0.0, pruning.INSTANT)
+        return Pick(self._tiling(pruned.tilings[0]), float(pruned.cycles[0]) / self._mhz)
+
+    def prune(self, margin: float, limit: int) -> Shortlist:
+        # Starting from the instant answer tightens the cutoff, and a search can then never lose to it.
+        known = np.concatenate([self._baseline, self._prune(0.0, pruning.INSTANT).tilings[:1]])
+        pruned = pruning.prune(self._w, self._pins, known, margin, pruning.THOROUGH)
+        kept = min(limit, int(np.searchsorted(pruned.cycles, pruned.cycles[0] * (1 + margin), side="right")))
+        legal = max(space.legal_count(self._w, self._pins), len(pruned.tilings))
+        stages = {"legal": legal, **pruned.stages, "shortlist": kept}
+        return Shortlist(as_rows(pruned.tilings[:kept]), pruned.cycles[:kept] / self._mhz, stages)
+
+    def neighbours(self, tiling: Tiling) -> NDArray[np.int64]:
+        origin = self._records(tiling)
+        found = np.concatenate([origin, moves.neighbours(self._w, self._pins, origin)])
+        return as_rows(found[pruning.first_occurrences(found)[1:]])
+
+    def refit(self, tiling: Tiling) -> Tiling | None:
+        record = self._records(tiling)[0]
+        pinned = all(
+            pin in (FREE, value) for pin, value in zip(self._pins.item(), record.item(), strict=True)
+        )
+        if pinned and not self.violations(tiling):
+            return tiling
+        # Slabs grow until they are no more than the cores; K is split only where it was meant to be.
+        for _ in range(self._problem.chip.cube_cores):
+            record = self._records(tiling)[0]
+            if fit(self._w, self._pins, record):
+                return self._tiling(record)
+            grid = {axis: -(-getattr(self._problem, axis) // tiling[f"singleCore{axis}"]) for axis in "MN"}
+            axis = max(grid, key=grid.__getitem__)
+            parts = max(
+                1,
+                min(
+                    grid[axis] - 1, max(self._problem.chip.cube_cores // min(grid.values()), grid[axis] // 2)
+                ),
+            )
+            tiling = tiling | {f"singleCore{axis}": -(-getattr(self._problem, axis) // parts)}
+        return None
+
+    def complete(self, partial: Tiling) -> Tiling:
+        problem, given = self._problem, _mirror_twins(dict(partial))
+        if missing := [name for name in ("baseM", "baseN", "baseK") if name not in given]:
+            raise InputError(f"a tiling needs {', '.join(missing)} too")
+        tiling = dict.fromkeys(self._names, 1) | {"unitFlag": 0} | space.fixed_fields(problem, self._mx, ())
+        if problem.kernel == "api-norm":
+            tiling |= {"l1Buffers": 1, "unitFlag": 1}
+        tiling |= given
+        cores = given.get("cores", problem.chip.cube_cores)
+        if problem.kernel == "tiles":
+            slab = {
+                "singleCoreM": min(tiling["baseM"], problem.M),
+                "singleCoreN": min(tiling["baseN"], problem.N),
+            }
+            return tiling | {"cores": cores} | slab | given
+        slab_m, slab_n = space.whole_block_slabs(self._w, tiling["baseM"], tiling["baseN"], cores)
+        tiling |= {"singleCoreM": slab_m, "singleCoreN": slab_n} | given
+        slabs = -(-problem.M // tiling["singleCoreM"]) * -(-problem.N // tiling["singleCoreN"])
+        return tiling | {"cores": given.get("cores", slabs)}
+
+    def violations(self, tiling: Tiling) -> list[Violation]:
+        return violations.violations(self._w, self._records(tiling)[0])
+
+    def _timeable(self, tiling: Tiling) -> Any:
+        """A tiling that breaks its kernel's rules can be timed; one that overflows the chip cannot."""
+        record = self._records(tiling)[0]
+        if overflow := violations.chip_overflow(self._w, record):
+            raise InputError(overflow)
+        return record
+
+    def simulate(self, tiling: Tiling) -> Timing:
+        cycles = simulate(self._w, self._timeable(tiling), _NO_TRACE)._asdict()
+        times = {pipe: each / self._mhz for pipe, each in cycles.items()}
+        return Timing(times.pop("task"), times)
+
+    def simulate_rows(self, rows: NDArray[np.int64]) -> NDArray[np.float64]:
+        return score(self._w, as_records(rows), True) / self._mhz
+
+    def bound_us(self) -> float:
+        return roofline.bound_us(self._problem, self._w)
+
+    def library_us(self) -> float:
+        problem, operator = self._problem, self._task.operator
+        best = Task(operator, replace(problem, kernel="tiles"), allow=operator.allowances).model().estimate()
+        constants = operator.calibration(problem.chip).constants
+        time_us = constants["library_start_us"] + constants["library_slowdown"] * best.time_us
+        if problem.dtype == "int8" and problem.out_dtype != "int32":
+            return constants["dequant_start_us"] + constants["dequant_slowdown"] * time_us
+        return time_us
+
+    def explain(self, tiling: Tiling) -> Explanation:
+        record, timing = self._timeable(tiling), self.simulate(tiling)
+        traffic = roofline.traffic_bytes(self._w, record)
+        return Explanation(
+            estimated_us=estimated_cycles(self._w, record) / self._mhz,
+            simulated=timing,
+            roofline_us=roofline.times_us(self._problem, traffic),
+            traffic_bytes=traffic,
+            buffers=violations.buffer_use(self._w, record),
+            operations=roofline.operations(self._problem),
+            bottleneck=roofline.bottleneck(self._problem, tiling["cores"], timing, traffic),
+        )
+
+    def timeline(self, tiling: Tiling, limit: int) -> list[Span]:
+        trace = np.zeros(limit, TRACE)
+        simulate(self._w, self._timeable(tiling), trace)
+        spans = trace[trace["end"] > 0].tolist()
+        return [Span(*_INSTRUCTIONS[kind], start / self._mhz, end / self._mhz) for kind, start, end in spans]
+
+
+def _mirror_twins(fields: Tiling) -> Tiling:
+    """Where only one of A's and B's values is given, the other takes it too."""
+    for a, b in _TWINS:
+        if value := fields.get(a) or fields.get(b):
+            fields.setdefault(a, value)
+            fields.setdefault(b, value)
+    return fields

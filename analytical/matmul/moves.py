@@ -1,0 +1,172 @@
+"""The moves from one tiling to its neighbours. A move states a wish, and `fit` makes it legal."""
+
+import math
+from enum import IntEnum, auto
+
+import numpy as np
+
+from analytical.jit import ceil_div, entry, jit, round_up
+from analytical.matmul.fitting import block_count, fit
+from analytical.matmul.records import FREE, TILES, TILING, Tiling, Tilings, Workload
+from analytical.matmul.rules import steps_are_tied
+
+
+class Move(IntEnum):
+    """Those up to `TAIL_SPLIT` keep the geometry."""
+
+    STEPS = auto()
+    SCALES = auto()
+    BASE_K = auto()
+    STEP_A = auto()
+    STEP_B = auto()
+    SCALE_A = auto()
+    SCALE_B = auto()
+    L1_BUFFERS = auto()
+    DRAIN = auto()
+    TAIL_SPLIT = auto()
+    BASE_M = auto()
+    BASE_N = auto()
+    BLOCKS_M = auto()
+    BLOCKS_N = auto()
+    SLAB_M = auto()
+    SLAB_N = auto()
+    GRID_M = auto()
+    GRID_N = auto()
+    SPLITS = auto()
+    ROUNDS = auto()
+
+
+_UP, _DOWN = 1.0001, 0.9999
+"""Factors that lead to the next value, however large the present one."""
+_SIDE = (2, 0.5, 4, _UP, _DOWN)
+_AMOUNTS = {
+    Move.STEPS: (2, 0.5, 1.5, _UP, _DOWN, 4, 0.25),
+    Move.SCALES: (2, 0.5, 4, 127, _UP, _DOWN),
+    Move.BASE_K: (2, 0.5, 1.5, _UP, _DOWN, 0.25),
+    Move.STEP_A: _SIDE,
+    Move.STEP_B: _SIDE,
+    Move.SCALE_A: _SIDE,
+    Move.SCALE_B: _SIDE,
+    Move.L1_BUFFERS: (2, 3, 4),
+    Move.DRAIN: (0, 1, 2),
+    Move.TAIL_SPLIT: (0, 1),
+    Move.BASE_M: (_UP, _DOWN),
+    Move.BASE_N: (_UP, _DOWN),
+    Move.BLOCKS_M: (_UP, _DOWN, 2, 0.5, 1),
+    Move.BLOCKS_N: (_UP, _DOWN, 2, 0.5, 1),
+    Move.SLAB_M: (_UP, _DOWN, 1),
+    Move.SLAB_N: (_UP, _DOWN, 1),
+    Move.GRID_M: (_UP, _DOWN),
+    Move.GRID_N: (_UP, _DOWN),
+    Move.SPLITS: (_UP, _DOWN, 2, 0.5),
+    Move.ROUNDS: (_UP, _DOWN, 1),
+}
+_KINDS = np.array([kind for kind, amounts in _AMOUNTS.items() for _ in amounts])
+_FACTORS = np.array([amount for amounts in _AMOUNTS.values() for amount in amounts], dtype=np.float64)
+
+ALL_MOVES = len(_KINDS)
+PIPELINE_MOVES = int(np.sum(_KINDS <= Move.TAIL_SPLIT))
+
+
+@jit
+def _times(value: int, factor: float) -> int:
+    return max(1, math.ceil(value * factor) if factor > 1 else math.floor(value * factor))
+
+
+@jit
+def _set_steps(t: Tiling, base_k: int, step_a: int, step_b: int) -> None:
+    """Keeps the K that a copy of scales spans."""
+    t.scaleFactorKa = ceil_div(t.baseK * t.stepKa * t.scaleFactorKa, base_k * step_a)
+    t.scaleFactorKb = ceil_div(t.baseK * t.stepKb * t.scaleFactorKb, base_k * step_b)
+    t.baseK, t.stepKa, t.stepKb = base_k, step_a, step_b
+
+
+@jit
+def _move_pipeline(w: Workload, pins: Tiling, t: Tiling, kind: int, factor: float) -> bool:
+    """Returns False for a move that this space does not have."""
+    sided = not steps_are_tied(w)
+    if kind == Move.STEPS:
+        _set_steps(t, t.baseK, _times(t.stepKa, factor), _times(t.stepKb, factor))
+    elif kind == Move.BASE_K:
+        base_k = _times(t.baseK // w.unit_k, factor) * w.unit_k
+        ratio = t.baseK / base_k
+        _set_steps(t, base_k, max(1, round(t.stepKa * ratio)), max(1, round(t.stepKb * ratio)))
+    elif kind == Move.STEP_A and sided:
+        _set_steps(t, t.baseK, _times(t.stepKa, factor), t.stepKb)
+    elif kind == Move.STEP_B and sided:
+        _set_steps(t, t.baseK, t.stepKa, _times(t.stepKb, factor))
+    elif kind == Move.SCALES and w.mx:
+        t.scaleFactorKa, t.scaleFactorKb = _times(t.scaleFactorKa, factor), _times(t.scaleFactorKb, factor)
+    elif kind == Move.SCALE_A and w.mx and sided:
+        t.scaleFactorKa = _times(t.scaleFactorKa, factor)
+    elif kind == Move.SCALE_B and w.mx and sided:
+        t.scaleFactorKb = _times(t.scaleFactorKb, factor)
+    elif kind == Move.L1_BUFFERS and pins.l1Buffers == FREE:
+        t.l1Buffers = int(factor)
+    elif kind == Move.DRAIN and (pins.unitFlag == FREE or pins.l0cBuffers == FREE):
+        t.unitFlag, t.l0cBuffers = int(factor == 1), max(1, int(factor))
+    elif kind == Move.TAIL_SPLIT and pins.tailSplit == FREE:
+        t.tailSplit = int(factor)
+    else:
+        return False
+    return True
+
+
+@jit
+def _recut(length: int, piece: int, factor: float) -> int:
+    """The even piece of `length` after the number of pieces has changed by `factor`."""
+    return ceil_div(length, _times(ceil_div(length, piece), factor))
+
+
+@jit
+def _resize_slab(slab: int, block: int, unit: int, factor: float) -> int:
+    return round_up(slab, block) if factor == 1 else _times(ceil_div(slab, unit), factor) * unit
+
+
+@jit
+def _move_geometry(w: Workload, pins: Tiling, t: Tiling, kind: int, factor: float) -> bool:
+    dealt, cores = w.kernel == TILES, w.cores
+    if kind == Move.BASE_M:
+        t.baseM = _times(t.baseM // w.unit_m, factor) * w.unit_m
+    elif kind == Move.BASE_N:
+        t.baseN = _times(t.baseN // w.unit_n, factor) * w.unit_n
+    elif kind == Move.BLOCKS_M:
+        t.baseM = _recut(w.M if dealt else t.singleCoreM, t.baseM, factor)
+    elif kind == Move.BLOCKS_N:
+        t.baseN = _recut(w.N if dealt else t.singleCoreN, t.baseN, factor)
+    elif kind == Move.SLAB_M and not dealt:
+        t.singleCoreM = _resize_slab(t.singleCoreM, t.baseM, w.unit_m, factor)
+    elif kind == Move.SLAB_N and not dealt:
+        t.singleCoreN = _resize_slab(t.singleCoreN, t.baseN, w.unit_n, factor)
+    elif kind == Move.GRID_M and not dealt:
+        t.singleCoreM = _recut(w.M, t.singleCoreM, factor)
+    elif kind == Move.GRID_N and not dealt:
+        t.singleCoreN = _recut(w.N, t.singleCoreN, factor)
+    elif kind == Move.SPLITS and pins.singleCoreK == FREE:
+        t.singleCoreK = round_up(_recut(w.K, t.singleCoreK, factor), t.baseK)
+    elif kind == Move.ROUNDS and dealt:
+        cores = _recut(block_count(w, t), t.cores, factor) if factor >= 1 else w.cores
+    else:
+        return False
+    t.cores = cores
+    return True
+
+
+@jit
+def move(w: Workload, pins: Tiling, t: Tiling, index: int) -> bool:
+    """Make move number `index` on `t`. Returns whether that gave a legal tiling, perhaps the same one."""
+    kind, factor = _KINDS[index], _FACTORS[index]
+    if kind <= Move.TAIL_SPLIT:
+        return _move_pipeline(w, pins, t, kind, factor) and fit(w, pins, t)
+    return _move_geometry(w, pins, t, kind, factor) and fit(w, pins, t)
+
+
+@entry
+def neighbours(w: Workload, pins: Tiling, tilings: Tilings) -> Tilings:
+    """With repeats."""
+    found, count = np.empty(len(tilings) * ALL_MOVES, TILING), 0
+    for origin in range(len(tilings)):
+        for index in range(ALL_MOVES):
+            found[count] = tilings[origin]
+            count += move(w, pins, found[count], index)
+    return found[:count]

@@ -1,0 +1,84 @@
+"""From the whole legal space down to a shortlist, without enumerating it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analytical.matmul.climbing import climb, score
+from analytical.matmul.geometry import first_tilings, geometries
+from analytical.matmul.moves import ALL_MOVES, PIPELINE_MOVES
+from analytical.matmul.records import TILING, Tilings, as_rows
+
+_HASH = np.random.default_rng(0).integers(1 << 62, size=len(TILING.names or ()))
+
+
+class Effort(NamedTuple):
+    """How many tilings go into each stage."""
+
+    geometries: int
+    closed_form_walks: int
+    simulated: int
+    simulated_walks: int
+    walk_length: int
+
+
+INSTANT = Effort(geometries=250, closed_form_walks=6, simulated=0, simulated_walks=1, walk_length=40)
+THOROUGH = Effort(geometries=4000, closed_form_walks=100, simulated=200, simulated_walks=10, walk_length=200)
+
+
+class Pruned(NamedTuple):
+    tilings: Tilings
+    """Distinct, fastest first."""
+    cycles: NDArray[np.float64]
+    stages: dict[str, int]
+
+
+def first_occurrences(tilings: Tilings) -> NDArray[np.intp]:
+    return np.sort(np.unique(as_rows(tilings) @ _HASH, return_index=True)[1])
+
+
+def _least(values: NDArray[np.float64], count: int) -> NDArray[np.intp]:
+    """The places of the `count` least values; ties go to the earlier, on every platform."""
+    if len(values) <= 4 * count:
+        return np.argsort(values, kind="stable")[:count]
+    places = np.flatnonzero(values <= np.partition(values, count)[count])
+    return places[np.argsort(values[places], kind="stable")[:count]]
+
+
+def _joined(*tilings: Tilings) -> Tilings:
+    return np.concatenate([as_rows(each) for each in tilings]).view(TILING).reshape(-1)
+
+
+def prune(w: Any, pins: Any, known: Tilings, margin: float, effort: Effort) -> Pruned:
+    """`known` tilings are legal ones that set the first cutoff, and stay in. Empty if nothing is legal."""
+    cutoff = float(score(w, known, True).min(initial=np.inf)) * (1 + margin)
+    bounded, considered = geometries(w, pins, cutoff)
+    firsts = first_tilings(w, pins, bounded[_least(bounded["bound"], effort.geometries)])
+    if not len(firsts) + len(known):
+        firsts = first_tilings(w, pins, bounded)  # pins can rule out all of the promising geometries
+    estimates = score(w, firsts, False)
+
+    starts = _joined(firsts[_least(estimates, effort.closed_form_walks)], known)
+    walked, walked_estimates, ends = climb(w, pins, starts, PIPELINE_MOVES, False, effort.walk_length)
+    finalists = _joined(
+        known,
+        ends,
+        firsts[_least(estimates, effort.simulated)],
+        walked[_least(walked_estimates, effort.simulated)],
+    )
+    finalists = finalists[first_occurrences(finalists)]
+    cycles = score(w, finalists, True)
+
+    starts = finalists[_least(cycles, effort.simulated_walks)]
+    polished, polished_cycles, _ = climb(w, pins, starts, ALL_MOVES, True, effort.walk_length)
+    tilings, cycles = _joined(finalists, polished), np.concatenate([cycles, polished_cycles])
+    distinct = first_occurrences(tilings)
+    order = distinct[np.argsort(cycles[distinct], kind="stable")]
+    stages = {
+        "geometries": considered,
+        "within bound": len(bounded),
+        "estimated": len(firsts) + len(walked),
+        "simulated": len(order),
+    }
+    return Pruned(tilings[order], cycles[order], stages)

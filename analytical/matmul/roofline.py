@@ -1,0 +1,80 @@
+"""Traffic, and times at the chip's peak rates: the sums that an engineer would do by hand."""
+
+from typing import Any
+
+from analytical.dtypes import DTYPES
+from analytical.jit import entry
+from analytical.matmul.problem import Matmul
+from analytical.matmul.records import Tiling, Workload
+from analytical.matmul.schedule import schedule
+from analytical.model import Timing
+
+
+@entry
+def _traffic(w: Workload, t: Tiling) -> tuple[float, float, float]:
+    plan = schedule(w, t)
+    return plan.read_bytes, plan.hbm_read_bytes, plan.hbm_write_bytes
+
+
+def _input_bytes(w: Any) -> float:
+    return float(w["batch"] * w["element_bytes"] * (w["M"] + w["N"]) * w["K"])
+
+
+def traffic_bytes(w: Any, tiling: Any) -> dict[str, int]:
+    """`hbm` counts each input byte once, as the vendor does; `hbm_reread` is what L2 is expected to lose."""
+    read, hbm_read, hbm_written = _traffic(w, tiling)
+    first = min(hbm_read, _input_bytes(w))
+    counts = {
+        "read": read,
+        "hbm": first,
+        "l2": read - first,
+        "hbm_reread": hbm_read - first,
+        "written": float(w["batch"]) * w["M"] * w["N"] * w["out_bytes"],
+        "hbm_written": hbm_written,
+    }
+    return {name: round(count) for name, count in counts.items()}
+
+
+def operations(problem: Matmul) -> int:
+    return 2 * problem.batch * problem.M * problem.N * problem.K
+
+
+def _cube_us(problem: Matmul) -> float:
+    chip = problem.chip
+    return operations(problem) / (2 * chip.macs_per_cycle[problem.dtype] * chip.cube_cores * chip.mhz)
+
+
+def times_us(problem: Matmul, traffic: dict[str, int]) -> dict[str, float]:
+    hbm = traffic["hbm"] / (problem.chip.hbm_tb_per_s * 1e6)
+    l2 = traffic["l2"] / (problem.chip.l2_tb_per_s * 1e6)
+    return {"cube": _cube_us(problem), "hbm": hbm, "l2": l2, "mte2": hbm + l2}
+
+
+def bound_us(problem: Matmul, w: Any) -> float:
+    """The Cube at its peak, or HBM at its peak for the bytes that L2 cannot spare it."""
+    inputs, l2_bytes = _input_bytes(w), problem.chip.l2_mib * 2**20
+    outputs = problem.batch * problem.M * problem.N * DTYPES[problem.out_dtype].bits / 8
+    from_hbm = max(0.0, inputs - 2 * l2_bytes) if problem.l2 == "warm" else inputs
+    return max(
+        _cube_us(problem), (from_hbm + max(0.0, outputs - 2 * l2_bytes)) / (problem.chip.hbm_tb_per_s * 1e6)
+    )
+
+
+def bottleneck(problem: Matmul, cores: int, timing: Timing, traffic: dict[str, int]) -> str:
+    chip, task_us = problem.chip, timing.task_us
+    hbm_bytes = traffic["hbm"] + traffic["hbm_reread"] + traffic["hbm_written"]
+    hbm_share = hbm_bytes / (chip.hbm_tb_per_s * 1e6) / task_us
+    pipes = {
+        "mac": "The Cube",
+        "mte2": "Copying from GM to L1 (MTE2)",
+        "mte1": "Loading from L1 to L0 (MTE1)",
+        "fixpipe": "Storing the output (Fixpipe)",
+    }
+    pipe = max(pipes, key=timing.pipes_us.__getitem__)
+    share = timing.pipes_us[pipe] / task_us
+    idle = f", on {cores} of {chip.cube_cores} cores" if cores < chip.cube_cores else ""
+    if hbm_share > 0.6 and (pipe == "mte2" or hbm_share > share):
+        return f"HBM is the limit: its traffic takes {hbm_share:.0%} of the time at the peak rate."
+    if share < 0.5:
+        return f"Launch, fill and waiting are the limit: no pipe is busy over {share:.0%} of the time{idle}."
+    return f"{pipes[pipe]} is the limit: it is busy {share:.0%} of the time{idle}."

@@ -1,0 +1,250 @@
+"""What the busiest core does, how many cores compete with it, and which reads miss L2.
+
+However large the shape, the core's blocks come in at most four sizes, so its work is six phases: the
+first block, one phase per size, and the last round of dealt blocks.
+"""
+
+from typing import NamedTuple
+
+from analytical.jit import ceil_div, jit, round_up
+from analytical.matmul.records import FRACTAL, TILES, Tiling, Workload
+
+BAND = 4
+"""Dealt blocks are numbered in bands this many blocks wide, so that one round shares its reads in L2."""
+SPILL_RANGE = 0.8
+"""In L2 capacities: how far past the share that L2 keeps a working set grows until nothing of it hits."""
+
+
+class Blocks(NamedTuple):
+    number: int
+    m: int
+    n: int
+
+
+class Traffic(NamedTuple):
+    """One matrix's traffic during a phase."""
+
+    cores: float
+    """Bytes moved by all cores for each byte moved by the busiest."""
+    miss: float
+    """The share that comes from HBM."""
+
+
+class Phase(NamedTuple):
+    blocks: Blocks
+    a: Traffic
+    b: Traffic
+    storing_cores: float
+
+
+class Schedule(NamedTuple):
+    phases: tuple[Phase, Phase, Phase, Phase, Phase, Phase]
+    read_bytes: float
+    hbm_read_bytes: float
+    hbm_write_bytes: float
+    balance: float
+    """The mean core's work over the busiest core's."""
+
+
+class _Rows(NamedTuple):
+    """Rows of A and of B read, and output elements written."""
+
+    a: float
+    b: float
+    out: float
+
+
+class _Deal(NamedTuple):
+    sizes: tuple[Blocks, Blocks, Blocks, Blocks]
+    """The busiest core's blocks, but for the last round if that leaves cores idle."""
+    last: Blocks
+    total: _Rows
+    last_total: _Rows
+    window_m: float
+    window_n: float
+    """The blocks that are worked on at once, along M and N."""
+    sweeps_m: float
+    sweeps_n: float
+    """How many windows cover M and N."""
+    passes: int
+
+
+@jit
+def _sizes(m: int, n: int, t: Tiling, repeat: int) -> tuple[Blocks, Blocks, Blocks, Blocks]:
+    """The blocks that cover m x n, largest first."""
+    base_m, base_n = min(t.baseM, m), min(t.baseN, n)
+    whole_m, tail_m = divmod(m, base_m)
+    whole_n, tail_n = divmod(n, base_n)
+    bottom = Blocks(repeat * whole_n * (tail_m > 0), tail_m, base_n)
+    right = Blocks(repeat * whole_m * (tail_n > 0), base_m, tail_n)
+    if bottom.m * bottom.n < right.m * right.n:
+        bottom, right = right, bottom
+    corner = Blocks(repeat * (tail_m > 0) * (tail_n > 0), tail_m, tail_n)
+    return Blocks(repeat * whole_m * whole_n, base_m, base_n), bottom, right, corner
+
+
+@jit
+def _rows(sizes: tuple[Blocks, Blocks, Blocks, Blocks]) -> _Rows:
+    a = b = out = 0.0
+    for each in sizes:
+        number = float(each.number)
+        a, b, out = a + number * each.m, b + number * each.n, out + number * each.m * each.n
+    return _Rows(a, b, out)
+
+
+@jit
+def blocks_along(side: int, slab: int, block: int) -> int:
+    whole, rest = divmod(side, slab)
+    return whole * ceil_div(slab, block) + ceil_div(rest, block)
+
+
+@jit
+def _deal_slabs(w: Workload, t: Tiling, cores: int, repeat: int) -> _Deal:
+    slab_m, slab_n = min(t.singleCoreM, w.M), min(t.singleCoreN, w.N)
+    grid_m, grid_n = ceil_div(w.M, slab_m), ceil_div(w.N, slab_n)
+    passes = ceil_div(grid_m * grid_n, cores)
+    along_m, along_n = blocks_along(w.M, slab_m, t.baseM), blocks_along(w.N, slab_n, t.baseN)
+    total = _Rows(float(repeat) * w.M * along_n, float(repeat) * w.N * along_m, float(repeat) * w.M * w.N)
+    sweeps_m, sweeps_n = float(ceil_div(slab_m, t.baseM)), float(ceil_div(slab_n, t.baseN))
+    sizes, nothing = _sizes(slab_m, slab_n, t, passes * repeat), _Rows(0.0, 0.0, 0.0)
+    window_m = max(1.0, grid_m / passes)
+    return _Deal(sizes, Blocks(0, 0, 0), total, nothing, window_m, float(grid_n), sweeps_m, sweeps_n, passes)
+
+
+@jit
+def _taken(blocks: Blocks, start: int, first: int, stop: int, cores: int) -> Blocks:
+    """Of blocks numbered from `start`: those from `first` to `stop` that go to core 0."""
+    low, high = max(start, first), min(start + blocks.number, stop)
+    return Blocks(ceil_div(high, cores) - ceil_div(low, cores) if high > low else 0, blocks.m, blocks.n)
+
+
+@jit
+def _part(
+    sizes: tuple[Blocks, Blocks, Blocks, Blocks], first: int, stop: int, cores: int
+) -> tuple[Blocks, Blocks, Blocks, Blocks]:
+    whole, edge, other, corner = sizes
+    return (
+        _taken(whole, 0, first, stop, cores),
+        _taken(edge, whole.number, first, stop, cores),
+        _taken(other, whole.number + edge.number, first, stop, cores),
+        _taken(corner, whole.number + edge.number + other.number, first, stop, cores),
+    )
+
+
+@jit
+def _deal_blocks(w: Workload, t: Tiling, cores: int, repeat: int) -> _Deal:
+    """Small edge blocks are taken to be spread evenly over the cores, as if they were dealt last."""
+    sizes = _sizes(w.M, w.N, t, repeat)
+    along_m, along_n = ceil_div(w.M, t.baseM), ceil_div(w.N, t.baseN)
+    count = along_m * along_n * repeat
+    stop = count - count % cores if count > cores else count
+    leftovers, last = _part(sizes, stop, count, 1), Blocks(0, 0, 0)
+    for each in leftovers:
+        if each.number and not last.number:
+            last = Blocks(1, each.m, each.n)
+    window_m = min(along_m, max(min(BAND, cores), cores / along_n))
+    window_n = min(along_n, cores / window_m)
+    main, total = _part(sizes, 0, stop, cores), _rows(sizes)
+    return _Deal(
+        main, last, total, _rows(leftovers), window_m, window_n, along_m / window_m, along_n / window_n, 1
+    )
+
+
+@jit
+def _spill(w: Workload, working_set_bytes: float) -> float:
+    """The share of a working set that is gone from L2 when it is needed again."""
+    return min(1.0, max(0.0, (working_set_bytes / w.l2_bytes - w.l2_kept_share) / SPILL_RANGE))
+
+
+@jit
+def _hbm_reads(w: Workload, t: Tiling, deal: _Deal, row_bytes: float) -> tuple[float, float]:
+    """How many times A and B are read from HBM.
+
+    One operand's panel is used by consecutive windows, so it has to outlast one window's traffic.
+    The other is swept whole between uses: A in the slab kernels, the smaller one in `tiles`.
+    """
+    rows_m, rows_n = min(w.M, deal.window_m * t.baseM), min(w.N, deal.window_n * t.baseN)
+    near = _spill(w, (rows_m + rows_n) * row_bytes + rows_m * rows_n * w.out_bytes)
+    everything = _spill(w, w.batch * (w.M + w.N) * w.element_bytes * w.K)
+    first = everything if w.warm else 1.0
+    if w.kernel == TILES and w.N < w.M:
+        far = _spill(w, (w.N + rows_m) * row_bytes + rows_m * w.N * w.out_bytes)
+        return first + near * (deal.sweeps_n - 1), first + far * (deal.sweeps_m - 1)
+    swept = w.M / deal.passes
+    far = _spill(w, (swept + rows_n) * row_bytes + swept * rows_n * w.out_bytes)
+    return first + far * (deal.sweeps_n - 1), first + near * (deal.sweeps_m - 1) + everything * (
+        deal.passes - 1
+    )
+
+
+@jit
+def _miss_shares(missed: float, total: float, first_round: float, sharers: float) -> tuple[float, float]:
+    """The miss shares of the first round, in which nothing was read before, and of the rest."""
+    rest = total - first_round
+    first_missed = min(missed, max(first_round / sharers, missed - rest))
+    return min(1.0, first_missed / first_round), min(1.0, (missed - first_missed) / max(rest, 1e-9))
+
+
+@jit
+def _tail_cuts(w: Workload, last: Blocks, spare: int) -> tuple[int, int]:
+    """Cut the last round's blocks along M and N by turns, into at most `spare` pieces each."""
+    cuts_m = cuts_n = 1
+    while True:
+        more_m = (cuts_m + 1) * cuts_n <= spare and cuts_m * w.unit_m < last.m
+        more_n = cuts_m * (cuts_n + 1) <= spare and cuts_n * w.unit_n < last.n
+        if more_m and (not more_n or last.m * cuts_n >= last.n * cuts_m):
+            cuts_m += 1
+        elif more_n:
+            cuts_n += 1
+        else:
+            return cuts_m, cuts_n
+
+
+@jit
+def _last_round(w: Workload, t: Tiling, deal: _Deal, cores: int, miss_a: float, miss_b: float) -> Phase:
+    last, rows = deal.last, deal.last_total
+    if not last.number:
+        return Phase(last, Traffic(1.0, 0.0), Traffic(1.0, 0.0), 1.0)
+    cuts_m = cuts_n = 1
+    if t.tailSplit:
+        count = ceil_div(w.M, t.baseM) * ceil_div(w.N, t.baseN) * w.batch * ceil_div(w.K, t.singleCoreK)
+        cuts_m, cuts_n = _tail_cuts(w, last, cores // (count % cores))
+    m = min(last.m, round_up(ceil_div(last.m, cuts_m), FRACTAL))
+    n = min(last.n, round_up(ceil_div(last.n, cuts_n), FRACTAL))
+    a = Traffic(max(1.0, rows.a * cuts_n / m), miss_a / cuts_n)
+    b = Traffic(max(1.0, rows.b * cuts_m / n), miss_b / cuts_m)
+    return Phase(Blocks(1, m, n), a, b, max(1.0, rows.out / (m * n)))
+
+
+@jit
+def schedule(w: Workload, t: Tiling) -> Schedule:
+    cores, splits = min(t.cores, w.cores), ceil_div(w.K, t.singleCoreK)
+    repeat = w.batch * splits
+    deal = _deal_blocks(w, t, cores, repeat) if w.kernel == TILES else _deal_slabs(w, t, cores, repeat)
+    whole, edge, other, corner = deal.sizes
+    busiest, total, last_total = _rows(deal.sizes), deal.total, deal.last_total
+    cores_a, cores_b = (total.a - last_total.a) / busiest.a, (total.b - last_total.b) / busiest.b
+    storing = (total.out - last_total.out) / busiest.out
+
+    row_bytes = min(t.singleCoreK, w.K) * w.element_bytes
+    reads_a, reads_b = _hbm_reads(w, t, deal, row_bytes)
+    missed_a, missed_b = min(total.a, reads_a * repeat * w.M), min(total.b, reads_b * repeat * w.N)
+    first_a, miss_a = _miss_shares(missed_a, total.a, cores_a * whole.m, deal.window_n)
+    first_b, miss_b = _miss_shares(missed_b, total.b, cores_b * whole.n, deal.window_m)
+
+    a, b = Traffic(cores_a, miss_a), Traffic(cores_b, miss_b)
+    last = _last_round(w, t, deal, cores, miss_a, miss_b)
+    phases = (
+        Phase(Blocks(1, whole.m, whole.n), Traffic(cores_a, first_a), Traffic(cores_b, first_b), storing),
+        Phase(Blocks(whole.number - 1, whole.m, whole.n), a, b, storing),
+        Phase(edge, a, b, storing),
+        Phase(other, a, b, storing),
+        Phase(corner, a, b, storing),
+        last,
+    )
+    out_bytes = total.out / splits * w.out_bytes
+    written = out_bytes * _spill(w, repeat * (w.M + w.N) * row_bytes + out_bytes)
+    balance = total.out / (cores * (busiest.out + last.blocks.m * last.blocks.n))
+    return Schedule(
+        phases, (total.a + total.b) * row_bytes, (missed_a + missed_b) * row_bytes, written, balance
+    )

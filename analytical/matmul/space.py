@@ -1,0 +1,138 @@
+"""What a task leaves free, the vendor-style baseline in that space, and the space's size."""
+
+from typing import Any
+
+import numpy as np
+
+from analytical.jit import ceil_div, entry, jit
+from analytical.matmul.fitting import fit, longest_base_k, pinned
+from analytical.matmul.problem import Matmul
+from analytical.matmul.records import BASIC, FRACTAL, FREE, TILES, TILING, Tiling, Tilings, Workload
+from analytical.matmul.rules import MAX_SCALE_FACTOR, broken_rules, slab_count, steps_are_tied
+
+_SAMPLES = 20_000
+
+
+def fixed_fields(problem: Matmul, mx: bool, allow: tuple[str, ...]) -> dict[str, int]:
+    """The fields that the kernel, less what the user allows, does not let the search choose."""
+    fixed = {"singleCoreK": problem.K, "l1Buffers": 2, "l0Buffers": 2, "tailSplit": 0}
+    if not mx:
+        fixed |= {"scaleFactorKa": 1, "scaleFactorKb": 1}
+    if problem.kernel == "basic":
+        fixed |= {"l0cBuffers": 1, "unitFlag": int(not mx)}
+    if problem.kernel == "tiles":
+        freed = {"split-k": "singleCoreK", "tail-split": "tailSplit", "deep-l1": "l1Buffers"}
+        for allowance in allow:
+            del fixed[freed[allowance]]
+    return fixed
+
+
+@jit
+def _sample_tiling(w: Workload, t: Tiling) -> None:
+    """The vendor's 8192^3 samples: a block that fills L0C, with 128 bytes of K."""
+    t.baseM, t.baseN, t.baseK = 256 if w.l0c_bytes >= 4 * 256 * 256 else 128, 256, 1024 // w.bits
+    t.stepKb = 2 if w.mx else 4
+    t.stepKa = t.stepKb * (256 // t.baseM)
+    t.scaleFactorKa = t.scaleFactorKb = 4
+    t.cores, t.singleCoreK, t.l1Buffers, t.l0cBuffers, t.unitFlag, t.tailSplit = (
+        w.cores,
+        w.K,
+        2,
+        1,
+        1 - w.mx,
+        0,
+    )
+
+
+@entry
+def whole_block_slabs(w: Workload, base_m: int, base_n: int, cores: int) -> tuple[int, int]:
+    """The slab that gives the busiest core the fewest blocks: among equals the squarest, then the taller."""
+    along_m, along_n = ceil_div(w.M, base_m), ceil_div(w.N, base_n)
+    least, slab = (along_m * along_n + 1, 0), (w.M, w.N)
+    for grid_m in range(1, min(cores, along_m) + 1):
+        blocks_m, blocks_n = ceil_div(along_m, grid_m), ceil_div(along_n, cores // grid_m)
+        cost = (blocks_m * blocks_n, blocks_m * base_m + blocks_n * base_n)
+        if cost < least:
+            least, slab = cost, (min(w.M, blocks_m * base_m), min(w.N, blocks_n * base_n))
+    return slab
+
+
+@entry
+def baseline(w: Workload, pins: Tiling) -> Tilings:
+    """The sample's tiling, cut to this problem. Empty if the pins or the kernel leave no such tiling."""
+    found = np.empty(1, TILING)
+    t = found[0]
+    _sample_tiling(w, t)
+    base_m, base_n = pinned(pins.baseM, t.baseM), pinned(pins.baseN, t.baseN)
+    t.singleCoreM, t.singleCoreN = whole_block_slabs(
+        w, base_m, base_n, min(w.cores, pinned(pins.cores, w.cores))
+    )
+    return found[: int(fit(w, pins, t))]
+
+
+@jit
+def _draw(pin: int, choices: int, unit: int, uniform: float) -> tuple[int, float]:
+    """One of `choices` multiples of `unit`, small ones more often, and the inverse of its probability."""
+    if pin != FREE:
+        return pin, 1.0
+    span = np.log(max(1, choices) + 1.0)
+    value = int(np.exp(uniform * span))
+    return value * unit, span / np.log(1 + 1 / value)
+
+
+@entry
+def _count(w: Workload, pins: Tiling, uniforms: np.ndarray[Any, np.dtype[np.float64]]) -> float:
+    scratch = np.empty(1, TILING)
+    t, total, tied, dealt = scratch[0], 0.0, steps_are_tied(w), w.kernel == TILES
+    for u in uniforms:
+        ways = 1.0
+        t.singleCoreM, t.singleCoreN = pinned(pins.singleCoreM, w.M), pinned(pins.singleCoreN, w.N)
+        if not dealt and pins.singleCoreM == FREE:
+            t.singleCoreM, ways = (
+                min(w.M, FRACTAL * (1 + int(u[0] * ceil_div(w.M, FRACTAL)))),
+                ceil_div(w.M, FRACTAL),
+            )
+        if not dealt and pins.singleCoreN == FREE:
+            t.singleCoreN = min(w.N, FRACTAL * (1 + int(u[1] * ceil_div(w.N, FRACTAL))))
+            ways *= ceil_div(w.N, FRACTAL)
+        longest = 8 * w.l0a_bytes // (pins.l0Buffers * w.unit_k * w.bits)
+        t.baseM, ways_m = _draw(pins.baseM, ceil_div(min(longest, t.singleCoreM), w.unit_m), w.unit_m, u[2])
+        t.baseN, ways_n = _draw(pins.baseN, ceil_div(min(longest, t.singleCoreN), w.unit_n), w.unit_n, u[3])
+        k_units, ways_split = _draw(pins.singleCoreK, ceil_div(w.K, w.unit_k), w.unit_k, u[4])
+        t.singleCoreK, t.l0Buffers = min(w.K, k_units), pins.l0Buffers
+        t.baseK, ways_k = _draw(pins.baseK, longest_base_k(w, t) // w.unit_k, w.unit_k, u[5])
+        steps = ceil_div(t.singleCoreK, t.baseK)
+        t.stepKa, ways_a = _draw(pins.stepKa, steps, 1, u[6])
+        t.stepKb, ways_b = _draw(t.stepKa if tied else pins.stepKb, steps, 1, u[7])
+        most = steps if w.kernel == BASIC else MAX_SCALE_FACTOR
+        t.scaleFactorKa, ways_sa = _draw(pins.scaleFactorKa, min(most, ceil_div(steps, t.stepKa)), 1, u[8])
+        scale_pin = t.scaleFactorKa if tied else pins.scaleFactorKb
+        t.scaleFactorKb, ways_sb = _draw(scale_pin, min(most, ceil_div(steps, t.stepKb)), 1, u[9])
+        t.l0cBuffers, ways_l0c = _draw(pins.l0cBuffers, 2, 1, u[10])
+        t.l1Buffers, ways_l1 = _draw(pins.l1Buffers, 4, 1, u[11])
+        t.unitFlag, t.tailSplit = pinned(pins.unitFlag, int(u[12] < 0.5)), pinned(pins.tailSplit, 0)
+        ways *= (1 + (pins.unitFlag == FREE)) * (1 + (pins.tailSplit == FREE))
+        t.cores = pinned(pins.cores, 1 if dealt else slab_count(w, t))
+        if dealt:
+            t.singleCoreM, t.singleCoreN = min(t.baseM, w.matrix_m), min(t.baseN, w.N)
+            ways *= w.cores if pins.cores == FREE else 1
+        if not broken_rules(w, t):
+            total += (
+                ways
+                * ways_m
+                * ways_n
+                * ways_split
+                * ways_k
+                * ways_a
+                * ways_b
+                * ways_sa
+                * ways_sb
+                * ways_l0c
+                * ways_l1
+            )
+    return total / len(uniforms)
+
+
+def legal_count(w: Any, pins: Any) -> int:
+    """The number of legal tilings to two figures, by importance sampling (Knuth's estimator)."""
+    return round(float(f"{_count(w, pins, np.random.default_rng(0).random((_SAMPLES, 13))):.2g}"))
