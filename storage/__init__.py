@@ -1,0 +1,1 @@
+"""The store: append-only measurements and results, on SQLite or PostgreSQL."""

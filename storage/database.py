@@ -1,0 +1,134 @@
+"""Finding the database, bringing its schema up to date, and all that differs between the two dialects."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, Insert, Table, create_engine, inspect, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+
+from storage.errors import StoreError
+
+URL_VARIABLE = "TILEWRIGHT_DATABASE_URL"
+VERSION_TABLE = "tilewright_version"
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+_MIGRATION_LOCK = int.from_bytes(b"tilewrit")
+_BUSY_SECONDS = 60
+_DRIVERS = {
+    "sqlite": "sqlite",
+    "sqlite+pysqlite": "sqlite",
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "postgresql+psycopg": "postgresql+psycopg",
+}
+
+
+def database_url(text: str | None = None) -> URL:
+    """`text`, else the environment's URL, else a file in the user's data directory."""
+    text = text or os.environ.get(URL_VARIABLE, "").strip()
+    if not text:
+        from platformdirs import user_data_path
+
+        return URL.create("sqlite", database=str(user_data_path("tilewright") / "tilewright.db"))
+    try:
+        url = make_url(text)
+        url = url.set(drivername=_DRIVERS[url.drivername])
+    except (ArgumentError, KeyError, ValueError):
+        # The text is not quoted: it may hold a password.
+        raise StoreError(
+            f"{URL_VARIABLE} must look like sqlite:////path/to/file.db or postgresql://user@host/database"
+        ) from None
+    if url.drivername == "sqlite" and url.database:
+        return url.set(database=str(Path(url.database).expanduser()))
+    return url
+
+
+class Database:
+    """An open database whose schema is the newest. Any number of processes may open one at once."""
+
+    def __init__(self, url: URL) -> None:
+        self.is_sqlite = url.drivername == "sqlite"
+        # A password can also be a query parameter.
+        self.name = (url.database or ":memory:") if self.is_sqlite else str(url.set(query={}))
+        try:
+            self.engine = self._create_engine(url)
+        except ImportError:
+            raise StoreError("PostgreSQL needs its driver: pip install 'tilewright[postgres]'") from None
+        except (OSError, ArgumentError, ValueError) as error:
+            raise self.failure(error) from None
+        with self.transaction() as connection:
+            if self._is_current(connection):
+                return
+        self._migrate()
+
+    def _create_engine(self, url: URL) -> Engine:
+        if not self.is_sqlite:
+            return create_engine(url, pool_pre_ping=True)
+        Path(self.name).parent.mkdir(parents=True, exist_ok=True)
+        return create_engine(url, connect_args={"timeout": _BUSY_SECONDS})
+
+    def failure(self, error: Exception) -> StoreError:
+        cause = str(error.orig if isinstance(error, DBAPIError) else error).strip().partition("\n")[0]
+        return StoreError(f"cannot use the store {self.name} ({URL_VARIABLE} names it): {cause}")
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        try:
+            with self.engine.begin() as connection:
+                yield connection
+        except DBAPIError as error:
+            raise self.failure(error) from error
+
+    def insert_if_new(self, table: Table) -> Insert:
+        """An INSERT that skips a row which breaks a unique constraint."""
+        dialect = import_module(f"sqlalchemy.dialects.{self.engine.dialect.name}")
+        statement: Insert = dialect.insert(table).on_conflict_do_nothing()
+        return statement
+
+    def _is_current(self, connection: Connection) -> bool:
+        """Reads revisions from the scripts' names, because importing Alembic takes longer than a lookup."""
+        if not inspect(connection).has_table(VERSION_TABLE):
+            return False
+        revision = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
+        known = [script.name[1:5] for script in _MIGRATIONS.glob("versions/r*.py")]
+        if revision is not None and revision not in known:
+            raise StoreError(
+                f"the store {self.name} has schema {revision}, from a newer Tilewright; "
+                f"this one reads up to {max(known)}. Upgrade Tilewright"
+            )
+        return revision == max(known)
+
+    def _migrate(self) -> None:
+        from alembic import command
+        from alembic.config import Config
+
+        with self.transaction() as connection:
+            if self.is_sqlite:
+                _enter_wal_mode(connection)
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+            # Another process may have done the work while this one waited for the lock.
+            if not self._is_current(connection):
+                config = Config(attributes={"connection": connection})
+                config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+                command.upgrade(config, "head")
+
+
+def _enter_wal_mode(connection: Connection) -> None:
+    """The mode stays with the file. SQLite does not wait for the lock that the switch needs, so we do."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL").close()
+            return
+        except OperationalError as error:
+            busy = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+            if not busy or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)

@@ -1,0 +1,84 @@
+"""Which of a task's stored results is the best."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from analytical.evidence import Evidence
+
+_RUNGS = {evidence.value: rung for rung, evidence in enumerate(Evidence)}
+
+
+class Stored(NamedTuple):
+    """A row of `results`, as far as a lookup needs it."""
+
+    id: int
+    evidence: str
+    toolchain: str
+    identity: str
+    cache: str
+    checked: bool
+    time_us: float
+    supersedes: int
+    document: str
+
+    @property
+    def setting(self) -> tuple[str, str, str, str]:
+        return self.evidence, self.toolchain, self.identity, self.cache
+
+    def is_stale(self, model_version: str) -> bool:
+        return self.evidence == Evidence.SIMULATED and self.toolchain != model_version
+
+
+class Filters(NamedTuple):
+    """The parts of a setting that a result must have. None matches anything."""
+
+    evidence: str | None = None
+    toolchain: str | None = None
+    label: str | None = None
+    cache: str | None = None
+
+    def admit(self, result: Stored) -> bool:
+        return all(want is None or want == has for want, has in zip(self, result.setting, strict=True))
+
+
+ANY = Filters()
+
+
+def best_of(results: Sequence[Stored], model_version: str, filters: Filters = ANY) -> Stored | None:
+    """The winner of the setting that stands highest on the ladder."""
+    if filters != ANY:
+        results = [each for each in results if filters.admit(each)]
+    if len(results) < 2:
+        return results[0] if results else None
+    settings: dict[tuple[str, ...], list[Stored]] = {}
+    for each in results:
+        settings.setdefault(each.setting, []).append(each)
+
+    def standing(rivals: list[Stored]) -> tuple[object, ...]:
+        winner = _winner(rivals)
+        # A model version is a digest, with no order: it is either the current one or stale.
+        version = () if winner.evidence == Evidence.SIMULATED else _version_order(winner.toolchain)
+        return (
+            _RUNGS[winner.evidence],
+            not winner.is_stale(model_version),
+            winner.checked,
+            winner.cache == "cold",
+            version,
+            max(each.id for each in rivals),
+        )
+
+    return _winner(max(settings.values(), key=standing))
+
+
+def _winner(rivals: list[Stored]) -> Stored:
+    """Within one setting: the fastest result that no later search has judged again. Ties keep the holder."""
+    superseded = max(each.supersedes for each in rivals)
+    standing = (each for each in rivals if each.id > superseded)
+    return min(standing, key=lambda each: (not each.checked, each.time_us, each.id))
+
+
+def _version_order(version: str) -> tuple[tuple[int, int, str], ...]:
+    """9.10 follows 9.9, and a release follows its candidates: 8.0.RC1, 8.0.0.alpha1, 8.0.0, 8.0.0.1."""
+    parts = re.findall(r"[0-9]{1,18}|[a-z]+", version.lower().removeprefix("v"))
+    return (*((2, int(part), "") if part.isdigit() else (0, 0, part) for part in parts), (1, 0, ""))
