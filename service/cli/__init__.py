@@ -1,0 +1,59 @@
+"""The command line. Each module holds one command or group, and imports heavy packages only when run."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import click
+
+from analytical.errors import InputError, NoTilingError
+from analytical.fields import MAX_SIZE
+from service.cli import best, chips, explain, predict, serve, tune
+from service.cli.text import printable
+from service.workspace import Workspace
+from storage.errors import StoreError
+
+
+@click.group(
+    commands=[each.command for each in (tune, best, explain, predict, chips, serve)],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="TILEWRIGHT_DATABASE_URL names the store. The default is SQLite in your data directory.",
+)
+@click.version_option(package_name="tilewright")
+@click.pass_context
+def tilewright(context: click.Context) -> None:
+    """Tune, store and serve the tilings of Huawei Ascend kernels."""
+    context.obj = Workspace()
+    context.call_on_close(context.obj.close)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 0 when all went well, 1 when some problem failed, 2 for bad usage or a bad file."""
+    try:
+        status = tilewright.main(arguments, "tilewright", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.NoSuchOption as error:
+        negative = error.option_name[1:2].isdigit()
+        sizes = f"sizes must be whole numbers from 1 to {MAX_SIZE}, not negative"
+        return _fail(sizes if negative else error.format_message(), 2)
+    except click.ClickException as error:
+        return _fail(error.format_message(), 2)
+    except NoTilingError as error:
+        return _fail(str(error), 1)
+    except (click.Abort, KeyboardInterrupt):
+        return _fail("interrupted; what had finished is kept", 130)
+    except (InputError, StoreError) as error:
+        return _fail(str(error), 2)
+    except OSError as error:
+        # If it was stdout that failed, Python's own flush at exit would fail again, and say so at length.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1 if isinstance(error, BrokenPipeError) else _fail(str(error), 2)
+    return int(status or 0)
+
+
+def _fail(message: str, status: int) -> int:
+    click.echo(f"error: {printable(message)}", err=True)
+    return status

@@ -1,0 +1,39 @@
+"""`tilewright best`."""
+
+from functools import partial
+
+import click
+
+from service.cli.options import (
+    exit_status,
+    filter_options,
+    json_option,
+    read_sources,
+    sources_argument,
+    task_options,
+)
+from service.cli.report import show_results
+from service.lookup import lookup
+from service.request import Options, attempt
+from service.workspace import Workspace
+from storage.ladder import Filters
+
+
+@click.command("best")
+@sources_argument
+@task_options
+@filter_options
+@json_option
+@click.pass_obj
+def command(
+    workspace: Workspace, sources: tuple[str, ...], options: Options, filters: Filters, as_json: bool
+) -> int:
+    """Show the stored best tiling, or else an instant estimate.
+
+    SHAPE is MxNxK, and FILE a table with a problem in each row. A result that was tuned with --set or --allow
+    is found with the same ones.
+    """
+    find = partial(lookup, workspace, filters=filters)
+    documents = [attempt(find, item) for item in read_sources(sources, options)]
+    show_results(documents, as_json)
+    return exit_status(documents)

@@ -1,0 +1,81 @@
+"""`tilewright explain`."""
+
+import json
+from functools import partial
+
+import click
+
+from service.cli.options import exit_status, filter_options, json_option, single_task, task_options
+from service.cli.report import show_card, show_failures, show_heading
+from service.cli.text import Document, byte_size, microseconds, say, say_entry, say_table
+from service.explaining import explain
+from service.request import Options, Wanted, attempt
+from service.workspace import Workspace
+from storage.ladder import Filters
+
+_BAR_CELLS = 24
+
+
+@click.command("explain")
+@click.argument("shape", required=False)
+@task_options
+@filter_options
+@json_option
+@click.pass_obj
+def command(
+    workspace: Workspace, shape: str | None, options: Options, filters: Filters, as_json: bool
+) -> int:
+    """Show where a tiling's time goes, or the rules it breaks.
+
+    Explains what `best` gives for SHAPE. To try a tiling of your own, --set at least its block (baseM, baseN
+    and baseK); the fields that you leave out are filled in.
+    """
+    document: Document = attempt(
+        partial(explain, workspace, filters=filters), Wanted(single_task(shape, options))
+    )
+    if as_json:
+        click.echo(json.dumps(document, indent=2))
+    elif document["status"] == "ok":
+        show_card(document)
+        _show_explanation(document["explanation"])
+    elif document["status"] == "illegal":
+        _show_violations(document)
+    else:
+        show_failures([document])
+    return exit_status([document])
+
+
+def _show_violations(document: Document) -> None:
+    show_heading(document)
+    say()
+    say("This tiling is illegal:", bold=True)
+    for each in document["violations"]:
+        say(f"{each['rule']}: {each['message']}", "  ", "    ")
+        if each["needed_bytes"] is not None:
+            say(f"{each['needed_bytes']:,} bytes needed, {each['available_bytes']:,} available", "    ")
+
+
+def _share(part: float, whole: float) -> list[str]:
+    share = part / whole if whole else 0.0
+    return [f"{share:.0%}", "#" * round(_BAR_CELLS * min(share, 1))]
+
+
+def _show_explanation(explanation: Document) -> None:
+    task_us, pipes_us = explanation["simulated"]["task_us"], explanation["simulated"]["pipes_us"]
+    closed_form = microseconds(explanation["estimated_us"])
+    say_entry("model", f"{microseconds(task_us)} us simulated, {closed_form} us in closed form")
+    say_entry("rate", f"{explanation['operations'] / task_us / 1e6:,.1f} TOP/s simulated")
+    peaks = (f"{name} {microseconds(us)} us" for name, us in explanation["roofline_us"].items())
+    say_entry("at peak", ", ".join(peaks))
+    traffic = (f"{name} {byte_size(count)}" for name, count in explanation["traffic_bytes"].items())
+    say_entry("traffic", ", ".join(traffic))
+    say_entry("bottleneck", explanation["bottleneck"])
+    say()
+    pipes = [[name, microseconds(us), *_share(us, task_us)] for name, us in pipes_us.items()]
+    say_table([["pipe", "simulated us", "busy", ""], *pipes], "<>><")
+    say()
+    rows = [["buffer", "used", "capacity", "full", ""]]
+    for each in explanation["buffers"]:
+        used, capacity = each["used_bytes"], each["capacity_bytes"]
+        rows.append([each["name"], byte_size(used), byte_size(capacity), *_share(used, capacity)])
+    say_table(rows, "<>>><")

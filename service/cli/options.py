@@ -1,0 +1,135 @@
+"""Options and arguments that commands share. Those of a problem are made from the operators' fields."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from analytical.errors import InputError
+from analytical.fields import Field, is_blank, quote
+from analytical.operator import Task
+from analytical.operators import OPERATORS
+from service.request import (
+    ALLOW_HELP,
+    FILTER_FIELDS,
+    PINS_HELP,
+    Options,
+    Wanted,
+    distinct,
+    parse_filters,
+    parse_pins,
+    problem_fields,
+)
+from service.results import Failure
+from service.workspace import Workspace
+
+if TYPE_CHECKING:
+    from tuner.readers.table import Row
+
+Command = Callable[..., int]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print exact JSON, and nothing else.")
+sources_argument = click.argument("sources", nargs=-1, metavar="SHAPE...|FILE")
+
+_FILE_NAME = re.compile(r"[/\\]|\.[A-Za-z]\w*$")
+
+
+def _describe(field: Field) -> str:
+    return f"{field.help} One of: {', '.join(field.choices)}." if field.choices else field.help
+
+
+def _field_option(field: Field, key: str, help: str) -> Callable[[Command], Command]:
+    """Values stay text here: the field's own parser judges them, as it does a column or a parameter."""
+    name = field.name.replace("_", "-")
+    if field.kind == "boolean":
+        return click.option(f"--{name}/--no-{name}", key, default=None, help=help)
+    metavar = {"integer": "N", "number": "X", "string": "NAME"}[field.kind]
+    return click.option(f"--{name}", key, metavar=metavar, help=help)
+
+
+def problem_options(command: Command) -> Command:
+    """Adds an option for each field of each operator, and passes them on as `options: Options`."""
+    fields = problem_fields()
+    # Click folds the case of the names that it passes on, and `M` is not `m`.
+    keys = {name: f"field_{position}" for position, name in enumerate(fields)}
+
+    @wraps(command)
+    def run(**given: Any) -> int:
+        values = {name: raw for name, key in keys.items() if not is_blank(raw := given.pop(key))}
+        workspace: Workspace = click.get_current_context().obj
+        options = Options(workspace.chips, values, parse_pins(given.pop("pins", ())), given.pop("allow", ()))
+        options.check()
+        return command(options=options, **given)
+
+    decorated: Command = run
+    for name, owners in reversed(fields.items()):
+        helps = {op: _describe(field) for op, field in owners.items()}
+        if len(owners) == len(OPERATORS) and len(set(helps.values())) == 1:
+            help = next(iter(helps.values()))
+        else:
+            help = " ".join(f"[{op}] {text}" for op, text in helps.items())
+        decorated = _field_option(next(iter(owners.values())), keys[name], help)(decorated)
+    return decorated
+
+
+def task_options(command: Command) -> Command:
+    """`problem_options`, with pins and allowances."""
+    allowances = ", ".join(dict.fromkeys(name for each in OPERATORS.values() for name in each.allowances))
+    pins = click.option("--set", "pins", multiple=True, metavar="FIELD=N", help=PINS_HELP)
+    allow = click.option("--allow", multiple=True, metavar="NAME", help=ALLOW_HELP.format(allowances))
+    return problem_options(pins(allow(command)))
+
+
+def filter_options(command: Command) -> Command:
+    """Adds the options that choose among stored results, and passes them on as `filters: Filters`."""
+
+    @wraps(command)
+    def run(**given: Any) -> int:
+        filters = parse_filters({each.name: given.pop(each.name) for each in FILTER_FIELDS})
+        return command(filters=filters, **given)
+
+    decorated: Command = run
+    for each in reversed(FILTER_FIELDS):
+        decorated = _field_option(each, each.name, _describe(each))(decorated)
+    return decorated
+
+
+def file_rows(name: str) -> Iterator["Row"]:
+    from tuner.readers.table import read_rows
+
+    if not os.path.exists(name):  # noqa: PTH110 - Path.exists raises on an over-long name
+        raise InputError(f"no such file: {quote(name)}")
+    return read_rows(Path(name), name)
+
+
+def read_sources(sources: Sequence[str], options: Options) -> list[Wanted | Failure]:
+    """The distinct problems of shapes and files. A bad shape or an unreadable file raises `InputError`."""
+    if not sources:
+        return [Wanted(single_task(None, options))]
+    items: list[Wanted | Failure] = []
+    for source in sources:
+        if _FILE_NAME.search(source) or (os.path.exists(source) and not _is_shape(source)):  # noqa: PTH110
+            items += options.row_tasks(file_rows(source))
+        else:
+            items.append(Wanted(options.shape_task(source)))
+    return distinct(items)
+
+
+def _is_shape(text: str) -> bool:
+    """A shape stays a shape even if a file or folder has been named after it."""
+    return re.fullmatch(r"\d+([xX]\d+)+", text) is not None
+
+
+def single_task(shape: str | None, options: Options) -> Task:
+    sizes = (name for each in OPERATORS.values() for name in each.shape_fields)
+    if shape is None and options.values.keys().isdisjoint(sizes):
+        raise InputError("give a SHAPE, such as 8192x8192x8192")
+    return options.shape_task(shape)
+
+
+def exit_status(documents: Sequence[Mapping[str, Any]]) -> int:
+    return int(any(each["status"] != "ok" for each in documents))

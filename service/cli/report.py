@@ -1,0 +1,184 @@
+"""Results for a person to read: a card for one, a table for many."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from statistics import geometric_mean
+
+from analytical.operators import OPERATORS
+from service.cli.text import Document, microseconds, say, say_entry, say_json_list, say_table
+
+_EVIDENCE = {
+    "estimated": "the model's instant pick; `tilewright tune` searches further",
+    "simulated": "our pipeline simulator; not run on a chip",
+    "cann-sim": "CANN's simulator; not run on a chip",
+    "measured": "timed on a device",
+}
+_STALE = "stale: simulated under another version of the model; tune it again"
+
+
+def show_results(documents: Sequence[Document], as_json: bool) -> None:
+    if as_json:
+        say_json_list(documents)
+        return
+    good = [each for each in documents if each["status"] == "ok"]
+    if len(good) == 1:
+        show_card(good[0])
+    elif good:
+        kinds: dict[str, list[Document]] = {}
+        for each in good:
+            kinds.setdefault(setting_text(each), []).append(each)
+        for kind, members in kinds.items():
+            _show_table(kind, members)
+        _show_totals(good)
+    show_failures(documents)
+
+
+def show_failures(documents: Sequence[Document]) -> None:
+    failed = [each for each in documents if each["status"] != "ok"]
+    if failed and len(documents) > 1:
+        if len(failed) < len(documents):
+            say()
+        say(f"{len(failed)} of {len(documents)} failed:", bold=True)
+    for each in failed:
+        shape = f"{shape_text(each)}: " if each["status"] == "no-tiling" and "op" in each["problem"] else ""
+        say(f"{shape}{each['reason']}", rest="    ")
+
+
+def shape_text(document: Document) -> str:
+    problem = document["problem"]
+    return "x".join(str(problem[name]) for name in OPERATORS[problem["op"]].shape_fields)
+
+
+def chip_text(document: Document) -> str:
+    cores = document["chip_cores"]
+    return f"{document['problem']['chip']} ({cores['cube']} Cube, {cores['vector']} vector cores)"
+
+
+def setting_text(document: Document) -> str:
+    """All that was asked, but for the shape."""
+    problem = document["problem"]
+    skipped = ("op", "chip", *OPERATORS[problem["op"]].shape_fields)
+    fields = [
+        name if value is True else f"{name}={value}"
+        for name, value in problem.items()
+        if name not in skipped and value is not None and value is not False
+    ]
+    text = f"{problem['op']} on {chip_text(document)}: {' '.join(fields)}"
+    if document["pins"]:
+        text += f"; pinned {tiling_text(document['pins'])}"
+    if document["allow"]:
+        text += f"; allowing {', '.join(document['allow'])}"
+    return text
+
+
+def tiling_text(tiling: Mapping[str, int]) -> str:
+    return " ".join(f"{name}={value}" for name, value in tiling.items())
+
+
+def show_heading(document: Document) -> None:
+    say(f"{shape_text(document)} {setting_text(document)}", rest="  ", bold=True)
+    say_entry("tiling", tiling_text(document["tiling"]))
+
+
+def show_card(result: Document) -> None:
+    show_heading(result)
+    band = f" +/- {result['error_band']:.0%}" if result["error_band"] else ""
+    say_entry("time", f"{microseconds(result['time_us'])} us{band}")
+    evidence = f"{result['evidence']}: {_EVIDENCE[result['evidence']]}"
+    if not band:
+        evidence += f"; {result['cache']} L2; output {'checked' if result['checked'] else 'NOT checked'}"
+    say_entry("evidence", evidence + (f"; label {result['label']}" if result.get("label") else ""))
+    if result["stale"]:
+        say_entry("warning", _STALE)
+    if baseline := result.get("baseline"):
+        gain = f"{_gain_name([result])} {baseline['speedup']:.3f}x; " if baseline["speedup"] else ""
+        say_entry(
+            "baseline", f"{gain}it takes {microseconds(baseline['time_us'])} us, {baseline['evidence']}"
+        )
+    say_entry(
+        "bound", f"{_above_bound(result)} above the physical bound of {microseconds(result['bound_us'])} us"
+    )
+    if search := result.get("search"):
+        ended = "; the budget cut the search short" if search["cut_short"] else ""
+        say_entry("search", f"{_stages_text(search['stages'])}; runs: {search['runs']}{ended}")
+
+
+def _above_bound(result: Document) -> str:
+    return f"{result['time_us'] / result['bound_us'] - 1:.1%}"
+
+
+def _gain_name(results: Sequence[Document]) -> str:
+    return "gain" if all(each["evidence"] == "measured" for each in results) else "predicted gain"
+
+
+def _speedup(result: Document) -> float | None:
+    speedup: float | None = result.get("baseline", {}).get("speedup")
+    return speedup
+
+
+def _stages_text(stages: Mapping[str, int]) -> str:
+    return " > ".join(f"{name} {n:,}" if n < 10**9 else f"{name} {n:.2e}" for name, n in stages.items())
+
+
+def _families(names: Sequence[str]) -> dict[str, list[str]]:
+    """`baseM`, `baseN` and `baseK` are the family `base`."""
+    families: dict[str, list[str]] = {}
+    for name in names:
+        families.setdefault(re.sub(r"[A-Z][a-z]?$", "", name), []).append(name)
+    return families
+
+
+def _show_table(kind: str, results: Sequence[Document]) -> None:
+    first = results[0]["tiling"]
+    families = _families(list(first))
+    varying = {
+        family: names
+        for family, names in families.items()
+        if len(names) > 1 or any(each["tiling"][names[0]] != first[names[0]] for each in results)
+    }
+    rows = [["shape", "time us", "+/-", "evidence", _gain_name(results), "over bound"]]
+    tilings = []
+    for each in results:
+        speedup = _speedup(each)
+        rows.append(
+            [
+                shape_text(each),
+                microseconds(each["time_us"]),
+                f"{each['error_band']:.0%}" if each["error_band"] else "",
+                each["evidence"] + "*" * each["stale"],
+                f"{speedup:.3f}x" if speedup else "",
+                _above_bound(each),
+            ]
+        )
+        values = {
+            family: "/".join(str(each["tiling"][n]) for n in names) for family, names in varying.items()
+        }
+        tilings.append(" ".join(f"{family}={value}" for family, value in values.items()))
+    say(kind, rest="  ", bold=True)
+    say_table(rows, "<>><>>", tilings)
+    legend = [f"{family} is {'/'.join(names)}" for family, names in varying.items() if len(names) > 1]
+    if shared := {names[0]: first[names[0]] for family, names in families.items() if family not in varying}:
+        legend.append(f"all have {tiling_text(shared)}")
+    say("; ".join(legend) + ".")
+    say()
+
+
+def _show_totals(results: Sequence[Document]) -> None:
+    say(f"{len(results)} results", bold=True)
+    for evidence, count in Counter(each["evidence"] for each in results).items():
+        say_entry(evidence, f"{count}: {_EVIDENCE[evidence]}")
+    if unchecked := sum(each["error_band"] is None and not each["checked"] for each in results):
+        say_entry("unchecked", f"{unchecked}: nothing compared the output with a reference")
+    if any(each["stale"] for each in results):
+        say_entry("*", _STALE)
+    if speedups := [speedup for each in results if (speedup := _speedup(each))]:
+        mean = f"{geometric_mean(speedups):.3f}x (geometric mean), up to {max(speedups):.3f}x"
+        say_entry("baseline", f"{_gain_name(results)} {mean}")
+    if searches := [each["search"] for each in results if "search" in each]:
+        stages: Counter[str] = Counter()
+        for each in searches:
+            stages.update(each["stages"])
+        cut = sum(each["cut_short"] for each in searches)
+        runs = f"runs: {sum(each['runs'] for each in searches):,}"
+        say_entry("search", f"in all, {_stages_text(stages)}; {runs}" + (f"; {cut} cut short" if cut else ""))

@@ -1,0 +1,152 @@
+"""What a caller asks for, turned into tasks. The command line and the REST API share these names."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from analytical.chips import DEFAULT_CHIP, Catalogue
+from analytical.errors import InputError, NoTilingError
+from analytical.evidence import Evidence
+from analytical.fields import Field, Value, choice, is_blank, quote
+from analytical.operator import Task
+from analytical.operators import OP_FIELD, OPERATORS, find_operator, parse_task
+from service.results import Failure, failure
+from storage.ladder import Filters
+
+if TYPE_CHECKING:
+    from tuner.readers.table import Row
+
+T = TypeVar("T")
+
+_MAX_TEXT = 200
+
+
+def _text(name: str, help: str) -> Field:
+    def parse(raw: object) -> str:
+        text = str(raw).strip()
+        if len(text) > _MAX_TEXT or not text.isprintable():
+            raise InputError(f"{name} must be up to {_MAX_TEXT} printable characters, not {quote(raw)}")
+        return text
+
+    return Field(name, "string", help, parse)
+
+
+CHIP_FIELD = _text("chip", f"A CANN SoC name, such as 950PR or 910B4. Default: {DEFAULT_CHIP}.")
+LABEL_FIELD = _text("label", "Only results with this label or kernel source hash.")
+FILTER_FIELDS = (
+    choice("evidence", "Only results that rest on this evidence.", (each.value for each in Evidence)),
+    _text("toolchain", "Only results from this CANN version."),
+    LABEL_FIELD,
+    choice("cache", "Only results timed with L2 in this state.", ("cold", "warm")),
+)
+PINS_HELP = "Pin a tiling field, as in baseM=256. Repeat it, or separate with commas."
+ALLOW_HELP = "Also search what not every kernel has: {}. Repeat it, or separate with commas."
+
+
+def problem_fields() -> dict[str, dict[str, Field]]:
+    """Every field of every operator: by its name, then by the operators that have it."""
+    fields: dict[str, dict[str, Field]] = {}
+    for operator in OPERATORS.values():
+        for each in (OP_FIELD, CHIP_FIELD, *operator.fields):
+            fields.setdefault(each.name, {})[operator.name] = each
+    return fields
+
+
+def parse_filters(values: Mapping[str, object]) -> Filters:
+    given = (each for each in FILTER_FIELDS if not is_blank(values.get(each.name)))
+    return Filters(**{each.name: str(each.parse(values[each.name])) for each in given})
+
+
+def parse_pins(texts: Iterable[str]) -> dict[str, str]:
+    """From `baseM=256` and `baseM=256,baseN=128`."""
+    pins: dict[str, str] = {}
+    seen: dict[str, str] = {}
+    for part in (part for text in texts for part in text.split(",") if part.strip()):
+        name, _, value = (each.strip() for each in part.partition("="))
+        if not name or not value:
+            raise InputError(f"set takes FIELD=VALUE, such as baseM=256, not {quote(part)}")
+        if seen.setdefault(name.lower(), value) != value:
+            raise InputError(f"set gives {quote(name)} two values")
+        pins[name] = value
+    return pins
+
+
+class Wanted(NamedTuple):
+    task: Task
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    """What holds for every problem of a request. A row's own value wins over one of `values`."""
+
+    chips: Catalogue
+    values: Mapping[str, object] = field(default_factory=dict)
+    pins: Mapping[str, object] = field(default_factory=dict)
+    allow: tuple[str, ...] = ()
+
+    def check(self) -> None:
+        """Refuse what no row could use, so that one bad option does not fail each row in turn."""
+        fields = problem_fields()
+        for name, raw in self.values.items():
+            _accepted([each.parse for each in fields[name].values()], raw)
+        self.chips.find(self.values.get("chip", DEFAULT_CHIP))
+        _accepted([each.parse_tiling for each in OPERATORS.values()], self.pins)
+        known = dict.fromkeys(name for each in OPERATORS.values() for name in each.allowances)
+        for name in filter(str.strip, ",".join(self.allow).split(",")):
+            choice("allowance", "", known).parse(name)
+
+    def task(self, row: Mapping[str, object]) -> Task:
+        given = {name: raw for name, raw in row.items() if not is_blank(raw)}
+        return parse_task({**self.values, **given}, self.chips, self.pins, self.allow)
+
+    def shape_task(self, shape: str | None) -> Task:
+        """The task of a SHAPE such as `128x7168x2048`, or of the options alone."""
+        operator = find_operator(self.values.get("op"))
+        fields = problem_fields()
+        if foreign := [name for name in self.values if operator.name not in fields[name]]:
+            raise InputError(f"{operator.name} has no {', '.join(foreign)}")
+        return self.task({} if shape is None else operator.parse_shape(shape))
+
+    def row_tasks(self, rows: Iterable["Row"]) -> Iterator[Wanted | Failure]:
+        for row in rows:
+            try:
+                yield Wanted(self.task(row.values), row.line)
+            except InputError as error:
+                yield row_failure(error, row)
+
+
+def _accepted(parsers: list[Callable[[T], object]], raw: T) -> None:
+    errors = []
+    for parse in parsers:
+        try:
+            parse(raw)
+            return
+        except InputError as error:
+            errors.append(str(error))
+    raise InputError("; or ".join(dict.fromkeys(errors)))
+
+
+def row_failure(error: InputError | NoTilingError, row: "Row") -> Failure:
+    """A failed result that quotes the row's problem as it was written."""
+    fields = problem_fields()
+    written: dict[str, Value] = {name: raw for name, raw in row.values.items() if name in fields and raw}
+    return failure(error, written, row.line)
+
+
+def distinct(items: Iterable[Wanted | Failure]) -> list[Wanted | Failure]:
+    """In order, without repeats of a task. Every failure stays."""
+    kept: dict[object, Wanted | Failure] = {}
+    for position, item in enumerate(items):
+        kept.setdefault(item.task.key if isinstance(item, Wanted) else position, item)
+    return list(kept.values())
+
+
+def attempt(use_case: Callable[[Task], T], item: Wanted | Failure) -> T | Failure:
+    """One problem of many: its failure is a result, and the others go on."""
+    if not isinstance(item, Wanted):
+        return item
+    try:
+        return use_case(item.task)
+    except (InputError, NoTilingError) as error:
+        return failure(error, item.task.fields(), item.line)

@@ -1,0 +1,119 @@
+"""The documents that every interface returns. Their docstrings are the OpenAPI descriptions."""
+
+from typing import Literal, NotRequired
+
+# Pydantic reads the standard library's TypedDict only from Python 3.12.
+from typing_extensions import TypedDict
+
+from analytical.errors import InputError, NoTilingError
+from analytical.evidence import Evidence
+from analytical.fields import Value
+from analytical.model import Model, Pick
+from analytical.operator import Task
+
+
+class Baseline(TypedDict):
+    """The tiling that a careful engineer would carry over from the vendor's sample."""
+
+    tiling: dict[str, int]
+    time_us: float
+    evidence: Evidence
+    speedup: float | None
+    """The baseline's time over the result's; null if they rest on different evidence. A prediction unless
+    the evidence is `measured`."""
+
+
+class Search(TypedDict):
+    """How a tuned result was found."""
+
+    stages: dict[str, int]
+    """How many candidates each stage of the pruning kept, in order."""
+    runs: int
+    seed: int
+    cut_short: bool
+    """Whether the budget ended the search."""
+
+
+class Subject(TypedDict):
+    """What was asked."""
+
+    problem: dict[str, Value]
+    """Every field of the problem, defaults filled in, with the chip's full name."""
+    chip_cores: dict[str, int]
+    """The chip's `cube` and `vector` cores."""
+    pins: dict[str, int]
+    allow: list[str]
+
+
+class Result(Subject):
+    """A tiling that is legal for exactly this problem, and what its time rests on."""
+
+    status: Literal["ok"]
+    tiling: dict[str, int]
+    time_us: float
+    evidence: Evidence
+    error_band: float | None
+    """The relative error within which our model's time is expected to lie; null if it is not our model's."""
+    bound_us: float
+    """The time that no tiling can beat, from the chip's peak rates."""
+    checked: bool
+    """Whether anything compared the kernel's output with a reference."""
+    stale: bool
+    """Simulated under another version of the model: tune it again."""
+    toolchain: NotRequired[str]
+    """The CANN version, or our model's. This field and those below come with tuned results only."""
+    label: NotRequired[str]
+    cache: NotRequired[str]
+    pipes_us: NotRequired[dict[str, float]]
+    """Busy time per pipe, as a mean over the cores."""
+    baseline: NotRequired[Baseline]
+    search: NotRequired[Search]
+
+
+class Failure(TypedDict):
+    """Every error has this shape."""
+
+    status: str
+    """`invalid`: the input cannot be understood. `no-tiling`: the kernel cannot run the problem.
+    `error`: anything else."""
+    reason: str
+    problem: NotRequired[dict[str, Value]]
+    line: NotRequired[int]
+    """The line of the file that the problem came from."""
+
+
+def subject(task: Task) -> Subject:
+    chip = task.problem.chip
+    return {
+        "problem": task.fields(),
+        "chip_cores": {"cube": chip.cube_cores, "vector": chip.vector_cores},
+        "pins": dict(task.pins),
+        "allow": list(task.allow),
+    }
+
+
+def result(task: Task, model: Model, pick: Pick, evidence: Evidence) -> Result:
+    return {  # type: ignore[typeddict-item]  # mypy cannot tell that `subject` has no optional keys
+        "status": "ok",
+        **subject(task),
+        "tiling": pick.tiling,
+        "time_us": pick.time_us,
+        "evidence": evidence,
+        "error_band": task.error_band if evidence in (Evidence.ESTIMATED, Evidence.SIMULATED) else None,
+        "bound_us": model.bound_us(),
+        "checked": False,
+        "stale": False,
+    }
+
+
+def failure(
+    error: InputError | NoTilingError, problem: dict[str, Value] | None = None, line: int | None = None
+) -> Failure:
+    status = "no-tiling" if isinstance(error, NoTilingError) else "invalid"
+    document: Failure = {"status": status, "reason": str(error)}
+    if problem is not None:
+        document["problem"] = problem
+    if line is not None:
+        document["reason"] = f"line {line}: {error}"
+        document["line"] = line
+    return document

@@ -1,0 +1,49 @@
+"""Rows of a table of timings: a problem, perhaps its tiling, and perhaps what a device measured."""
+
+from dataclasses import dataclass
+
+from analytical.errors import InputError
+from analytical.fields import is_blank, quote, real_number
+from analytical.model import Tiling
+from analytical.operator import Task
+from service.request import Options
+from tuner.readers.table import Row
+
+PIPES = ("aicore", "mac", "vec", "mte1", "mte2", "mte3", "fixpipe")
+_TIME_RANGE_US = (1e-6, 1e15)
+
+
+@dataclass(frozen=True)
+class TimedRow:
+    line: int
+    id: str
+    group: str
+    """Rows of one group stay on one side of any split. Empty, like `id`, if the table has none."""
+    task: Task
+    tiling: Tiling
+    """The tiling fields that the row fills in, for `Model.complete`. Empty for a library's run."""
+    task_us: float | None
+    pipes_us: dict[str, float]
+
+
+def parse_timed_row(row: Row, options: Options) -> TimedRow:
+    """Raises `InputError`."""
+    values = {name: raw for name, raw in row.values.items() if not is_blank(raw)}
+    task = options.task(values)
+    operator = task.operator
+
+    def time_us(name: str, low: float) -> float:
+        number = real_number(name, values[name])
+        if not low <= number <= _TIME_RANGE_US[1]:
+            raise InputError(f"{name} must be a positive time in microseconds, not {quote(values[name])}")
+        return number
+
+    return TimedRow(
+        line=row.line,
+        id=values.get("id", ""),
+        group=values.get("group", ""),
+        task=task,
+        tiling=operator.parse_tiling({name: values.get(name) for name in operator.tiling_names}),
+        task_us=time_us("task_us", _TIME_RANGE_US[0]) if "task_us" in values else None,
+        pipes_us={pipe: time_us(f"{pipe}_us", 0) for pipe in PIPES if f"{pipe}_us" in values},
+    )
