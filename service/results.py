@@ -93,9 +93,9 @@ def subject(task: Task) -> Subject:
 
 
 def result(task: Task, model: Model, pick: Pick, evidence: Evidence) -> Result:
-    return {  # type: ignore[typeddict-item]  # mypy cannot tell that `subject` has no optional keys
+    return {
         "status": "ok",
-        **subject(task),
+        **subject(task),  # type: ignore[typeddict-item]  # mypy cannot tell that it has no optional keys
         "tiling": pick.tiling,
         "time_us": pick.time_us,
         "evidence": evidence,

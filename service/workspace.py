@@ -1,12 +1,17 @@
 """The state that use cases share: the store and the chips."""
 
+import threading
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from analytical.chips import Catalogue
+from storage.errors import StoreError
 
 if TYPE_CHECKING:
     from storage.store import Store
+
+_WATCH_SECONDS = 0.5
 
 
 class Workspace:
@@ -14,6 +19,8 @@ class Workspace:
 
     def __init__(self, database_url: str | None = None) -> None:
         self._database_url = database_url
+        self._closing = threading.Event()
+        self._watcher: threading.Thread | None = None
 
     @cached_property
     def store(self) -> "Store":
@@ -23,8 +30,30 @@ class Workspace:
 
     @cached_property
     def chips(self) -> Catalogue:
-        return Catalogue()
+        """The shipped and the stored chips. A refresh replaces it, so ask anew for each request."""
+        return Catalogue(self.store.chips())
+
+    def refresh_chips(self) -> None:
+        self.chips = Catalogue(self.store.chips())
+
+    def watch_chips(self) -> None:
+        """For a process that lives long: refresh `chips` from a thread until `close`, so no request waits."""
+        self.refresh_chips()
+        if self._watcher is None:
+            self._closing.clear()
+            self._watcher = threading.Thread(target=self._watch, name="chips", daemon=True)
+            self._watcher.start()
+
+    def _watch(self) -> None:
+        while not self._closing.wait(_WATCH_SECONDS):
+            # Requests report an outage. Until it ends, the last known chips hold.
+            with suppress(StoreError):
+                self.refresh_chips()
 
     def close(self) -> None:
+        if self._watcher is not None:
+            self._closing.set()
+            self._watcher.join()
+            self._watcher = None
         if store := vars(self).pop("store", None):
             store.close()

@@ -10,8 +10,10 @@ from typing import Any
 from sqlalchemy import Connection, PoolProxiedConnection, bindparam, select
 from sqlalchemy.exc import DBAPIError
 
+from analytical.chips import Chip
 from analytical.evidence import Measurement, Outcome, Setting
 from analytical.operator import Task
+from storage.chips import StoredChips
 from storage.database import Database, database_url
 from storage.ladder import ANY, Filters, Stored, best_of
 from storage.tables import measurements, results, tasks
@@ -25,6 +27,7 @@ class Store:
 
     def __init__(self, url: str | None = None) -> None:
         self.database = Database(database_url(url))
+        self._chips = StoredChips(self.database)
         query = select(*results.c[Stored._fields]).where(results.c.task_key == bindparam("key"))
         self._lookup = query.compile(self.database.engine)
         self._reader: PoolProxiedConnection | None = None
@@ -93,6 +96,14 @@ class Store:
                 )
                 for row in connection.execute(query.order_by(measurements.c.id))
             ]
+
+    def add_chip(self, chip: Chip) -> None:
+        """It takes the place of any earlier chip of its name."""
+        self._chips.add(chip)
+
+    def chips(self) -> list[Chip]:
+        """The newest chip of each name, oldest first. An unchanged chip is the same object every time."""
+        return self._chips.newest()
 
     def _add_runs(
         self, connection: Connection, task: Task, setting: Setting, runs: Iterable[Measurement]

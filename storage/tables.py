@@ -1,4 +1,4 @@
-"""The schema as of the newest migration. Rows of `results` and `measurements` are only ever added."""
+"""The schema as of the newest migration. Rows are only ever added."""
 
 from typing import Any
 
@@ -26,12 +26,18 @@ metadata = MetaData(
 )
 
 
-def _record() -> list[Column[Any]]:
-    """What every record has: its place in time, its task and its setting."""
+def _place_in_time() -> list[Column[Any]]:
     return [
         # SQLite numbers rows only through a key that is spelt INTEGER.
         Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
         Column("created_at", DateTime(timezone=True), nullable=False, server_default=func.now()),
+    ]
+
+
+def _record() -> list[Column[Any]]:
+    """What every record has: its place in time, its task and its setting."""
+    return [
+        *_place_in_time(),
         Column("task_key", Text, nullable=False, index=True),
         Column("evidence", Text, nullable=False),
         Column("toolchain", Text, nullable=False),
@@ -77,4 +83,13 @@ measurements = Table(
     Column("time_us", Double),
     Column("reason", Text, nullable=False),
     Column("pipes_us", JSON, nullable=False),
+)
+
+chips = Table(
+    "chips",
+    metadata,
+    *_place_in_time(),
+    # The newest row of a name wins.
+    Column("name", Text, nullable=False),
+    Column("document", JSON, nullable=False),
 )

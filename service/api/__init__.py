@@ -1,4 +1,4 @@
-"""The REST API. Each module adds one router."""
+"""The REST API. It serves the routers that `service.api.routes` holds."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -8,7 +8,9 @@ from fastapi import FastAPI
 
 from analytical.errors import InputError, NoTilingError
 from analytical.operators import OPERATORS
-from service.api import chips, errors, tilings
+from service.api import errors, routes
+from service.api.routes import tilings
+from service.discovery import modules_of
 from service.lookup import estimate
 from service.workspace import Workspace
 
@@ -17,7 +19,7 @@ _WARM_UP_SIZE = 1024
 
 def create_app(workspace: Workspace) -> FastAPI:
     """Opens the store and compiles the models, so that no request waits for either. Raises `StoreError`."""
-    store = workspace.store
+    workspace.watch_chips()
     for operator in OPERATORS.values():
         with suppress(InputError, NoTilingError):
             estimate(operator.task(dict.fromkeys(operator.shape_fields, _WARM_UP_SIZE), workspace.chips))
@@ -25,7 +27,7 @@ def create_app(workspace: Workspace) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        store.close()
+        workspace.close()
 
     app = FastAPI(
         title="Tilewright",
@@ -37,5 +39,7 @@ def create_app(workspace: Workspace) -> FastAPI:
     errors.install(app)
     # Routes are tried in order, and lookups are the hot path.
     app.router.routes[:0] = tilings.router(workspace).routes
-    app.include_router(chips.router(workspace))
+    for module in modules_of(routes):
+        if module is not tilings:
+            app.include_router(module.router(workspace))
     return app

@@ -1,4 +1,4 @@
-"""The command line. Each module holds one command or group, and imports heavy packages only when run."""
+"""The command line: the commands that `service.cli.commands` holds, and how their errors end."""
 
 import os
 import sys
@@ -8,14 +8,15 @@ import click
 
 from analytical.errors import InputError, NoTilingError
 from analytical.fields import MAX_SIZE
-from service.cli import best, chips, explain, predict, serve, tune
+from service.cli import commands
 from service.cli.text import printable
+from service.discovery import modules_of
 from service.workspace import Workspace
 from storage.errors import StoreError
 
 
 @click.group(
-    commands=[each.command for each in (tune, best, explain, predict, chips, serve)],
+    commands=[each.command for each in modules_of(commands)],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="TILEWRIGHT_DATABASE_URL names the store. The default is SQLite in your data directory.",
 )

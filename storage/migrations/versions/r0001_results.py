@@ -1,4 +1,4 @@
-"""Tasks, their results and their measurements."""
+"""Tasks, their results and measurements, and the user's chips."""
 
 from typing import Any
 
@@ -54,4 +54,12 @@ def upgrade() -> None:
         sa.Column("time_us", sa.Double),
         sa.Column("reason", sa.Text, nullable=False),
         sa.Column("pipes_us", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "chips",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite")),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False, server_default=sa.func.now()),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("document", sa.JSON, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_chips"),
     )
