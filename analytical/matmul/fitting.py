@@ -8,6 +8,7 @@ from analytical.matmul.rules import (
     broken_rules,
     buffer_rules,
     chunks_divide,
+    has_no_tails,
     k_is_whole_copies,
     slab_count,
     steps_are_tied,
@@ -32,12 +33,57 @@ def longest_base_k(w: Workload, t: Tiling) -> int:
 
 
 @jit
+def even_block(slab: int, most: int, unit: int) -> int:
+    """The largest block up to `most` that divides the slab."""
+    block = round_up(most, unit)
+    while block > unit and slab % block:
+        block -= unit
+    return block
+
+
+@jit
+def _even_slab(side: int, least: int, block: int) -> int:
+    """The smallest slab of whole blocks, from `least` up, that divides the side."""
+    parts = side // least
+    while parts > 1 and side % (parts * block):
+        parts -= 1
+    return side // parts
+
+
+@jit
 def _fit_axis(
     w: Workload, side: int, unit: int, slab: int, block: int, slab_pin: int, block_pin: int
 ) -> tuple[int, int]:
     slab = side if w.kernel == TILES else pinned(slab_pin, min(side, round_up(max(1, slab), FRACTAL)))
+    if has_no_tails(w) and slab_pin == FREE:
+        slab = _even_slab(side, slab, pinned(block_pin, unit))
     block = pinned(block_pin, round_up(max(1, min(block, slab, MAX_BLOCK & -unit)), unit))
+    if has_no_tails(w) and block_pin == FREE:
+        block = even_block(slab, block, unit)
     return pinned(slab_pin, min(side, block)) if w.kernel == TILES else slab, block
+
+
+@jit
+def cut_block(w: Workload, pins: Tiling, t: Tiling) -> None:
+    """Halve the longer free side of the block until L0 and the bias table can hold it."""
+    t.baseM = pinned(pins.baseM, min(t.baseM, round_up(w.M, w.unit_m)))
+    t.baseN = pinned(pins.baseN, min(t.baseN, round_up(w.N, w.unit_n)))
+    row_bits = pins.l0Buffers * pinned(pins.baseK, w.unit_k) * w.bits
+    while True:
+        both = (
+            4 * pinned(pins.l0cBuffers, 1) * round_up(t.baseM, w.unit_m) * round_up(t.baseN, w.unit_n)
+            > w.l0c_bytes
+        )
+        tall = t.baseM * row_bits > 8 * w.l0a_bytes
+        wide = t.baseN * row_bits > 8 * w.l0b_bytes or 4 * w.bias * t.baseN > w.bias_bytes
+        cut_m = (both or tall) and pins.baseM == FREE and t.baseM > w.unit_m
+        cut_n = (both or wide) and pins.baseN == FREE and t.baseN > w.unit_n
+        if cut_m and not (cut_n and t.baseN > t.baseM):
+            t.baseM = round_up(t.baseM // 2, w.unit_m)
+        elif cut_n:
+            t.baseN = round_up(t.baseN // 2, w.unit_n)
+        else:
+            return
 
 
 @jit
@@ -46,6 +92,8 @@ def _fit_geometry(w: Workload, pins: Tiling, t: Tiling) -> None:
         w, w.matrix_m, w.unit_m, t.singleCoreM, t.baseM, pins.singleCoreM, pins.baseM
     )
     t.singleCoreN, t.baseN = _fit_axis(w, w.N, w.unit_n, t.singleCoreN, t.baseN, pins.singleCoreN, pins.baseN)
+    if pins.l0cBuffers == FREE and 4 * t.l0cBuffers * t.baseM * t.baseN > w.l0c_bytes:
+        t.l0cBuffers, t.unitFlag = 1, 1
     t.singleCoreK = pinned(pins.singleCoreK, min(w.K, round_up(max(1, t.singleCoreK), w.unit_k)))
     t.l1Buffers = pinned(pins.l1Buffers, max(2, min(4 - w.bias, t.l1Buffers)))
     t.l0Buffers = pins.l0Buffers

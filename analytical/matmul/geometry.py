@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from analytical.jit import ceil_div, entry, jit, record_dtype, round_up
 from analytical.matmul.fitting import fit, longest_base_k, pinned
 from analytical.matmul.records import FRACTAL, FREE, TILES, TILING, Tiling, Tilings, Workload
+from analytical.matmul.rules import has_no_tails
 from analytical.matmul.schedule import blocks_along
 
 ALIGNED = 64
@@ -61,6 +62,8 @@ def _cuts(w: Workload, side: int, unit: int, longest: int, slab_pin: int, block_
                 pinned(block_pin, unit), pinned(block_pin, min(longest, slab + unit - 1)) + 1, unit
             ):
                 in_slab = ceil_div(slab, block)
+                if has_no_tails(w) and side % slab + slab % block:
+                    continue
                 if in_slab < fewest or block % ALIGNED == 0:
                     cut = cuts[count]
                     cut.slab, cut.block, cut.parts, cut.blocks = (

@@ -28,6 +28,8 @@ _INSTRUCTIONS = (
     ("mac", "Mmad"),
     ("fixpipe", "store"),
 )
+_MAX_ELEMENTS = 2**48
+"""Keeps every count of blocks within 64 bits."""
 _NO_TRACE = np.empty(0, TRACE)
 _TWINS = (("stepKa", "stepKb"), ("scaleFactorKa", "scaleFactorKb"))
 
@@ -40,6 +42,9 @@ class MatmulModel:
         self._mhz = self._problem.chip.mhz
         self._mx = DTYPES[self._problem.dtype].mx
         self._w = workload(self._problem)
+        batch, m, n, k = (int(self._w[name]) for name in ("batch", "M", "N", "K"))
+        if batch > 1 and batch * max(m * k, n * k, m * n) > _MAX_ELEMENTS:
+            raise InputError("a matrix may have at most 2^48 elements, all of its batch or groups together")
 
     def _records(self, tiling: Tiling) -> Tilings:
         return np.array([tuple(tiling[name] for name in self._names)], TILING)
@@ -112,21 +117,8 @@ class MatmulModel:
         )
         if pinned and not self.violations(tiling):
             return tiling
-        # Slabs grow until they are no more than the cores; K is split only where it was meant to be.
-        for _ in range(self._problem.chip.cube_cores):
-            record = self._records(tiling)[0]
-            if fit(self._w, self._pins, record):
-                return self._tiling(record)
-            grid = {axis: -(-getattr(self._problem, axis) // tiling[f"singleCore{axis}"]) for axis in "MN"}
-            axis = max(grid, key=grid.__getitem__)
-            parts = max(
-                1,
-                min(
-                    grid[axis] - 1, max(self._problem.chip.cube_cores // min(grid.values()), grid[axis] // 2)
-                ),
-            )
-            tiling = tiling | {f"singleCore{axis}": -(-getattr(self._problem, axis) // parts)}
-        return None
+        found = space.refits(self._w, self._pins, self._records(tiling))
+        return self._tiling(found[score(self._w, found, True).argmin()]) if len(found) else None
 
     def complete(self, partial: Tiling) -> Tiling:
         problem, given = self._problem, _mirror_twins(dict(partial))

@@ -125,6 +125,12 @@ def steps_are_tied(w: Workload) -> bool:
 
 
 @jit
+def has_no_tails(w: Workload) -> bool:
+    """The MXFP8 sample cannot shrink an edge slab or block."""
+    return w.kernel == BASIC and w.bits == 8
+
+
+@jit
 def k_is_whole_copies(w: Workload, t: Tiling) -> bool:
     """The samples always copy whole chunks: past the input's end, if K is no multiple of them."""
     if w.kernel != BASIC:
@@ -188,7 +194,7 @@ def _axis_rules(w: Workload, side: int, slab: int, block: int, unit: int) -> int
         broken |= _bit(Rule.SLAB_IS_BLOCK, slab != min(block, side))
     else:
         broken |= _bit(Rule.SLAB_SIDE, slab > side or (slab < side and slab % FRACTAL > 0))
-    broken |= _bit(Rule.NO_TAILS, w.kernel == BASIC and w.bits == 8 and (side % slab > 0 or slab % block > 0))
+    broken |= _bit(Rule.NO_TAILS, has_no_tails(w) and (side % slab > 0 or slab % block > 0))
     return broken | _bit(Rule.BLOCK_IN_SLAB, block - unit >= min(slab, side))
 
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from analytical.jit import ceil_div, entry, jit
-from analytical.matmul.fitting import fit, longest_base_k, pinned
+from analytical.jit import ceil_div, entry, jit, round_up
+from analytical.matmul.fitting import cut_block, even_block, fit, longest_base_k, pinned
 from analytical.matmul.problem import Matmul
 from analytical.matmul.records import BASIC, FRACTAL, FREE, TILES, TILING, Tiling, Tilings, Workload
-from analytical.matmul.rules import MAX_SCALE_FACTOR, broken_rules, slab_count, steps_are_tied
+from analytical.matmul.rules import MAX_SCALE_FACTOR, broken_rules, has_no_tails, slab_count, steps_are_tied
 
 _SAMPLES = 20_000
 
@@ -50,11 +50,35 @@ def whole_block_slabs(w: Workload, base_m: int, base_n: int, cores: int) -> tupl
     along_m, along_n = ceil_div(w.M, base_m), ceil_div(w.N, base_n)
     least, slab = (along_m * along_n + 1, 0), (w.M, w.N)
     for grid_m in range(1, min(cores, along_m) + 1):
-        blocks_m, blocks_n = ceil_div(along_m, grid_m), ceil_div(along_n, cores // grid_m)
+        grid_n = cores // grid_m
+        while has_no_tails(w) and along_n % grid_n:
+            grid_n -= 1
+        blocks_m, blocks_n = ceil_div(along_m, grid_m), ceil_div(along_n, grid_n)
         cost = (blocks_m * blocks_n, blocks_m * base_m + blocks_n * base_n)
-        if cost < least:
+        if cost < least and not (has_no_tails(w) and along_m % grid_m):
             least, slab = cost, (min(w.M, blocks_m * base_m), min(w.N, blocks_n * base_n))
     return slab
+
+
+@jit
+def _carry_over(w: Workload, pins: Tiling, t: Tiling) -> bool:
+    """Keep what fits of `t`'s block and pipeline, and share the blocks anew among all cores."""
+    cut_block(w, pins, t)
+    if has_no_tails(w):
+        t.baseM = pinned(pins.baseM, even_block(pinned(pins.singleCoreM, w.M), t.baseM, w.unit_m))
+        t.baseN = pinned(pins.baseN, even_block(pinned(pins.singleCoreN, w.N), t.baseN, w.unit_n))
+    t.cores = min(w.cores, pinned(pins.cores, w.cores))
+    t.singleCoreM, t.singleCoreN = whole_block_slabs(w, t.baseM, t.baseN, t.cores)
+    if pins.singleCoreM != FREE:
+        t.singleCoreN = _other_slab(w.N, t.baseN, t.cores // ceil_div(w.M, pins.singleCoreM))
+    if pins.singleCoreN != FREE:
+        t.singleCoreM = _other_slab(w.M, t.baseM, t.cores // ceil_div(w.N, pins.singleCoreN))
+    return fit(w, pins, t)
+
+
+@jit
+def _other_slab(side: int, block: int, parts: int) -> int:
+    return round_up(ceil_div(side, max(1, parts)), block)
 
 
 @entry
@@ -63,11 +87,18 @@ def baseline(w: Workload, pins: Tiling) -> Tilings:
     found = np.empty(1, TILING)
     t = found[0]
     _sample_tiling(w, t)
-    base_m, base_n = pinned(pins.baseM, t.baseM), pinned(pins.baseN, t.baseN)
-    t.singleCoreM, t.singleCoreN = whole_block_slabs(
-        w, base_m, base_n, min(w.cores, pinned(pins.cores, w.cores))
-    )
-    return found[: int(fit(w, pins, t))]
+    return found[: int(_carry_over(w, pins, t))]
+
+
+@entry
+def refits(w: Workload, pins: Tiling, foreign: Tilings) -> Tilings:
+    """The legal readings of another shape's tiling. It does not say whether it split that shape's K."""
+    found, count = np.empty(2, TILING), 0
+    for k in (w.K, foreign[0].singleCoreK):
+        found[count] = foreign[0]
+        found[count].singleCoreK = k
+        count += _carry_over(w, pins, found[count])
+    return found[:count]
 
 
 @jit

@@ -1,0 +1,1 @@
+"""Measurements of the product against its targets. Run each as `python -m benchmarks.NAME`."""
