@@ -106,7 +106,12 @@ class Options:
         fields = problem_fields()
         if foreign := [name for name in self.values if operator.name not in fields[name]]:
             raise InputError(f"{operator.name} has no {', '.join(foreign)}")
-        return self.task({} if shape is None else operator.parse_shape(shape))
+        sizes = {} if shape is None else operator.parse_shape(shape)
+        if twice := [name for name in sizes if name in self.values]:
+            raise InputError(
+                f"the shape {quote(shape)} already gives {', '.join(twice)}; give each size once"
+            )
+        return self.task(sizes)
 
     def row_tasks(self, rows: Iterable["Row"]) -> Iterator[Wanted | Failure]:
         for row in rows:

@@ -119,7 +119,9 @@ def _headers(lines: list[tuple[int, str]], score: Score) -> Iterator[tuple[tuple
             fits = not following or len(_split(following, separator, strict=False)) == len(cells)
             # Prose can name columns too; only the line below tells it from a header.
             if fits or not (commented or separator == _SPACES):
-                yield (points, not commented, over_data, fits, len(cells) > 1), Line(number, cells), separator
+                is_prose = separator == _SPACES and not over_data
+                rank = (not is_prose, points, not commented, over_data, fits, len(cells) > 1)
+                yield rank, Line(number, cells), separator
 
 
 def _records(lines: Iterator[tuple[int, str]], separator: str, name: str) -> Iterator[Line]:

@@ -1,11 +1,11 @@
 """`tilewright tune`."""
 
-import sys
 from functools import partial
 
 import click
 
 from service.cli.options import exit_status, json_option, read_sources, sources_argument, task_options
+from service.cli.progress import progress
 from service.cli.report import show_results
 from service.request import LABEL_FIELD, Options, attempt
 from service.workspace import Workspace
@@ -54,8 +54,6 @@ def command(
     from tuner.search import Budget
 
     run = partial(tune, workspace, runner=SimulatorRunner(), budget=Budget(trials), seed=seed, label=label)
-    hidden = not sys.stderr.isatty()
-    with click.progressbar(wanted, label="Tuning", show_pos=True, file=sys.stderr, hidden=hidden) as bar:
-        documents = [attempt(run, item) for item in bar]
+    documents = [attempt(run, item) for item in progress(wanted, "Tuning")]
     show_results(documents, as_json)
     return exit_status(documents)
