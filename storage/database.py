@@ -43,9 +43,12 @@ def database_url(text: str | None = None) -> URL:
         raise StoreError(
             f"{URL_VARIABLE} must look like sqlite:////path/to/file.db or postgresql://user@host/database"
         ) from None
-    if url.drivername == "sqlite" and url.database:
-        return url.set(database=str(Path(url.database).expanduser()))
-    return url
+    if url.drivername != "sqlite":
+        return url
+    if url.database in (None, "", ":memory:"):
+        # SQLite would take this for a database in memory, and every result would be lost at exit.
+        raise StoreError(f"{URL_VARIABLE} names no file; it must look like sqlite:////path/to/file.db")
+    return url.set(database=str(Path(str(url.database)).expanduser()))
 
 
 class Database:
@@ -54,7 +57,7 @@ class Database:
     def __init__(self, url: URL) -> None:
         self.is_sqlite = url.drivername == "sqlite"
         # A password can also be a query parameter.
-        self.name = (url.database or ":memory:") if self.is_sqlite else str(url.set(query={}))
+        self.name = str(url.database) if self.is_sqlite else str(url.set(query={}))
         try:
             self.engine = self._create_engine(url)
         except ImportError:

@@ -210,3 +210,9 @@ def test_a_bad_url_is_refused_without_quoting_its_password():
     with pytest.raises(StoreError, match="must look like") as raised:
         Store("nonsense://user:secret@/db")
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("url", ["sqlite://", "sqlite:///", "sqlite:///:memory:", "sqlite://store.db"])
+def test_a_url_that_would_keep_nothing_is_refused(url):
+    with pytest.raises(StoreError, match="names no file"):
+        Store(url)
