@@ -1,7 +1,8 @@
 """The slabs and blocks worth a look, each with a time that the simulator cannot undercut.
 
 Per core grid only the smallest slab matters, and per slab only the smallest block for each number of
-blocks; sizes that keep rows on line boundaries are kept besides.
+blocks; sizes that keep rows on line boundaries are kept besides. Dealt blocks have no slabs, so all
+their sizes are few enough to keep: on every core, and on the fewest cores that need no more rounds.
 """
 
 from typing import Any
@@ -11,15 +12,16 @@ from numpy.typing import NDArray
 
 from analytical.jit import ceil_div, entry, jit, record_dtype, round_up
 from analytical.matmul.fitting import fit, longest_base_k, pinned
-from analytical.matmul.records import FRACTAL, FREE, TILES, TILING, Tiling, Tilings, Workload
+from analytical.matmul.records import BASIC, FRACTAL, FREE, TILES, TILING, Tiling, Tilings, Workload
 from analytical.matmul.rules import has_no_tails
 from analytical.matmul.schedule import blocks_along
 
 ALIGNED = 64
 """Elements. Slabs and blocks that are multiples of this start their 16-bit rows on a 128-byte line."""
 ROW_BYTES = 512
+CHUNK_BYTES = 96 * 1024
 SCALE_SPAN = 4096
-"""What a geometry's first pipeline aims for: the bytes per copied row, and the K per copy of scales."""
+"""What a geometry's first pipeline aims for: bytes per copied row, per copy of A and B, and K per copy of scales."""
 
 
 class Cut:
@@ -33,6 +35,7 @@ class Cut:
 
 
 class Geometry:
+    cores: int
     singleCoreM: int
     singleCoreN: int
     singleCoreK: int
@@ -64,7 +67,7 @@ def _cuts(w: Workload, side: int, unit: int, longest: int, slab_pin: int, block_
                 in_slab = ceil_div(slab, block)
                 if has_no_tails(w) and side % slab + slab % block:
                     continue
-                if in_slab < fewest or block % ALIGNED == 0:
+                if in_slab < fewest or w.kernel == TILES or block % ALIGNED == 0:
                     cut = cuts[count]
                     cut.slab, cut.block, cut.parts, cut.blocks = (
                         slab,
@@ -88,12 +91,11 @@ def _work_cycles(w: Workload, pins: Tiling, area: float, k: int) -> float:
 
 
 @jit
-def _bound(w: Workload, pins: Tiling, m: Cut, n: Cut, k: int) -> float:
+def _bound(w: Workload, pins: Tiling, m: Cut, n: Cut, k: int, cores: int) -> float:
     """The longer of the busiest core's Cube time and the mean core's reads at the best rates."""
-    repeat, cores = w.batch * (1 if k == w.K else ceil_div(w.K, k)), m.parts * n.parts
+    repeat = w.batch * (1 if k == w.K else ceil_div(w.K, k))
     area = float(m.slab) * n.slab * repeat
     if w.kernel == TILES:
-        cores = min(w.cores, m.blocks * n.blocks * repeat)
         area = max(area / cores, float(min(m.block, w.M)) * min(n.block, w.N))
     row_bytes = repeat * k * w.element_bytes
     read = (float(w.M) * n.blocks + float(w.N) * m.blocks) * row_bytes
@@ -112,6 +114,13 @@ def _split_k(w: Workload, pins: Tiling, blocks: int, rounds: int) -> int:
     return min(w.K, round_up(ceil_div(w.K, splits), 8 * w.line_bytes // w.bits))
 
 
+@jit
+def _dealt_cores(w: Workload, pins: Tiling, blocks: int) -> tuple[int, int]:
+    """All cores that get a block, and the fewest that finish in as many rounds."""
+    fewest = ceil_div(blocks, ceil_div(blocks, w.cores))
+    return pinned(pins.cores, min(w.cores, blocks)), pinned(pins.cores, fewest)
+
+
 @entry
 def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray[Any], int]:
     """The geometries whose bound is within the cutoff, and how many there are in all."""
@@ -123,7 +132,7 @@ def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray
     room = 0
     for m in along_m:
         room += min(len(along_n), 2 * (w.cores // m.parts) * (largest // (m.block * w.unit_n) + 1))
-    found, kept, seen = np.empty(room * splittings, _GEOMETRY), 0, 0
+    found, kept, seen = np.empty(room * splittings * (2 if w.kernel == TILES else 1), _GEOMETRY), 0, 0
     for m in along_m:
         for n in along_n:
             slabs = m.parts * n.parts
@@ -136,20 +145,37 @@ def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray
                 k = _split_k(w, pins, m.blocks * n.blocks, rounds)
                 if k == previous:
                     continue
-                previous, seen, bound = k, seen + 1, _bound(w, pins, m, n, k)
-                if bound <= cutoff_cycles:
-                    each, kept = found[kept], kept + 1
-                    each.singleCoreM, each.singleCoreN, each.singleCoreK = m.slab, n.slab, k
-                    each.baseM, each.baseN, each.bound = m.block, n.block, bound
+                previous, most, fewest = k, slabs, slabs
+                if w.kernel == TILES:
+                    most, fewest = _dealt_cores(w, pins, m.blocks * n.blocks * w.batch * ceil_div(w.K, k))
+                for cores in range(fewest, most + 1, max(1, most - fewest)):
+                    seen, bound = seen + 1, _bound(w, pins, m, n, k, cores)
+                    if bound <= cutoff_cycles:
+                        each, kept = found[kept], kept + 1
+                        each.singleCoreM, each.singleCoreN, each.singleCoreK = m.slab, n.slab, k
+                        each.baseM, each.baseN, each.cores, each.bound = m.block, n.block, cores, bound
     return found[:kept], seen
+
+
+@jit
+def _first_scale_factor(w: Workload, chunk_k: int) -> int:
+    """In `basic` it has to divide the number of copies, and the next divisor down may be as low as 1."""
+    factor = ceil_div(SCALE_SPAN, chunk_k)
+    if w.kernel == BASIC and w.mx:
+        copies = ceil_div(w.K, chunk_k)
+        for larger in range(factor, min(copies, 4 * factor) + 1):
+            if copies % larger == 0:
+                return larger
+    return factor
 
 
 @jit
 def _first_pipeline(w: Workload, pins: Tiling, t: Tiling) -> bool:
     """A fair pipeline for `t`'s geometry: the longest power-of-two block, in copies of long rows."""
-    t.cores, t.l1Buffers, t.l0Buffers, t.tailSplit, t.unitFlag = w.cores, 2, pins.l0Buffers, 1, 1
+    t.l1Buffers, t.l0Buffers, t.tailSplit, t.unitFlag = 2, pins.l0Buffers, 1, 1
     t.l0cBuffers = 2 if 8 * t.baseM * t.baseN <= w.l0c_bytes else 1
-    chunk_k = max(8 * w.line_bytes // (2 * w.bits), min(8 * ROW_BYTES // w.bits, t.singleCoreK // 4))
+    row_bytes = max(ROW_BYTES, CHUNK_BYTES // (min(t.baseM, w.M) + t.baseN))
+    chunk_k = max(8 * w.line_bytes // (2 * w.bits), min(8 * row_bytes // w.bits, t.singleCoreK // 4))
     t.baseK, longest = w.unit_k, min(chunk_k, longest_base_k(w, t))
     while 2 * t.baseK <= longest:
         t.baseK *= 2
@@ -159,7 +185,7 @@ def _first_pipeline(w: Workload, pins: Tiling, t: Tiling) -> bool:
     while 2 * t.stepKa * t.baseK <= min(chunk_k, room):
         t.stepKa *= 2
     t.stepKb = t.stepKa
-    t.scaleFactorKa = t.scaleFactorKb = ceil_div(SCALE_SPAN, t.baseK * t.stepKa)
+    t.scaleFactorKa = t.scaleFactorKb = _first_scale_factor(w, t.baseK * t.stepKa)
     return fit(w, pins, t)
 
 
@@ -170,6 +196,6 @@ def first_tilings(w: Workload, pins: Tiling, chosen: NDArray[Any]) -> Tilings:
     for each in chosen:
         t = tilings[count]
         t.singleCoreM, t.singleCoreN, t.singleCoreK = each.singleCoreM, each.singleCoreN, each.singleCoreK
-        t.baseM, t.baseN = each.baseM, each.baseN
+        t.baseM, t.baseN, t.cores = each.baseM, each.baseN, each.cores
         count += _first_pipeline(w, pins, t)
     return tilings[:count]

@@ -23,8 +23,8 @@ class Effort(NamedTuple):
     walk_length: int
 
 
-INSTANT = Effort(geometries=250, closed_form_walks=6, simulated=0, simulated_walks=1, walk_length=40)
-THOROUGH = Effort(geometries=4000, closed_form_walks=100, simulated=200, simulated_walks=10, walk_length=200)
+INSTANT = Effort(geometries=400, closed_form_walks=6, simulated=12, simulated_walks=2, walk_length=60)
+THOROUGH = Effort(geometries=4000, closed_form_walks=100, simulated=400, simulated_walks=24, walk_length=200)
 
 
 class Pruned(NamedTuple):
