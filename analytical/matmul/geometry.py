@@ -18,10 +18,11 @@ from analytical.matmul.schedule import blocks_along
 
 ALIGNED = 64
 """Elements. Slabs and blocks that are multiples of this start their 16-bit rows on a 128-byte line."""
+IDLE_PENALTY = 0.15
 ROW_BYTES = 512
 CHUNK_BYTES = 96 * 1024
 SCALE_SPAN = 4096
-"""What a geometry's first pipeline aims for: bytes per copied row, per copy of A and B, and K per copy of scales."""
+"""What a first pipeline aims for: bytes per copied row and per copy of A and B, and K per copy of scales."""
 
 
 class Cut:
@@ -32,6 +33,8 @@ class Cut:
     parts: int
     blocks: int
     """Along the whole side."""
+    next_slab: int
+    """The place of the first cut with another slab."""
 
 
 class Geometry:
@@ -42,6 +45,8 @@ class Geometry:
     baseM: int
     baseN: int
     bound: float
+    promise: float
+    """The order in which to look. Where HBM sets every bound alike, more cores usually draw more of it."""
 
 
 _CUT, _GEOMETRY = record_dtype(Cut), record_dtype(Geometry)
@@ -60,7 +65,7 @@ def _cuts(w: Workload, side: int, unit: int, longest: int, slab_pin: int, block_
             parts = ceil_div(side, slab)
             if slab == previous or (parts != grid and slab_pin == FREE):
                 continue
-            previous, fewest = slab, slab + 1
+            previous, fewest, first = slab, slab + 1, count
             for block in range(
                 pinned(block_pin, unit), pinned(block_pin, min(longest, slab + unit - 1)) + 1, unit
             ):
@@ -76,6 +81,8 @@ def _cuts(w: Workload, side: int, unit: int, longest: int, slab_pin: int, block_
                         blocks_along(side, slab, block),
                     )
                     count, fewest = count + 1, in_slab
+            for index in range(first, count):
+                cuts[index].next_slab = count
     return cuts[:count]
 
 
@@ -123,22 +130,31 @@ def _dealt_cores(w: Workload, pins: Tiling, blocks: int) -> tuple[int, int]:
 
 @entry
 def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray[Any], int]:
-    """The geometries whose bound is within the cutoff, and how many there are in all."""
+    """The geometries whose bound is within the cutoff, and how many were weighed. A slab that is too
+    slow with any block is weighed once."""
     block_bytes = pins.l0Buffers * pinned(pins.baseK, w.unit_k) * w.bits // 8
     along_m = _cuts(w, w.M, w.unit_m, w.l0a_bytes // max(1, block_bytes), pins.singleCoreM, pins.baseM)
     along_n = _cuts(w, w.N, w.unit_n, w.l0b_bytes // max(1, block_bytes), pins.singleCoreN, pins.baseN)
     largest = w.l0c_bytes // (4 * pinned(pins.l0cBuffers, 1))
     splittings = 3 if pins.singleCoreK == FREE else 1
-    room = 0
+    found, kept, seen = np.empty(0, _GEOMETRY), 0, 0
     for m in along_m:
-        room += min(len(along_n), 2 * (w.cores // m.parts) * (largest // (m.block * w.unit_n) + 1))
-    found, kept, seen = np.empty(room * splittings * (2 if w.kernel == TILES else 1), _GEOMETRY), 0, 0
-    for m in along_m:
-        for n in along_n:
+        room = kept + len(along_n) * splittings * (2 if w.kernel == TILES else 1)
+        if room > len(found):
+            grown = np.empty(2 * room, _GEOMETRY)
+            grown[:kept] = found[:kept]
+            found = grown
+        index = 0
+        while index < len(along_n):
+            n, index = along_n[index], index + 1
             slabs = m.parts * n.parts
             if slabs > w.cores:
                 break
             if m.block * n.block > largest or (w.kernel != TILES and pins.cores not in (FREE, slabs)):
+                index = n.next_slab
+                continue
+            if w.kernel != TILES and _work_cycles(w, pins, float(m.slab) * n.slab, w.K) > cutoff_cycles:
+                seen, index = seen + 1, n.next_slab
                 continue
             previous = 0
             for rounds in range(splittings):
@@ -154,6 +170,7 @@ def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray
                         each, kept = found[kept], kept + 1
                         each.singleCoreM, each.singleCoreN, each.singleCoreK = m.slab, n.slab, k
                         each.baseM, each.baseN, each.cores, each.bound = m.block, n.block, cores, bound
+                        each.promise = bound * (1 + IDLE_PENALTY * (1 - cores / w.cores))
     return found[:kept], seen
 
 
@@ -180,7 +197,8 @@ def _first_pipeline(w: Workload, pins: Tiling, t: Tiling) -> bool:
     while 2 * t.baseK <= longest:
         t.baseK *= 2
     # Powers of two keep rows on line boundaries, and leave room for the scales.
-    room = w.l1_bytes * 8 // (4 * w.bits * max(t.baseM, t.baseN)) - w.mx
+    rows = 2 * max(t.baseM, t.baseN) if w.kernel == BASIC else t.baseM + t.baseN
+    room = int(w.l1_bytes / (2 * rows * w.element_bytes))
     t.stepKa = 1
     while 2 * t.stepKa * t.baseK <= min(chunk_k, room):
         t.stepKa *= 2

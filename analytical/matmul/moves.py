@@ -8,7 +8,7 @@ import numpy as np
 from analytical.jit import ceil_div, entry, jit, round_up
 from analytical.matmul.fitting import block_count, fit
 from analytical.matmul.records import FREE, TILES, TILING, Tiling, Tilings, Workload
-from analytical.matmul.rules import steps_are_tied
+from analytical.matmul.rules import MAX_SCALE_FACTOR, steps_are_tied
 
 
 class Move(IntEnum):
@@ -16,6 +16,7 @@ class Move(IntEnum):
 
     STEPS = auto()
     SCALES = auto()
+    STEPS_FOR_SCALES = auto()
     BASE_K = auto()
     STEP_A = auto()
     STEP_B = auto()
@@ -42,6 +43,7 @@ _SIDE = (2, 0.5, 4, _UP, _DOWN)
 _AMOUNTS = {
     Move.STEPS: (2, 0.5, 1.5, _UP, _DOWN, 4, 0.25),
     Move.SCALES: (2, 0.5, 4, 127, _UP, _DOWN),
+    Move.STEPS_FOR_SCALES: (_DOWN,),
     Move.BASE_K: (2, 0.5, 1.5, _UP, _DOWN, 0.25),
     Move.STEP_A: _SIDE,
     Move.STEP_B: _SIDE,
@@ -97,6 +99,9 @@ def _move_pipeline(w: Workload, pins: Tiling, t: Tiling, kind: int, factor: floa
         _set_steps(t, t.baseK, t.stepKa, _times(t.stepKb, factor))
     elif kind == Move.SCALES and w.mx:
         t.scaleFactorKa, t.scaleFactorKb = _times(t.scaleFactorKa, factor), _times(t.scaleFactorKb, factor)
+    elif kind == Move.STEPS_FOR_SCALES and w.mx:
+        t.stepKa, t.stepKb = _times(t.stepKa, factor), _times(t.stepKb, factor)
+        t.scaleFactorKa = t.scaleFactorKb = MAX_SCALE_FACTOR
     elif kind == Move.SCALE_A and w.mx and sided:
         t.scaleFactorKa = _times(t.scaleFactorKa, factor)
     elif kind == Move.SCALE_B and w.mx and sided:

@@ -24,7 +24,7 @@ class Effort(NamedTuple):
 
 
 INSTANT = Effort(geometries=400, closed_form_walks=6, simulated=12, simulated_walks=2, walk_length=60)
-THOROUGH = Effort(geometries=4000, closed_form_walks=100, simulated=400, simulated_walks=24, walk_length=200)
+THOROUGH = Effort(geometries=4000, closed_form_walks=100, simulated=400, simulated_walks=40, walk_length=200)
 
 
 class Pruned(NamedTuple):
@@ -54,7 +54,7 @@ def prune(w: Any, pins: Any, known: Tilings, margin: float, effort: Effort) -> P
     """`known` tilings are legal ones that set the first cutoff, and stay in. Empty if nothing is legal."""
     cutoff = float(score(w, known, True).min(initial=np.inf)) * (1 + margin)
     bounded, considered = geometries(w, pins, cutoff)
-    firsts = first_tilings(w, pins, bounded[_least(bounded["bound"], effort.geometries)])
+    firsts = first_tilings(w, pins, bounded[_least(bounded["promise"], effort.geometries)])
     if not len(firsts) + len(known):
         firsts = first_tilings(w, pins, bounded)  # pins can rule out all of the promising geometries
     estimates = score(w, firsts, False)
