@@ -161,6 +161,8 @@ def fit(w: Workload, pins: Tiling, t: Tiling) -> bool:
     most_a = (steps - 1) // (t.scaleFactorKa - 1) if t.scaleFactorKa > 1 else steps
     most_b = (steps - 1) // (t.scaleFactorKb - 1) if t.scaleFactorKb > 1 else steps
     _lower_pair(w, t, False, pins.stepKa, pins.stepKb, min(step_a, most_a), min(step_b, most_b))
+    if not chunks_divide(w, t):  # one step is pinned, and no value up to the other's wish goes with it
+        t.stepKa, t.stepKb = pinned(pins.stepKa, t.stepKb), pinned(pins.stepKb, t.stepKa)
     scale_a = min(scale_a, MAX_SCALE_FACTOR, ceil_div(steps, t.stepKa))
     scale_b = min(scale_b, MAX_SCALE_FACTOR, ceil_div(steps, t.stepKb))
     _lower_pair(w, t, True, pins.scaleFactorKa, pins.scaleFactorKb, scale_a, scale_b)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from analytical.jit import ceil_div, entry, jit, record_dtype, round_up
 from analytical.matmul.fitting import fit, longest_base_k, pinned
 from analytical.matmul.records import BASIC, FRACTAL, FREE, TILES, TILING, Tiling, Tilings, Workload
-from analytical.matmul.rules import has_no_tails
+from analytical.matmul.rules import has_no_tails, is_hopeless
 from analytical.matmul.schedule import blocks_along
 
 ALIGNED = 64
@@ -132,6 +132,8 @@ def _dealt_cores(w: Workload, pins: Tiling, blocks: int) -> tuple[int, int]:
 def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray[Any], int]:
     """The geometries whose bound is within the cutoff, and how many were weighed. A slab that is too
     slow with any block is weighed once."""
+    if is_hopeless(w):
+        return np.empty(0, _GEOMETRY), 0
     block_bytes = pins.l0Buffers * pinned(pins.baseK, w.unit_k) * w.bits // 8
     along_m = _cuts(w, w.M, w.unit_m, w.l0a_bytes // max(1, block_bytes), pins.singleCoreM, pins.baseM)
     along_n = _cuts(w, w.N, w.unit_n, w.l0b_bytes // max(1, block_bytes), pins.singleCoreN, pins.baseN)

@@ -187,6 +187,12 @@ def _problem_rules(w: Workload) -> int:
 
 
 @jit
+def is_hopeless(w: Workload) -> bool:
+    """Whether the problem itself breaks a rule, whatever the tiling."""
+    return _problem_rules(w) != 0 or (w.kernel == BASIC and w.K % w.unit_k > 0)
+
+
+@jit
 def _axis_rules(w: Workload, side: int, slab: int, block: int, unit: int) -> int:
     """`unit` is a power of two."""
     broken = _bit(Rule.BLOCK_MULTIPLE, block & (unit - 1) > 0) | _bit(Rule.BLOCK_LIMIT, block > MAX_BLOCK)

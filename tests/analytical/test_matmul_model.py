@@ -129,3 +129,8 @@ def test_pruning_matches_an_independent_search(kernel):
     best = true_best(task, chains=64, rounds=200)
     assert not faults(task, best.tiling)
     assert task.model().prune(0.02, 1).times_us[0] <= best.time_us / 0.98
+
+
+def test_a_pinned_step_gets_a_partner_whose_copies_divide():
+    task = matmul(80, 1600, 288, {"stepKb": 4}, kernel="api")
+    assert not faults(task, task.model().estimate().tiling)
