@@ -20,6 +20,7 @@ class Move(IntEnum):
     BASE_K = auto()
     STEP_A = auto()
     STEP_B = auto()
+    TRADE_STEPS = auto()
     SCALE_A = auto()
     SCALE_B = auto()
     L1_BUFFERS = auto()
@@ -47,6 +48,7 @@ _AMOUNTS = {
     Move.BASE_K: (2, 0.5, 1.5, _UP, _DOWN, 0.25),
     Move.STEP_A: _SIDE,
     Move.STEP_B: _SIDE,
+    Move.TRADE_STEPS: (_UP, _DOWN, 2, 0.5),
     Move.SCALE_A: _SIDE,
     Move.SCALE_B: _SIDE,
     Move.L1_BUFFERS: (2, 3, 4),
@@ -97,6 +99,8 @@ def _move_pipeline(w: Workload, pins: Tiling, t: Tiling, kind: int, factor: floa
         _set_steps(t, t.baseK, _times(t.stepKa, factor), t.stepKb)
     elif kind == Move.STEP_B and sided:
         _set_steps(t, t.baseK, t.stepKa, _times(t.stepKb, factor))
+    elif kind == Move.TRADE_STEPS and sided:
+        _set_steps(t, t.baseK, _times(t.stepKa, factor), _times(t.stepKb, 1 / factor))
     elif kind == Move.SCALES and w.mx:
         t.scaleFactorKa, t.scaleFactorKb = _times(t.scaleFactorKa, factor), _times(t.scaleFactorKb, factor)
     elif kind == Move.STEPS_FOR_SCALES and w.mx:
