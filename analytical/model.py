@@ -112,8 +112,14 @@ class Model(Protocol):
     def bound_us(self) -> float:
         """The time that no tiling can beat, from the chip's peak rates."""
 
-    def library_us(self) -> float:
-        """The time that the vendor's library would reach: what a table row with no tiling means."""
+    def library_tiling(self) -> Tiling:
+        """What the vendor's library is taken to run. It is for `library_us` alone: the kernel may differ."""
+
+    def library_us(self, tiling: Tiling | None = None) -> float:
+        """The time that the vendor's library would reach: what a table row with no tiling means.
+
+        Passing `library_tiling()` saves finding it again.
+        """
 
     def explain(self, tiling: Tiling) -> Explanation: ...
 

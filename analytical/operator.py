@@ -176,7 +176,11 @@ class Task:
         chip, operator = self.problem.chip, self.operator
         old = operator.calibration(chip)
         fits = {**chip.calibrations, operator.name: replace(old, constants={**old.constants, **constants})}
-        return replace(self, problem=replace(self.problem, chip=replace(chip, calibrations=fits)))
+        return self.on_chip(replace(chip, calibrations=fits))
+
+    def on_chip(self, chip: Chip) -> "Task":
+        """The same task on another profile of its chip."""
+        return replace(self, problem=replace(self.problem, chip=chip))
 
 
 def _digest(*parts: object) -> str:

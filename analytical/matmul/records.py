@@ -88,12 +88,19 @@ class Workload:
     hbm_rate: float
     store_rate: float
     launch_cycles: float
+    core_launch_cycles: float
     reduce_start_cycles: float
     step_cycles: float
     copy_start_cycles: float
     copy_latency_cycles: float
     miss_latency_cycles: float
     row_cycles: float
+    scale_row_cycles: float
+    drift_share: float
+    event_cycles: float
+    row_serial_share: float
+    queue_share: float
+    writeback_share: float
     core_l2_bytes_per_cycle: float
     hbm_row_bytes: float
     core_hbm_bytes_per_cycle: float

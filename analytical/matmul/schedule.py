@@ -4,6 +4,7 @@ However large the shape, the core's blocks come in at most four sizes, so its wo
 first block, one phase per size, and the last round of dealt blocks.
 """
 
+import math
 from typing import NamedTuple
 
 from analytical.jit import ceil_div, jit, round_up
@@ -28,6 +29,8 @@ class Traffic(NamedTuple):
     """Bytes moved by all cores for each byte moved by the busiest."""
     miss: float
     """The share that comes from HBM."""
+    waiting: float
+    """The share that the core waits on HBM for: cores that share a miss all wait for it."""
 
 
 class Phase(NamedTuple):
@@ -112,42 +115,35 @@ def _deal_slabs(w: Workload, t: Tiling, cores: int, repeat: int) -> _Deal:
 
 
 @jit
-def _taken(blocks: Blocks, start: int, first: int, stop: int, cores: int) -> Blocks:
-    """Of blocks numbered from `start`: those from `first` to `stop` that go to core 0."""
-    low, high = max(start, first), min(start + blocks.number, stop)
-    return Blocks(ceil_div(high, cores) - ceil_div(low, cores) if high > low else 0, blocks.m, blocks.n)
-
-
-@jit
-def _part(
-    sizes: tuple[Blocks, Blocks, Blocks, Blocks], first: int, stop: int, cores: int
-) -> tuple[Blocks, Blocks, Blocks, Blocks]:
-    whole, edge, other, corner = sizes
-    return (
-        _taken(whole, 0, first, stop, cores),
-        _taken(edge, whole.number, first, stop, cores),
-        _taken(other, whole.number + edge.number, first, stop, cores),
-        _taken(corner, whole.number + edge.number + other.number, first, stop, cores),
+def _deal_blocks(w: Workload, t: Tiling, cores: int, repeat: int) -> _Deal:
+    sizes = _sizes(w.M, w.N, t, repeat)
+    whole, edge, other, _ = sizes
+    along_m, along_n = ceil_div(w.M, t.baseM), ceil_div(w.N, t.baseN)
+    count, total = along_m * along_n * repeat, _rows(sizes)
+    rounds, leftover = (
+        divmod(count, cores) if count > cores or (t.tailSplit and 2 * count <= cores) else (1, 0)
     )
 
-
-@jit
-def _deal_blocks(w: Workload, t: Tiling, cores: int, repeat: int) -> _Deal:
-    """Small edge blocks are taken to be spread evenly over the cores, as if they were dealt last."""
-    sizes = _sizes(w.M, w.N, t, repeat)
-    along_m, along_n = ceil_div(w.M, t.baseM), ceil_div(w.N, t.baseN)
-    count = along_m * along_n * repeat
-    stop = count - count % cores if count > cores else count
-    leftovers, last = _part(sizes, stop, count, 1), Blocks(0, 0, 0)
-    for each in leftovers:
-        if each.number and not last.number:
-            last = Blocks(1, each.m, each.n)
+    # Where the cores keep their place in the band from round to round, some never get a small edge block.
+    mixing = rounds > 0 and (along_m > BAND or math.gcd(along_m, cores) == 1)
+    edges = mixing * min(rounds - 1, edge.number // cores)
+    others = mixing * min(rounds - 1 - edges, other.number // cores)
+    main = (
+        Blocks(rounds - edges - others, whole.m, whole.n),
+        Blocks(edges, edge.m, edge.n),
+        Blocks(others, other.m, other.n),
+        Blocks(0, 0, 0),
+    )
+    last_column = leftover <= min(along_m, BAND) and along_n > 1 and rounds > 0
+    last = Blocks(min(1, leftover), whole.m, (w.N - 1) % t.baseN + 1 if last_column else whole.n)
+    last_total = _Rows(
+        leftover * min(last.m, total.a / count),
+        leftover * min(last.n, total.b / count),
+        leftover * min(last.m * last.n, total.out / count),
+    )
     window_m = min(along_m, max(min(BAND, cores), cores / along_n))
     window_n = min(along_n, cores / window_m)
-    main, total = _part(sizes, 0, stop, cores), _rows(sizes)
-    return _Deal(
-        main, last, total, _rows(leftovers), window_m, window_n, along_m / window_m, along_n / window_n, 1
-    )
+    return _Deal(main, last, total, last_total, window_m, window_n, along_m / window_m, along_n / window_n, 1)
 
 
 @jit
@@ -178,11 +174,15 @@ def _hbm_reads(w: Workload, t: Tiling, deal: _Deal, row_bytes: float) -> tuple[f
 
 
 @jit
-def _miss_shares(missed: float, total: float, first_round: float, sharers: float) -> tuple[float, float]:
-    """The miss shares of the first round, in which nothing was read before, and of the rest."""
+def _traffics(
+    cores: float, missed: float, total: float, rows: int, sharers: float
+) -> tuple[Traffic, Traffic]:
+    """Of the first round, in which nothing was read before, and of the rest."""
+    first_round = cores * rows
     rest = total - first_round
     first_missed = min(missed, max(first_round / sharers, missed - rest))
-    return min(1.0, first_missed / first_round), min(1.0, (missed - first_missed) / max(rest, 1e-9))
+    first, later = min(1.0, first_missed / first_round), min(1.0, (missed - first_missed) / max(rest, 1e-9))
+    return Traffic(cores, first, min(1.0, first * sharers)), Traffic(cores, later, later)
 
 
 @jit
@@ -201,18 +201,18 @@ def _tail_cuts(w: Workload, last: Blocks, spare: int) -> tuple[int, int]:
 
 
 @jit
-def _last_round(w: Workload, t: Tiling, deal: _Deal, cores: int, miss_a: float, miss_b: float) -> Phase:
+def _last_round(w: Workload, t: Tiling, deal: _Deal, cores: int, a: Traffic, b: Traffic) -> Phase:
     last, rows = deal.last, deal.last_total
     if not last.number:
-        return Phase(last, Traffic(1.0, 0.0), Traffic(1.0, 0.0), 1.0)
+        return Phase(last, Traffic(1.0, 0.0, 0.0), Traffic(1.0, 0.0, 0.0), 1.0)
     cuts_m = cuts_n = 1
     if t.tailSplit:
         count = ceil_div(w.M, t.baseM) * ceil_div(w.N, t.baseN) * w.batch * ceil_div(w.K, t.singleCoreK)
         cuts_m, cuts_n = _tail_cuts(w, last, cores // (count % cores))
     m = min(last.m, round_up(ceil_div(last.m, cuts_m), FRACTAL))
     n = min(last.n, round_up(ceil_div(last.n, cuts_n), FRACTAL))
-    a = Traffic(max(1.0, rows.a * cuts_n / m), miss_a / cuts_n)
-    b = Traffic(max(1.0, rows.b * cuts_m / n), miss_b / cuts_m)
+    a = Traffic(max(1.0, rows.a * cuts_n / m), a.miss / cuts_n, a.waiting)
+    b = Traffic(max(1.0, rows.b * cuts_m / n), b.miss / cuts_m, b.waiting)
     return Phase(Blocks(1, m, n), a, b, max(1.0, rows.out / (m * n)))
 
 
@@ -222,21 +222,24 @@ def schedule(w: Workload, t: Tiling) -> Schedule:
     repeat = w.batch * splits
     deal = _deal_blocks(w, t, cores, repeat) if w.kernel == TILES else _deal_slabs(w, t, cores, repeat)
     whole, edge, other, corner = deal.sizes
-    busiest, total, last_total = _rows(deal.sizes), deal.total, deal.last_total
+    total, last_total = deal.total, deal.last_total
+    busiest = _rows(deal.sizes)
+    work = busiest.out
+    if not whole.number:  # the only round is a split one
+        busiest, last_total = _Rows(float(whole.m), float(whole.n), 1.0), _Rows(0.0, 0.0, 0.0)
     cores_a, cores_b = (total.a - last_total.a) / busiest.a, (total.b - last_total.b) / busiest.b
     storing = (total.out - last_total.out) / busiest.out
 
     row_bytes = min(t.singleCoreK, w.K) * w.element_bytes
     reads_a, reads_b = _hbm_reads(w, t, deal, row_bytes)
     missed_a, missed_b = min(total.a, reads_a * repeat * w.M), min(total.b, reads_b * repeat * w.N)
-    first_a, miss_a = _miss_shares(missed_a, total.a, cores_a * whole.m, deal.window_n)
-    first_b, miss_b = _miss_shares(missed_b, total.b, cores_b * whole.n, deal.window_m)
+    first_a, a = _traffics(cores_a, missed_a, total.a, whole.m, deal.window_n)
+    first_b, b = _traffics(cores_b, missed_b, total.b, whole.n, deal.window_m)
 
-    a, b = Traffic(cores_a, miss_a), Traffic(cores_b, miss_b)
-    last = _last_round(w, t, deal, cores, miss_a, miss_b)
+    last = _last_round(w, t, deal, cores, a if whole.number else first_a, b if whole.number else first_b)
     phases = (
-        Phase(Blocks(1, whole.m, whole.n), Traffic(cores_a, first_a), Traffic(cores_b, first_b), storing),
-        Phase(Blocks(whole.number - 1, whole.m, whole.n), a, b, storing),
+        Phase(Blocks(min(1, whole.number), whole.m, whole.n), first_a, first_b, storing),
+        Phase(Blocks(max(0, whole.number - 1), whole.m, whole.n), a, b, storing),
         Phase(edge, a, b, storing),
         Phase(other, a, b, storing),
         Phase(corner, a, b, storing),
@@ -244,7 +247,7 @@ def schedule(w: Workload, t: Tiling) -> Schedule:
     )
     out_bytes = total.out / splits * w.out_bytes
     written = out_bytes * _spill(w, repeat * (w.M + w.N) * row_bytes + out_bytes)
-    balance = total.out / (cores * (busiest.out + last.blocks.m * last.blocks.n))
+    balance = total.out / (cores * (work + last.blocks.number * last.blocks.m * last.blocks.n))
     return Schedule(
         phases, (total.a + total.b) * row_bytes, (missed_a + missed_b) * row_bytes, written, balance
     )

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analytical.jit import ceil_div, entry, jit
-from analytical.matmul.costs import BlockCosts, block_costs, k_steps, task_cycles
+from analytical.matmul.costs import BlockCosts, block_costs, k_steps, launch_cycles, task_cycles
 from analytical.matmul.records import BASIC, Tiling, Workload
 from analytical.matmul.rules import scale_buffers
 from analytical.matmul.schedule import schedule
@@ -111,13 +111,13 @@ def _k_step(w: Workload, t: Tiling, core: Any, load: float, mmad: float, trace: 
     loaded = start + load
     core.mte1_free = start + max(load, w.step_cycles)
     core.mte1_busy += load
-    core.last_mmad_start = max(loaded, core.mac_free)
+    core.last_mmad_start = max(loaded + w.event_cycles, core.mac_free)
     core.mac_free = core.last_mmad_start + mmad
     done = core.mac_free + w.mmad_latency_cycles
     core.mac_busy += done - max(core.last_mmad_start, core.mac_done)
     core.mac_done = done
-    core.l0_free = core.other_l0_free if t.l0Buffers > 1 else done
-    core.other_l0_free = done
+    core.l0_free = core.other_l0_free if t.l0Buffers > 1 else done + w.event_cycles
+    core.other_l0_free = done + w.event_cycles
     _trace(core, trace, LOAD, start, loaded)
     _trace(core, trace, MMAD, core.last_mmad_start, core.mac_free)
     return float(loaded)
@@ -237,5 +237,5 @@ def simulate(w: Workload, t: Tiling, trace: NDArray[Any]) -> Simulation:
             _repeat(core, mark, (count - run) / sample, least)
     task, mean = task_cycles(w, t, plan, core.fixpipe_free + core.skipped), plan.balance
     busy = _totals(core)
-    aicore = mean * (task - w.launch_cycles)
+    aicore = mean * (task - launch_cycles(w, t))
     return Simulation(task, aicore, mean * busy.mac, mean * busy.mte1, mean * busy.mte2, mean * busy.fixpipe)
