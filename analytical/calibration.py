@@ -1,6 +1,6 @@
-"""Fitting an operator's constants to timings of one chip family, and judging the fit on rows that it left out."""
+"""Fitting an operator's constants to one chip family's timings, and judging the fit on rows left out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,14 +16,14 @@ from analytical.operator import Task
 SWEEP = "sweep"
 """Groups whose names start with this carry one unknown cost of their harness. They teach differences only."""
 MIN_ROWS, MIN_GROUPS = 6, 3
-MAX_FOLDS = 40
-"""Up to this many, each group is left out in turn. More groups share folds."""
 LEAST_BAND = 0.03
 """Repeats of one run differ by about this much."""
 
 # The relative error that a row is expected to have under the right constants.
 _TASK_ERROR, _PIPE_ERROR, _LIBRARY_ERROR, _SWEEP_ERROR = 0.02, 0.06, 0.15, 0.10
 _BAND_ROWS = 5
+_ROWS_TIMES_FOLDS = 3000
+"""Bounds the work. A small table leaves out each group in turn; in a large one, groups share folds."""
 
 Constants = dict[str, float]
 
@@ -130,7 +130,7 @@ def errors(rows: Sequence[Observation], times_us: Sequence[float]) -> list[float
 
 
 def _bands(rows: Sequence[Observation], left_out_us: Sequence[float]) -> dict[str, float]:
-    """Per dtype, the error that nine in ten left-out rows stay within; with few rows, the family's at least."""
+    """Per dtype, what nine in ten left-out errors stay within; with few rows, at least the family's."""
     family = float(np.quantile(errors(rows, left_out_us), 0.9))
     bands = {}
     for dtype in sorted({row.task.problem.dtype for row in rows if not row.is_sweep}):
@@ -141,7 +141,7 @@ def _bands(rows: Sequence[Observation], left_out_us: Sequence[float]) -> dict[st
     return bands
 
 
-def folds(rows: Sequence[Observation]) -> list[int]:
+def split(rows: Sequence[Observation], folds: int | None = None) -> list[int]:
     """Each row's fold. Raises `InputError` if there are too few rows to fit and to check."""
     sides = {side: place for place, side in enumerate(dict.fromkeys(row.side for row in rows))}
     scored = sum(not row.is_sweep for row in rows)
@@ -151,19 +151,22 @@ def folds(rows: Sequence[Observation]) -> list[int]:
             f"too few rows to fit {task.operator.name} on the {task.problem.chip.family} family: {scored} in "
             f"{len(sides)} shapes or groups; it takes {MIN_ROWS} in {MIN_GROUPS}"
         )
-    return [sides[row.side] % (MAX_FOLDS if len(rows) <= 200 else 5) for row in rows]
+    folds = folds or max(5, _ROWS_TIMES_FOLDS // len(rows))
+    return [sides[row.side] % folds for row in rows]
 
 
 def cross_validate(
-    rows: Sequence[Observation], start: Constants, on_fit: Callable[[], None] = lambda: None
+    rows: Sequence[Observation],
+    folds: Sequence[int],
+    start: Constants,
+    progress: Callable[[list[int]], Iterable[int]] = iter,
 ) -> Validated:
     """Fit all rows, and predict each fold from a fit of the others."""
-    fold_of, left_out_us = np.array(folds(rows)), np.empty(len(rows))
-    for fold in np.unique(fold_of):
+    fold_of, left_out_us = np.array(folds), np.empty(len(rows))
+    for fold in progress(sorted(set(folds))):
         out = fold_of == fold
         constants = fit([row for row, left in zip(rows, out, strict=True) if not left], start)
         left_out_us[out] = predict_us([row for row, left in zip(rows, out, strict=True) if left], constants)
-        on_fit()
     constants = fit(rows, start)
     calibration = Calibration(constants, _bands(rows, left_out_us.tolist()))
     return Validated(calibration, predict_us(rows, start), predict_us(rows, constants), left_out_us.tolist())

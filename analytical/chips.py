@@ -69,11 +69,24 @@ def _data() -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name("chips.toml").read_text(encoding="utf-8"))
 
 
+def families() -> dict[str, dict[str, Any]]:
+    """The figures that all chips of a family share."""
+    return dict(_data()["families"])
+
+
+def aliases() -> dict[str, str]:
+    return dict(_data()["aliases"])
+
+
+def ini_clock_corrections() -> dict[str, dict[object, int]]:
+    return dict(_data()["ini_clock_corrections"])
+
+
 @cache
 def _shipped() -> tuple[Chip, ...]:
-    families = _data()["families"]
     return tuple(
-        Chip(name=name, soc=name, **families[row["family"]], **row) for name, row in _data()["chips"].items()
+        Chip(name=name, soc=name, **families()[row["family"]], **row)
+        for name, row in _data()["chips"].items()
     )
 
 
@@ -86,7 +99,7 @@ class Catalogue:
 
     def __init__(self, added: Iterable[Chip] = ()) -> None:
         self._chips = {_spelling(chip.name): chip for chip in (*_shipped(), *added)}
-        self._aliases = {_spelling(alias): _spelling(name) for alias, name in _data()["aliases"].items()}
+        self._aliases = {_spelling(alias): _spelling(name) for alias, name in aliases().items()}
 
     def __iter__(self) -> Iterator[Chip]:
         return iter(self._chips.values())
@@ -96,6 +109,6 @@ class Catalogue:
         spelling = _spelling(name)
         chip = self._chips.get(self._aliases.get(spelling, spelling))
         if chip is None:
-            allowed = [*_data()["aliases"], *(each.name.removeprefix("Ascend") for each in self)]
+            allowed = [*aliases(), *(each.name.removeprefix("Ascend") for each in self)]
             raise InputError(f"unknown chip {quote(name)}; allowed: {', '.join(allowed)}")
         return chip

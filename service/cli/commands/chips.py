@@ -1,14 +1,17 @@
 """`tilewright chips`."""
 
+from pathlib import Path
+
 import click
 
 from analytical.chips import DEFAULT_CHIP
 from service.cli.options import json_option
 from service.cli.text import say, say_json_list, say_table
+from service.request import parse_pins
 from service.workspace import Workspace
 
 
-@click.group("chips", invoke_without_command=True, subcommand_metavar="")
+@click.group("chips", invoke_without_command=True, subcommand_metavar="[add FILE]")
 @json_option
 @click.pass_context
 def command(context: click.Context, as_json: bool) -> None:
@@ -26,3 +29,22 @@ def command(context: click.Context, as_json: bool) -> None:
     say_table(rows, "<>>>>>>")
     say()
     say(f"The default is {DEFAULT_CHIP}. `Ascend` may be left out. --json adds buffers, dtypes and sources.")
+
+
+@command.command("add")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--name", help="What --chip will call it. Default: the name in the file, or of the file.")
+@click.option("--set", "figures", multiple=True, metavar="KEY=X", help="Wins over the file, as in mhz=1500.")
+@click.pass_obj
+def add(workspace: Workspace, file: Path, name: str | None, figures: tuple[str, ...]) -> None:
+    """Register a CANN platform .ini, or your own TOML file, as a chip."""
+    from tuner.readers.chip_file import read_chip
+
+    chip = read_chip(file, workspace.chips, parse_pins(figures) | ({"name": name} if name else {}))
+    replaces = any(each.name.lower() == chip.name.lower() for each in workspace.chips)
+    workspace.store.add_chip(chip)
+    say(
+        f"{'Replaced' if replaces else 'Added'} {chip.name}: {chip.cube_cores} Cube and {chip.vector_cores} "
+        f"vector cores at {chip.mhz} MHz, {chip.l2_mib:g} MiB of L2, {chip.hbm_gib:g} GiB of HBM at "
+        f"{chip.hbm_tb_per_s:g} TB/s. Use it with --chip {chip.name}."
+    )

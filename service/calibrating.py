@@ -1,0 +1,146 @@
+"""Use case: fit the model to timings, and keep the fit as a chip profile if it predicts better."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+from typing import Any
+
+from analytical import calibration
+from analytical.calibration import Observation, Validated
+from analytical.chips import Chip
+from analytical.custom_chips import chip_name
+from analytical.errors import InputError, NoTilingError
+from analytical.evidence import Outcome
+from analytical.operators import parse_task
+from service.request import Options
+from service.timings import parse_timed_row
+from service.workspace import Workspace
+from storage.timings import DeviceRun, device_runs
+from tuner.readers.table import Row
+
+MAX_ROWS = 600
+"""Per fit. A larger table is thinned evenly: a few dozen constants gain nothing from more."""
+
+
+def table_observations(rows: Iterable[Row], options: Options, name: str) -> list[Observation]:
+    """Raises `InputError` at the first row that cannot be used."""
+    observations = []
+    for row in rows:
+        try:
+            timed = parse_timed_row(row, options)
+            if timed.task_us is None:
+                raise InputError("task_us is missing: a fit needs each row's measured time")
+            model = timed.task.model()
+            tiling = model.complete(timed.tiling) if timed.tiling else None
+            model.simulate(tiling) if tiling else model.library_tiling()
+        except (InputError, NoTilingError) as error:
+            raise InputError(f"{name}, line {row.line}: {error}") from None
+        observations.append(Observation(timed.task, tiling, timed.task_us, timed.pipes_us, timed.group))
+    return observations
+
+
+def stored_observations(workspace: Workspace, options: Options, label: str | None) -> list[Observation]:
+    """The median of each tiling that a device ran and that never failed. `options` may name a chip."""
+    chip = options.chips.find(options.values["chip"]).name if "chip" in options.values else None
+    repeats: dict[object, list[DeviceRun]] = {}
+    for run in device_runs(workspace.store.database):
+        wanted = chip in (None, run.problem["chip"]) and label in (None, run.identity)
+        if wanted and run.outcome is not Outcome.REJECTED:
+            key = (run.task_key, run.toolchain, run.identity, run.cache, *sorted(run.tiling.items()))
+            repeats.setdefault(key, []).append(run)
+    observations = []
+    for runs in repeats.values():
+        if all(run.outcome is Outcome.OK for run in runs):
+            last = runs[-1]
+            task = parse_task({**last.problem, "l2": last.cache}, options.chips)
+            time_us = median(run.time_us for run in runs if run.time_us)
+            observations.append(Observation(task, last.tiling, time_us, last.pipes_us))
+    if not observations:
+        raise InputError("the store has no such device measurements; give a FILE, or tune on a device first")
+    return observations
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One operator on one chip family."""
+
+    rows: list[Observation]
+    validated: Validated
+
+    @property
+    def op(self) -> str:
+        return self.rows[0].task.operator.name
+
+    @property
+    def family(self) -> str:
+        return self.rows[0].task.problem.chip.family
+
+    @property
+    def chips(self) -> list[Chip]:
+        return list(dict.fromkeys(row.task.problem.chip for row in self.rows))
+
+    def error(self, times_us: Sequence[float]) -> dict[str, float]:
+        errors = calibration.errors(self.rows, times_us)
+        return {"mean": fmean(errors), "median": median(errors), "worst": max(errors)}
+
+    @property
+    def is_better(self) -> bool:
+        return self.error(self.validated.left_out_us)["mean"] < self.error(self.validated.before_us)["mean"]
+
+    def to_json(self) -> dict[str, Any]:
+        validated = self.validated
+        return {
+            "op": self.op,
+            "family": self.family,
+            "rows": len(self.rows),
+            "before": self.error(validated.before_us),
+            "fitted": self.error(validated.fitted_us),
+            "left_out": self.error(validated.left_out_us),
+            "better": self.is_better,
+            **vars(validated.calibration),
+        }
+
+
+def fit_families(
+    observations: Iterable[Observation],
+    *,
+    from_priors: bool = False,
+    folds: int | None = None,
+    progress: Callable[[list[int]], Iterable[int]] = iter,
+) -> list[Fit]:
+    """Raises `InputError`, before any work, if a family has too few rows."""
+    families: dict[tuple[str, str], list[Observation]] = {}
+    for each in observations:
+        families.setdefault((each.task.operator.name, each.task.problem.chip.family), []).append(each)
+    tables = [rows[:: -(-len(rows) // MAX_ROWS)] for _, rows in sorted(families.items())]
+    splits = [calibration.split(rows, folds) for rows in tables]
+    fits = []
+    for rows, split in zip(tables, splits, strict=True):
+        operator, chip = rows[0].task.operator, rows[0].task.problem.chip
+        priors = {name: each.prior for name, each in operator.constants[chip.family].items()}
+        start = priors if from_priors else dict(operator.calibration(chip).constants)
+        fits.append(Fit(rows, calibration.cross_validate(rows, split, start, progress)))
+    return fits
+
+
+def profile_names(observations: Iterable[Observation], name: str | None) -> dict[Chip, str]:
+    """What each chip's profile will be called. Raises `InputError`."""
+    chips = dict.fromkeys(each.task.problem.chip for each in observations)
+    if name is None:
+        return {chip: chip_name(chip.name.removesuffix("-calibrated") + "-calibrated") for chip in chips}
+    return {chip: chip_name(name if len(chips) == 1 else f"{name}-{chip.name}") for chip in chips}
+
+
+def save_profiles(workspace: Workspace, fits: Iterable[Fit], names: dict[Chip, str]) -> list[Chip]:
+    """Store a profile for each chip that has a better fit."""
+    profiles: dict[Chip, Chip] = {}
+    for fit in (each for each in fits if each.is_better):
+        for chip in fit.chips:
+            earlier = (each for each in workspace.chips if (each.name, each.soc) == (names[chip], chip.soc))
+            # The profile keeps what an earlier run fitted for other operators.
+            kept = (profiles.get(chip) or next(earlier, chip)).calibrations
+            calibrations = {**chip.calibrations, **kept, fit.op: fit.validated.calibration}
+            profiles[chip] = replace(chip, name=names[chip], calibrations=calibrations)
+    for profile in profiles.values():
+        workspace.store.add_chip(profile)
+    return list(profiles.values())
