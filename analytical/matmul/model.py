@@ -161,11 +161,19 @@ class MatmulModel:
     def bound_us(self) -> float:
         return roofline.bound_us(self._problem, self._w)
 
-    def library_us(self) -> float:
-        problem, operator = self._problem, self._task.operator
-        best = Task(operator, replace(problem, kernel="tiles"), allow=operator.allowances).model().estimate()
-        constants = operator.calibration(problem.chip).constants
-        time_us = constants["library_start_us"] + constants["library_slowdown"] * best.time_us
+    @cached_property
+    def _library(self) -> "MatmulModel":
+        operator = self._task.operator
+        return MatmulModel(Task(operator, replace(self._problem, kernel="tiles"), allow=operator.allowances))
+
+    def library_tiling(self) -> Tiling:
+        return self._library.estimate().tiling
+
+    def library_us(self, tiling: Tiling | None = None) -> float:
+        problem, library = self._problem, self._library
+        best_us = library.simulate(tiling).task_us if tiling else library.estimate().time_us
+        constants = self._task.operator.calibration(problem.chip).constants
+        time_us = constants["library_start_us"] + constants["library_slowdown"] * best_us
         if problem.dtype == "int8" and problem.out_dtype != "int32":
             return constants["dequant_start_us"] + constants["dequant_slowdown"] * time_us
         return time_us
