@@ -180,7 +180,8 @@ def workload(problem: Matmul) -> Any:
         "unit_k": 64 if dtype.mx else c0 if b_nk and not a_km else max(FRACTAL, c0),
         "cube_k": problem.chip.macs_per_cycle[problem.dtype] // FRACTAL**2,
     }
-    record = _chip_record(problem.chip).copy()[0]
+    # Copying the bytes is ten times quicker than copying field by field.
+    record = _chip_record(problem.chip).view(np.int64).copy().view(WORKLOAD)[0]
     for name, value in values.items():
         record[name] = value
     return record

@@ -1,0 +1,99 @@
+"""The tilings that the vendor's operators pick, as tilings of kernel `tiles`, beside our own picks."""
+
+import csv
+from collections import Counter
+from pathlib import Path
+from statistics import geometric_mean, median
+
+from analytical.chips import Catalogue
+from analytical.errors import InputError
+from analytical.matmul.operator import MATMUL
+from analytical.model import Tiling
+from analytical.operator import Task
+from tuner.runners.simulator import SimulatorRunner
+from tuner.search import search
+
+TILINGS = Path(__file__).resolve().parents[2] / "shared/ascend/vendor_tilings.csv"
+CHIPS = {("Ascend950", "32"): "950PR", ("Ascend910B", "20"): "910B3"}
+DTYPES = {"FLOAT4-E2M1": "mxfp4_e2m1", "FLOAT8-E4M3": "fp8", "FLOAT8-E5M2": "fp8"}
+
+
+def vendor_task(row: dict[str, str]) -> Task:
+    """Raises `InputError` with the reason that we cannot express the row."""
+    dtype = DTYPES.get(row["aDtype"], row["aDtype"])
+    if dtype == "INT4" or row["quant"] == "hf32" or row["quant"].startswith("opImplMode"):
+        raise InputError("INT4 or HF32 arithmetic, which is no dtype of ours")
+    values = {
+        **row,
+        "chip": CHIPS.get((row["soc"], row["aicNum"]), "910B2"),
+        "dtype": "mxfp8" if row["quant"] == "mx" and dtype == "fp8" else dtype,
+        "out_dtype": row["cDtype"],
+        "kernel": "tiles",
+        "a_layout": "km" if row["transA"] == "1" else "mk",
+        "b_layout": "nz" if row["bFormat"] == "NZ" else "nk" if row["transB"] == "1" else "kn",
+    }
+    return MATMUL.task(values, Catalogue(), allow=MATMUL.allowances)
+
+
+def vendor_tiling(row: dict[str, str], task: Task) -> Tiling:
+    """Raises `InputError` likewise. Edge merging and the order of blocks have no field, and are dropped."""
+    sizes = {name: int(raw) for name, raw in row.items() if raw.isdigit()}
+    if max(sizes.get("stepM", 1), sizes.get("stepN", 1)) > 1:
+        raise InputError("several blocks along M or N stay in L1 (stepM or stepN above 1)")
+    if "full_load" in row["kernel"]:
+        raise InputError("all of A stays in L1")
+    k, base_k = sizes["K"], sizes["baseK"]
+    steps = [sizes.get(f"stepK{side.lower()}") or -(-sizes[f"k{side}L1"] // base_k) for side in "AB"]
+    # A copy ends with K, however long the step.
+    step_a, step_b = (min(step, -(-k // base_k)) for step in steps)
+    return task.model().complete(
+        {
+            **{name: sizes[name] for name in ("baseM", "baseN", "baseK")},
+            "cores": sizes["usedCoreNum"],
+            "singleCoreK": min(k, sizes.get("singleCoreK", k)),
+            "stepKa": step_a,
+            "stepKb": step_b,
+            "scaleFactorKa": sizes.get("scaleFactorA", 1),
+            "scaleFactorKb": sizes.get("scaleFactorB", 1),
+            "l1Buffers": sizes.get("nBufferNum") or min(2, sizes["depthA1"] // steps[0]),
+            "l0cBuffers": sizes["dbL0C"],
+            "unitFlag": int(sizes["dbL0C"] == 1),
+            "tailSplit": int(sizes.get("mTailTile", 1) * sizes.get("nTailTile", 1) > 1),
+        }
+    )
+
+
+def main() -> None:
+    with TILINGS.open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    inexpressible, illegal, gains = Counter(), Counter(), {}
+    for row in rows:
+        try:
+            task = vendor_task(row)
+            tiling = vendor_tiling(row, task)
+        except InputError as error:
+            inexpressible[str(error)] += 1
+            continue
+        if broken := task.model().violations(tiling):
+            illegal[" and ".join(sorted({each.rule for each in broken}))] += 1
+        else:
+            ours_us = search(task, SimulatorRunner()).time_us
+            gains[f"{row['case']} {task.shape} #{len(gains)}"] = (
+                task.model().simulate(tiling).task_us / ours_us
+            )
+    print(
+        f"{len(rows)} rows; tiles can express {len(rows) - inexpressible.total()}, and {len(gains)} are legal"
+    )
+    for name, reasons in (("not expressed", inexpressible), ("illegal", illegal)):
+        for reason, count in reasons.most_common():
+            print(f"  {count:3} {name}: {reason}")
+    slower = {name: gain for name, gain in gains.items() if gain < 1 - 1e-9}
+    print(f"Predicted gain: geometric mean {geometric_mean(gains.values()):.3f}x, ", end="")
+    print(f"median {median(gains.values()):.3f}x, least {min(gains.values()):.3f}x")
+    print(f"Our pick is predicted slower on {len(slower)} (target: 0)")
+    for name, gain in slower.items():
+        print(f"  {gain:.4f}x {name}")
+
+
+if __name__ == "__main__":
+    main()
