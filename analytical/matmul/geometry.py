@@ -18,6 +18,7 @@ from analytical.matmul.schedule import blocks_along
 
 ALIGNED = 64
 """Elements. Slabs and blocks that are multiples of this start their 16-bit rows on a 128-byte line."""
+SLACK_PENALTY = 0.05
 IDLE_PENALTY = 0.15
 ROW_BYTES = 512
 CHUNK_BYTES = 96 * 1024
@@ -98,8 +99,11 @@ def _work_cycles(w: Workload, pins: Tiling, area: float, k: int) -> float:
 
 
 @jit
-def _bound(w: Workload, pins: Tiling, m: Cut, n: Cut, k: int, cores: int) -> float:
-    """The longer of the busiest core's Cube time and the mean core's reads at the best rates."""
+def _bound(w: Workload, pins: Tiling, m: Cut, n: Cut, k: int, cores: int) -> tuple[float, float]:
+    """The longest of the busiest core's Cube time and of the reads from L2 and from HBM at the best rates.
+
+    Many geometries share that limit, so a second figure, for ranking, counts a little of the other two.
+    """
     repeat = w.batch * (1 if k == w.K else ceil_div(w.K, k))
     area = float(m.slab) * n.slab * repeat
     if w.kernel == TILES:
@@ -107,9 +111,13 @@ def _bound(w: Workload, pins: Tiling, m: Cut, n: Cut, k: int, cores: int) -> flo
     row_bytes = repeat * k * w.element_bytes
     read = (float(w.M) * n.blocks + float(w.N) * m.blocks) * row_bytes
     hit = max(1 / (cores * w.core_l2_bytes_per_cycle), 1 / w.l2_rate)
-    first_reads = 0.0 if w.warm else (w.M + w.N) * row_bytes * max(0.0, 1 / w.hbm_rate - hit)
-    longest = max(_work_cycles(w, pins, area, k), read * hit + first_reads)
-    return w.launch_cycles + w.copy_latency_cycles + longest + (w.reduce_start_cycles if k < w.K else 0.0)
+    hbm = 0.0 if w.warm else float(w.M + w.N) * w.batch * w.K * w.element_bytes / w.hbm_rate
+    work, start = (
+        _work_cycles(w, pins, area, k),
+        w.launch_cycles + (w.reduce_start_cycles if k < w.K else 0.0),
+    )
+    bound = start + max(max(work, read * hit) + w.copy_latency_cycles, hbm)
+    return bound, bound + SLACK_PENALTY * (work + read * hit)
 
 
 @jit
@@ -167,12 +175,13 @@ def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray
                 if w.kernel == TILES:
                     most, fewest = _dealt_cores(w, pins, m.blocks * n.blocks * w.batch * ceil_div(w.K, k))
                 for cores in range(fewest, most + 1, max(1, most - fewest)):
-                    seen, bound = seen + 1, _bound(w, pins, m, n, k, cores)
+                    bound, promise = _bound(w, pins, m, n, k, cores)
+                    seen += 1
                     if bound <= cutoff_cycles:
                         each, kept = found[kept], kept + 1
                         each.singleCoreM, each.singleCoreN, each.singleCoreK = m.slab, n.slab, k
                         each.baseM, each.baseN, each.cores, each.bound = m.block, n.block, cores, bound
-                        each.promise = bound * (1 + IDLE_PENALTY * (1 - cores / w.cores))
+                        each.promise = promise * (1 + IDLE_PENALTY * (1 - cores / w.cores))
     return found[:kept], seen
 
 

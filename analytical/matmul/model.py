@@ -28,8 +28,6 @@ _INSTRUCTIONS = (
     ("mac", "Mmad"),
     ("fixpipe", "store"),
 )
-_MAX_ELEMENTS = 2**48
-"""Keeps every count of blocks within 64 bits."""
 _NO_TRACE = np.empty(0, TRACE)
 _TWINS = (("stepKa", "stepKb"), ("scaleFactorKa", "scaleFactorKb"))
 
@@ -42,9 +40,6 @@ class MatmulModel:
         self._mhz = self._problem.chip.mhz
         self._mx = DTYPES[self._problem.dtype].mx
         self._w = workload(self._problem)
-        batch, m, n, k = (int(self._w[name]) for name in ("batch", "M", "N", "K"))
-        if batch > 1 and batch * max(m * k, n * k, m * n) > _MAX_ELEMENTS:
-            raise InputError("a matrix may have at most 2^48 elements, all of its batch or groups together")
 
     def _records(self, tiling: Tiling) -> Tilings:
         return np.array([tuple(tiling[name] for name in self._names)], TILING)

@@ -18,6 +18,7 @@ class Move(IntEnum):
     SCALES = auto()
     STEPS_FOR_SCALES = auto()
     BASE_K = auto()
+    BASE_K_AND_COPY = auto()
     STEP_A = auto()
     STEP_B = auto()
     TRADE_STEPS = auto()
@@ -46,6 +47,7 @@ _AMOUNTS = {
     Move.SCALES: (2, 0.5, 4, 127, _UP, _DOWN),
     Move.STEPS_FOR_SCALES: (_DOWN,),
     Move.BASE_K: (2, 0.5, 1.5, _UP, _DOWN, 0.25),
+    Move.BASE_K_AND_COPY: (_UP, _DOWN),
     Move.STEP_A: _SIDE,
     Move.STEP_B: _SIDE,
     Move.TRADE_STEPS: (_UP, _DOWN, 2, 0.5),
@@ -95,6 +97,8 @@ def _move_pipeline(w: Workload, pins: Tiling, t: Tiling, kind: int, factor: floa
         base_k = _times(t.baseK // w.unit_k, factor) * w.unit_k
         ratio = t.baseK / base_k
         _set_steps(t, base_k, max(1, round(t.stepKa * ratio)), max(1, round(t.stepKb * ratio)))
+    elif kind == Move.BASE_K_AND_COPY:
+        _set_steps(t, _times(t.baseK // w.unit_k, factor) * w.unit_k, t.stepKa, t.stepKb)
     elif kind == Move.STEP_A and sided:
         _set_steps(t, t.baseK, _times(t.stepKa, factor), t.stepKb)
     elif kind == Move.STEP_B and sided:

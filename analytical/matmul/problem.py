@@ -90,6 +90,9 @@ def _check(problem: Matmul, extras: list[str]) -> None:
         raise InputError(f"groups need kernel tiles, not {problem.kernel}")
     if problem.groups and problem.batch > 1:
         raise InputError("a matmul has groups or a batch, not both")
+    m, n, k, copies = problem.M, problem.N, problem.K, problem.groups or problem.batch
+    if max(problem.batch * m * max(n, k), copies * n * k) > 2**48:  # keeps counts of blocks within 64 bits
+        raise InputError("a matrix may have at most 2^48 elements, all of its batch or groups together")
     if problem.out_dtype == "int32" and problem.dtype != "int8":
         raise InputError(f"only int8 inputs give int32; allowed for {problem.dtype}: {', '.join(_FLOATS)}")
     if problem.out_dtype in ("fp8", "hif8") and problem.out_dtype not in problem.chip.macs_per_cycle:

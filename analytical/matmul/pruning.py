@@ -23,7 +23,7 @@ class Effort(NamedTuple):
     walk_length: int
 
 
-INSTANT = Effort(geometries=400, closed_form_walks=6, simulated=12, simulated_walks=2, walk_length=60)
+INSTANT = Effort(geometries=400, closed_form_walks=8, simulated=28, simulated_walks=2, walk_length=60)
 THOROUGH = Effort(geometries=4000, closed_form_walks=100, simulated=400, simulated_walks=40, walk_length=200)
 
 

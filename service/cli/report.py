@@ -118,7 +118,7 @@ def _speedup(result: Document) -> float | None:
 
 
 def _stages_text(stages: Mapping[str, int]) -> str:
-    return " > ".join(f"{name} {n:,}" if n < 10**9 else f"{name} {n:.2e}" for name, n in stages.items())
+    return ", ".join(f"{name} {n:,}" if n < 10**9 else f"{name} {n:.2e}" for name, n in stages.items())
 
 
 def _families(names: Sequence[str]) -> dict[str, list[str]]:

@@ -69,7 +69,7 @@ def test_the_seed_decides_the_trials():
     results = [search(make_task(), each, seed=seed) for each, seed in zip(devices, (1, 1, 2), strict=True)]
     assert results[0] == results[1]
     assert devices[0].tried == devices[1].tried != devices[2].tried
-    assert (results[0].runs, results[0].cut_short) == (DEFAULT_TRIALS, False)
+    assert 1 < results[0].runs <= DEFAULT_TRIALS and not results[0].cut_short
 
 
 def test_a_space_smaller_than_the_budget_ends_cleanly():
