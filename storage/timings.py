@@ -1,14 +1,17 @@
-"""Every time that a device gave, for calibration."""
+"""What devices gave: for calibration, and for a search to learn and resume from."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
-from analytical.evidence import Evidence, Outcome
+from analytical.evidence import Evidence, Outcome, Setting
 from analytical.model import Tiling
+from analytical.operator import Task
 from storage.database import Database
-from storage.tables import measurements, tasks
+from storage.tables import measurements, results, tasks
 
 
 class DeviceRun(NamedTuple):
@@ -36,3 +39,17 @@ def device_runs(database: Database) -> Iterator[DeviceRun]:
             setting = (row.toolchain, row.identity, row.cache)
             outcome = (Outcome(row.outcome), row.time_us, row.pipes_us)
             yield DeviceRun(row.task_key, row.definition["problem"], *setting, row.tiling, *outcome)
+
+
+def result_since(database: Database, task: Task, setting: Setting, since: datetime) -> str | None:
+    """The newest result's document, if it was stored after `since`. A time without a zone is in UTC."""
+    since = since.astimezone(UTC) if since.tzinfo else since.replace(tzinfo=UTC)
+    query = (
+        select(results.c.document)
+        .filter_by(task_key=task.key, **asdict(setting))
+        .where(results.c.created_at > since)
+        .order_by(results.c.id.desc())
+    )
+    with database.transaction() as connection:
+        document: str | None = connection.scalar(query)
+    return document

@@ -26,6 +26,10 @@ _DEVICE_SHORTLIST = 512
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
+class Stopped(Exception):
+    """The caller's `should_stop` ended the search. Every finished run has been recorded."""
+
+
 @dataclass(frozen=True)
 class Budget:
     """Limits on one call of `search`. Stored measurements cost nothing, and a started run is finished."""
@@ -68,12 +72,15 @@ def search(
     history: Iterable[Measurement] = (),
     seeds: Iterable[Tiling] = (),
     record: Callable[[Measurement], None] | None = None,
+    spent: int = 0,
+    should_stop: Callable[[], bool] | None = None,
 ) -> SearchResult:
     """Find the fastest tiling that `runner` can time.
 
     `history` holds earlier measurements of this task in the runner's setting; none is repeated. `seeds` are
     tilings of other shapes or settings, to refit and consider. `record` gets each new measurement at once.
-    Raises `NoTilingError` if no tiling is legal, or if every run failed.
+    `spent` of the history's runs were this search's own, before an interruption, and count against `budget`.
+    Raises `Stopped`, and `NoTilingError` if no tiling is legal or every run failed.
     """
     started = time.monotonic()
     model = task.model()
@@ -95,13 +102,15 @@ def search(
             optuna.create_trial(state=state, value=value, params=each.tiling, distributions=sampler.space)
         )
 
-    runs = 0
+    runs = spent
     while True:
         # Only a run can show that the winner is no slower than the baseline. It follows the model's pick.
         owes_baseline = on_device and bool(known) and all(each.tiling != baseline.tiling for each in known)
         unfinished = owes_baseline or sampler.proposal(study) is not None
         if not unfinished or budget.is_spent(runs, time.monotonic() - started):
             break
+        if should_stop and should_stop():
+            raise Stopped
         if owes_baseline:
             study.enqueue_trial(baseline.tiling)
         trial = study.ask(sampler.space)
