@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, Insert, Table, create_engine, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
@@ -19,6 +20,8 @@ VERSION_TABLE = "tilewright_version"
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = int.from_bytes(b"tilewrit")
 _BUSY_SECONDS = 60
+# Without these, a host that vanishes holds its callers for minutes. The URL may override them.
+_NETWORK_LIMITS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
 _DRIVERS = {
     "sqlite": "sqlite",
     "sqlite+pysqlite": "sqlite",
@@ -71,7 +74,7 @@ class Database:
 
     def _create_engine(self, url: URL) -> Engine:
         if not self.is_sqlite:
-            return create_engine(url, pool_pre_ping=True)
+            return create_engine(url.set(query={**_NETWORK_LIMITS, **url.query}), pool_pre_ping=True)
         Path(self.name).parent.mkdir(parents=True, exist_ok=True)
         return create_engine(url, connect_args={"timeout": _BUSY_SECONDS})
 
@@ -87,10 +90,13 @@ class Database:
         except DBAPIError as error:
             raise self.failure(error) from error
 
+    def insert(self, table: Table) -> Any:
+        """The dialect's own INSERT. Both have the same `on_conflict` methods."""
+        return import_module(f"sqlalchemy.dialects.{self.engine.dialect.name}").insert(table)
+
     def insert_if_new(self, table: Table) -> Insert:
         """An INSERT that skips a row which breaks a unique constraint."""
-        dialect = import_module(f"sqlalchemy.dialects.{self.engine.dialect.name}")
-        statement: Insert = dialect.insert(table).on_conflict_do_nothing()
+        statement: Insert = self.insert(table).on_conflict_do_nothing()
         return statement
 
     def _is_current(self, connection: Connection) -> bool:

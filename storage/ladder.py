@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from analytical.evidence import Evidence
 
-_RUNGS = {evidence.value: rung for rung, evidence in enumerate(Evidence)}
+RUNGS = {evidence.value: rung for rung, evidence in enumerate(Evidence)}
 
 
 class Stored(NamedTuple):
@@ -60,7 +60,7 @@ def best_of(results: Sequence[Stored], model_version: str, filters: Filters = AN
         # A model version is a digest, with no order: it is either the current one or stale.
         version = () if winner.evidence == Evidence.SIMULATED else _version_order(winner.toolchain)
         return (
-            _RUNGS[winner.evidence],
+            RUNGS[winner.evidence],
             not winner.is_stale(model_version),
             winner.checked,
             winner.cache == "cold",

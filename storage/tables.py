@@ -1,4 +1,4 @@
-"""The schema as of the newest migration. Rows are only ever added."""
+"""The schema as of the newest migration. No result or measurement is ever changed or deleted."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from sqlalchemy import (
     Column,
     DateTime,
     Double,
+    Index,
     Integer,
     MetaData,
     Table,
@@ -52,20 +53,42 @@ tasks = Table(
     "tasks",
     metadata,
     Column("key", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
     Column("op", Text, nullable=False),
-    Column("kind", Text, nullable=False, index=True),
-    # The operator's shape fields, in their order.
-    Column("size_1", BigInteger),
-    Column("size_2", BigInteger),
-    Column("size_3", BigInteger),
+    Column("chip", Text, nullable=False),
+    Column("dtype", Text, nullable=False),
+    Column("kernel", Text, nullable=False),
+    # The operator's shape fields, in their order; 0 where it has fewer.
+    Column("size_1", BigInteger, nullable=False),
+    Column("size_2", BigInteger, nullable=False),
+    Column("size_3", BigInteger, nullable=False),
     # `problem`, `pins` and `allow`: what `parse_task` needs to make the task again.
     Column("definition", JSON, nullable=False),
+    # These two follow from the task's results that are not withdrawn, so that a search reads no result:
+    # the highest rung of their evidence, and the highest id. Both are 0 if there is none.
+    Column("rung", Integer, nullable=False, server_default="0"),
+    Column("newest_result", BigInteger, nullable=False, server_default="0", index=True),
+    Index("ix_tasks_nearby", "kind", "size_3", "size_2", "size_1"),
+    Index(
+        "ix_tasks_search",
+        "op",
+        "chip",
+        "dtype",
+        "kernel",
+        "size_1",
+        "size_2",
+        "size_3",
+        "newest_result",
+        "rung",
+    ),
 )
 
 results = Table(
     "results",
     metadata,
     *_record(),
+    # The tiling as canonical text, because PostgreSQL cannot compare JSON.
+    Column("tiling_key", Text, nullable=False),
     Column("time_us", Double, nullable=False),
     # The results of this task and setting up to this id no longer count; 0 for none.
     Column("supersedes", BigInteger, nullable=False),
@@ -83,6 +106,25 @@ measurements = Table(
     Column("time_us", Double),
     Column("reason", Text, nullable=False),
     Column("pipes_us", JSON, nullable=False),
+)
+
+withdrawals = Table(
+    "withdrawals",
+    metadata,
+    *_place_in_time(),
+    Column("task_key", Text, nullable=False, index=True),
+    Column("tiling_key", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("restored_at", DateTime(timezone=True)),
+)
+
+misses = Table(
+    "misses",
+    metadata,
+    Column("task_key", Text, primary_key=True),
+    Column("definition", JSON, nullable=False),
+    Column("lookups", BigInteger, nullable=False, index=True),
+    Column("last_at", DateTime(timezone=True), nullable=False, server_default=func.now()),
 )
 
 chips = Table(

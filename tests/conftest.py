@@ -1,7 +1,9 @@
 """Fixtures that every package's tests share."""
 
 import json
+import os
 from contextlib import closing
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import pytest
@@ -9,6 +11,7 @@ import pytest
 from service.cli import main
 from service.workspace import Workspace
 from storage.database import URL_VARIABLE
+from tests.support.postgres import REQUIRE_VARIABLE, find_programs, running_postgres
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +22,23 @@ def sqlite_url(tmp_path_factory, monkeypatch):
     return url
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(scope="session")
+def postgres():
+    """A server with `stop`, `start` and `restart`. A test may leave it stopped."""
+    if not (find_programs() and find_spec("psycopg")):
+        refuse = pytest.fail if os.environ.get(REQUIRE_VARIABLE) else pytest.skip
+        refuse("needs PostgreSQL: install its server (Debian: postgresql) and the extra tilewright[postgres]")
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    with postgres.database() as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
 def database_url(request, monkeypatch, sqlite_url):
     """An empty store on each backend, named in the environment. Backend X comes from the fixture `X_url`."""
     url = request.getfixturevalue(f"{request.param}_url")

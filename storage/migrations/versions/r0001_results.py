@@ -1,4 +1,4 @@
-"""Tasks, their results and measurements, and the user's chips."""
+"""Tasks, their results, measurements, withdrawals and misses, and the user's chips."""
 
 from typing import Any
 
@@ -9,57 +9,77 @@ revision = "0001"
 down_revision = None
 
 
-def _create_records(name: str, *columns: Any) -> None:
+def _now(name: str) -> sa.Column[Any]:
+    return sa.Column(name, sa.DateTime(timezone=True), nullable=False, server_default=sa.func.now())
+
+
+def _texts(*names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, sa.Text, nullable=False) for name in names]
+
+
+def _create_log(name: str, *columns: Any) -> None:
     op.create_table(
         name,
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite")),
-        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False, server_default=sa.func.now()),
-        sa.Column("task_key", sa.Text, nullable=False),
-        sa.Column("evidence", sa.Text, nullable=False),
-        sa.Column("toolchain", sa.Text, nullable=False),
-        sa.Column("identity", sa.Text, nullable=False),
-        sa.Column("cache", sa.Text, nullable=False),
-        sa.Column("checked", sa.Boolean, nullable=False),
-        sa.Column("tiling", sa.JSON, nullable=False),
+        _now("created_at"),
         *columns,
         sa.PrimaryKeyConstraint("id", name=f"pk_{name}"),
     )
-    op.create_index(f"ix_{name}_task_key", name, ["task_key"])
+
+
+def _create_records(name: str, *columns: Any) -> None:
+    _create_log(
+        name,
+        *_texts("task_key", "evidence", "toolchain", "identity", "cache"),
+        sa.Column("checked", sa.Boolean, nullable=False),
+        sa.Column("tiling", sa.JSON, nullable=False),
+        *columns,
+    )
 
 
 def upgrade() -> None:
+    facets, sizes = ["op", "chip", "dtype", "kernel"], ["size_1", "size_2", "size_3"]
     op.create_table(
         "tasks",
-        sa.Column("key", sa.Text),
-        sa.Column("op", sa.Text, nullable=False),
-        sa.Column("kind", sa.Text, nullable=False),
-        sa.Column("size_1", sa.BigInteger),
-        sa.Column("size_2", sa.BigInteger),
-        sa.Column("size_3", sa.BigInteger),
+        *_texts("key", "kind", *facets),
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in sizes),
         sa.Column("definition", sa.JSON, nullable=False),
+        sa.Column("rung", sa.Integer, nullable=False, server_default="0"),
+        sa.Column("newest_result", sa.BigInteger, nullable=False, server_default="0"),
         sa.PrimaryKeyConstraint("key", name="pk_tasks"),
     )
-    op.create_index("ix_tasks_kind", "tasks", ["kind"])
+    op.create_index("ix_tasks_newest_result", "tasks", ["newest_result"])
+    op.create_index("ix_tasks_nearby", "tasks", ["kind", *reversed(sizes)])
+    op.create_index("ix_tasks_search", "tasks", [*facets, *sizes, "newest_result", "rung"])
     _create_records(
         "results",
+        *_texts("tiling_key"),
         sa.Column("time_us", sa.Double, nullable=False),
         sa.Column("supersedes", sa.BigInteger, nullable=False),
-        sa.Column("document", sa.Text, nullable=False),
-        sa.Column("digest", sa.Text, nullable=False),
+        *_texts("document", "digest"),
         sa.UniqueConstraint("digest", name="uq_results_digest"),
     )
     _create_records(
         "measurements",
-        sa.Column("outcome", sa.Text, nullable=False),
+        *_texts("outcome"),
         sa.Column("time_us", sa.Double),
-        sa.Column("reason", sa.Text, nullable=False),
+        *_texts("reason"),
         sa.Column("pipes_us", sa.JSON, nullable=False),
     )
-    op.create_table(
-        "chips",
-        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite")),
-        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False, server_default=sa.func.now()),
-        sa.Column("name", sa.Text, nullable=False),
-        sa.Column("document", sa.JSON, nullable=False),
-        sa.PrimaryKeyConstraint("id", name="pk_chips"),
+    _create_log(
+        "withdrawals",
+        *_texts("task_key", "tiling_key", "reason"),
+        sa.Column("restored_at", sa.DateTime(timezone=True)),
     )
+    for table in ("results", "measurements", "withdrawals"):
+        op.create_index(f"ix_{table}_task_key", table, ["task_key"])
+    op.create_table(
+        "misses",
+        *_texts("task_key"),
+        sa.Column("definition", sa.JSON, nullable=False),
+        sa.Column("lookups", sa.BigInteger, nullable=False),
+        _now("last_at"),
+        sa.PrimaryKeyConstraint("task_key", name="pk_misses"),
+    )
+    op.create_index("ix_misses_lookups", "misses", ["lookups"])
+    _create_log("chips", *_texts("name"), sa.Column("document", sa.JSON, nullable=False))

@@ -1,0 +1,67 @@
+"""The reads that lookups make, straight on the driver: SQLAlchemy's execution costs ten times the read."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Compiled, PoolProxiedConnection, SelectBase
+from sqlalchemy.exc import DBAPIError
+
+from storage.database import Database
+
+Read = Callable[[Mapping[str, object]], Sequence[Any]]
+
+
+class Reader:
+    """Safe to share among threads. Each read sees all that was committed before it."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._errors = (DBAPIError, database.engine.dialect.loaded_dbapi.Error)
+        self._lock = threading.Lock()
+        self._connection: PoolProxiedConnection | None = None
+        self._cursor: Any = None
+        # Both drivers take named parameters, but SQLAlchemy gives SQLite positional ones unless told.
+        dialect: Any = type(database.engine.dialect)
+        self._dialect = dialect(paramstyle="named" if database.is_sqlite else "pyformat")
+
+    def prepare(self, query: SelectBase) -> Read:
+        """The rows come back as the driver gives them, so JSON and times differ between the dialects."""
+        compiled: Compiled = query.compile(dialect=self._dialect)
+        text = compiled.string
+        constants = {name: value for name, value in (compiled.params or {}).items() if value is not None}
+        return lambda parameters: self._read(text, {**constants, **parameters} if constants else parameters)
+
+    def _read(self, text: str, parameters: Mapping[str, object]) -> Sequence[Any]:
+        with self._lock:
+            while True:
+                was_open = self._cursor is not None
+                try:
+                    if not was_open:
+                        self._connect()
+                    rows: Sequence[Any] = self._cursor.execute(text, parameters).fetchall()
+                    return rows
+                except self._errors as error:
+                    self._drop()
+                    # A connection from before a restart of the database fails once; a new one may not.
+                    if not was_open:
+                        raise self._database.failure(error) from error
+
+    def _connect(self) -> None:
+        engine = self._database.engine
+        self._connection = engine.raw_connection()
+        assert self._connection.dbapi_connection is not None
+        # An open transaction would hold on to old data, and block migrations.
+        engine.dialect.set_isolation_level(self._connection.dbapi_connection, "AUTOCOMMIT")
+        self._cursor = self._connection.cursor()
+
+    def _drop(self) -> None:
+        """Never back into the pool: a writer must not inherit autocommit."""
+        self._cursor = None
+        if self._connection is not None:
+            self._connection.invalidate()
+            self._connection = None
+
+    def close(self) -> None:
+        with self._lock:
+            self._drop()
