@@ -92,7 +92,8 @@ class _Input(NamedTuple):
 
 
 @jit
-def _chunk(w: Workload, source: _Input, k: int, chunk_k: int, scales: bool) -> _Demand:
+def _chunk(w: Workload, source: _Input, k: int, starts: int, scales: bool) -> _Demand:
+    """`starts` is the OR of the distances between the copies' starts along K."""
     # Scales come in pairs along K, whichever way the matrix is stored.
     group, bits = (2 * MX_BLOCK, 16) if scales else (1, w.bits)
     length, whole = (ceil_div(k, group), ceil_div(w.K, group)) if scales else (k, w.K)
@@ -102,7 +103,7 @@ def _chunk(w: Workload, source: _Input, k: int, chunk_k: int, scales: bool) -> _
     if source.k_outer:
         row_bytes, pitch = (source.extent * bits + 7) // 8, (source.side * bits + 7) // 8
         return _copy(w, source.traffic, length, row_bytes, pitch, source.stride * bits // 8, floor)
-    stride = 0 if chunk_k >= w.K else (chunk_k // (2 * MX_BLOCK) if scales else chunk_k) * bits // 8
+    stride = starts // group * bits // 8
     return _copy(
         w, source.traffic, source.extent, (length * bits + 7) // 8, (whole * bits + 7) // 8, stride, floor
     )
@@ -117,8 +118,9 @@ def _stream(w: Workload, t: Tiling, source: _Input, steps: int, scales: bool) ->
     chunk_k = min(steps * t.baseK, k)
     others = (k - 1) // chunk_k
     rest = k - others * chunk_k
-    copy = _chunk(w, source, chunk_k, chunk_k, scales)
-    last = copy if rest == chunk_k else _chunk(w, source, rest, chunk_k, scales)
+    starts = _stride(w.K, k, chunk_k)
+    copy = _chunk(w, source, chunk_k, starts, scales)
+    last = copy if rest == chunk_k else _chunk(w, source, rest, starts, scales)
     latency = w.copy_latency_cycles + source.traffic.waiting * w.miss_latency_cycles
     return Stream(steps, copy.cycles, last.cycles, latency), _Demand(
         others * copy.cycles + last.cycles,
@@ -154,7 +156,9 @@ def _streams(
     alone = l2_bytes = hbm_bytes = 0.0
     for each in (first, second, third, fourth):
         alone, l2_bytes, hbm_bytes = alone + each.cycles, l2_bytes + each.l2_bytes, hbm_bytes + each.hbm_bytes
-    factor = (_queued(w, max(alone, l2_bytes / w.l2_rate) + idle, hbm_bytes / w.hbm_rate) - idle) / alone
+    factor = (
+        _queued(w, _queued(w, alone, l2_bytes / w.l2_rate) + idle, hbm_bytes / w.hbm_rate) - idle
+    ) / alone
     return (
         _slowed(data_a, factor),
         _slowed(data_b, factor),

@@ -18,6 +18,8 @@ from analytical.matmul.schedule import blocks_along
 
 ALIGNED = 64
 """Elements. Slabs and blocks that are multiples of this start their 16-bit rows on a 128-byte line."""
+SPLIT_ROUNDS = (0.0, 1.0, 1.5, 2.0, 2.5)
+"""Split-K aims at these numbers of rounds. Tail splitting can spread half a round over all cores."""
 SLACK_PENALTY = 0.05
 IDLE_PENALTY = 0.15
 ROW_BYTES = 512
@@ -121,11 +123,11 @@ def _bound(w: Workload, pins: Tiling, m: Cut, n: Cut, k: int, cores: int) -> tup
 
 
 @jit
-def _split_k(w: Workload, pins: Tiling, blocks: int, rounds: int) -> int:
+def _split_k(w: Workload, pins: Tiling, blocks: int, rounds: float) -> int:
     """The K per core with which the blocks fill that many rounds; K itself for 0 rounds."""
     if rounds == 0:
         return pinned(pins.singleCoreK, w.K)
-    splits = max(1, rounds * w.cores // (blocks * w.batch))
+    splits = max(1, int(rounds * w.cores) // (blocks * w.batch))
     return min(w.K, round_up(ceil_div(w.K, splits), 8 * w.line_bytes // w.bits))
 
 
@@ -146,7 +148,7 @@ def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray
     along_m = _cuts(w, w.M, w.unit_m, w.l0a_bytes // max(1, block_bytes), pins.singleCoreM, pins.baseM)
     along_n = _cuts(w, w.N, w.unit_n, w.l0b_bytes // max(1, block_bytes), pins.singleCoreN, pins.baseN)
     largest = w.l0c_bytes // (4 * pinned(pins.l0cBuffers, 1))
-    splittings = 3 if pins.singleCoreK == FREE else 1
+    splittings = len(SPLIT_ROUNDS) if pins.singleCoreK == FREE else 1
     found, kept, seen = np.empty(0, _GEOMETRY), 0, 0
     for m in along_m:
         room = kept + len(along_n) * splittings * (2 if w.kernel == TILES else 1)
@@ -167,8 +169,8 @@ def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray
                 seen, index = seen + 1, n.next_slab
                 continue
             previous = 0
-            for rounds in range(splittings):
-                k = _split_k(w, pins, m.blocks * n.blocks, rounds)
+            for splitting in range(splittings):
+                k = _split_k(w, pins, m.blocks * n.blocks, SPLIT_ROUNDS[splitting])
                 if k == previous:
                     continue
                 previous, most, fewest = k, slabs, slabs

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from analytical.jit import ceil_div, jit, round_up
-from analytical.matmul.records import FRACTAL, TILES, Tiling, Workload
+from analytical.matmul.records import TILES, Tiling, Workload
 
 BAND = 4
 """Dealt blocks are numbered in bands this many blocks wide, so that one round shares its reads in L2."""
@@ -209,8 +209,8 @@ def _last_round(w: Workload, t: Tiling, deal: _Deal, cores: int, a: Traffic, b: 
     if t.tailSplit:
         count = ceil_div(w.M, t.baseM) * ceil_div(w.N, t.baseN) * w.batch * ceil_div(w.K, t.singleCoreK)
         cuts_m, cuts_n = _tail_cuts(w, last, cores // (count % cores))
-    m = min(last.m, round_up(ceil_div(last.m, cuts_m), FRACTAL))
-    n = min(last.n, round_up(ceil_div(last.n, cuts_n), FRACTAL))
+    m = min(last.m, round_up(ceil_div(last.m, cuts_m), w.unit_m))
+    n = min(last.n, round_up(ceil_div(last.n, cuts_n), w.unit_n))
     a = Traffic(max(1.0, rows.a * cuts_n / m), a.miss / cuts_n, a.waiting)
     b = Traffic(max(1.0, rows.b * cuts_m / n), b.miss / cuts_m, b.waiting)
     return Phase(Blocks(1, m, n), a, b, max(1.0, rows.out / (m * n)))
