@@ -7,9 +7,22 @@ from analytical.model import Tiling
 from analytical.operator import Task
 
 
+class HostFault(Exception):
+    """The host cannot measure, whatever the tiling. The message is one line and ends with the remedy."""
+
+
+class Interrupted(Exception):
+    """The caller asked the runner to stop. Its processes are dead, and the run counts for nothing."""
+
+
 class Runner(Protocol):
+    """A runner may also have `prepare(task, tilings)`, which starts building the likely next candidates."""
+
     def setting(self, task: Task) -> Setting:
-        """The setting in which `run` times this task. It runs no kernel."""
+        """The setting in which `run` times this task. It runs no kernel.
+
+        Raises `InputError` for a task that this runner cannot time, or `HostFault`.
+        """
 
     def run(self, task: Task, tiling: Tiling) -> Measurement:
-        """Time one legal tiling. Its failure is an outcome; an exception is the host's fault."""
+        """Time one legal tiling. Its failure is an outcome. Raises `HostFault` or `Interrupted`."""

@@ -1,0 +1,35 @@
+"""Inputs for a problem, and the check of a kernel's output.
+
+An operator's numerics are the module of its name here, with `make_case(task, directory) -> Case`.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+from analytical.errors import InputError
+from analytical.operator import Task
+
+
+@dataclass(frozen=True)
+class Case:
+    inputs: Mapping[str, Path]
+    """Raw little-endian files, by tensor name. A recipe says where its program reads each."""
+    outputs: tuple[str, ...]
+    """The names of the tensors that the kernel writes."""
+    check: Callable[[Mapping[str, Path]], str | None]
+    """Takes an existing file for each output, of any size. Gives None, or one line on what is wrong."""
+
+
+def make_case(task: Task, directory: Path) -> Case:
+    """Write a problem's inputs into an empty directory; the same problem always gets the same.
+
+    Raises `InputError` if such a problem cannot be checked.
+    """
+    module = f"{__name__}.{task.operator.name}"
+    if find_spec(module) is None:
+        raise InputError(f"{task.operator.name} has no numerics; give the recipe its own `verify` command")
+    case: Case = import_module(module).make_case(task, directory)
+    return case
