@@ -1,0 +1,36 @@
+"""`{baseM}` and its like, in commands and recipes."""
+
+import re
+from collections.abc import Mapping
+
+from analytical.errors import InputError
+from analytical.fields import Value
+from analytical.model import Tiling
+from analytical.operator import Task
+
+# Other braces stay as they are, so C++, JSON and a shell's ${NAME} need no escapes. {{name}} gives {name}.
+_PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|(?<!\$)\{([A-Za-z_]\w*)\}")
+_ARCHITECTURES = {"950": "dav-3510", "910": "dav-2201"}
+
+
+def values_of(task: Task, tiling: Tiling | None = None, device: int = 0, mode: str = "npu") -> dict[str, str]:
+    """Every placeholder's text. With no tiling, its fields read 0."""
+    chip = task.problem.chip
+    host = {"soc": chip.soc, "family": chip.family, "arch": _ARCHITECTURES[chip.family]}
+    fields = {**task.fields(), **(tiling or dict.fromkeys(task.operator.tiling_names, 0))}
+    return {**host, "device": str(device), "mode": mode} | {name: text_of(v) for name, v in fields.items()}
+
+
+def text_of(value: Value) -> str:
+    """Flags read 0 or 1, and a field with no value reads 0."""
+    return str(int(value or 0) if value is None or isinstance(value, bool) else value)
+
+
+def names_in(template: str) -> list[str]:
+    return [match[2] for match in _PLACEHOLDER.finditer(template) if match[2]]
+
+
+def fill(template: str, values: Mapping[str, str]) -> str:
+    if unknown := [name for name in names_in(template) if name not in values]:
+        raise InputError(f"unknown placeholder {{{unknown[0]}}}; allowed: {', '.join(values)}")
+    return _PLACEHOLDER.sub(lambda match: match[1] or values[match[2]], template)

@@ -1,0 +1,213 @@
+"""Recipes: how to patch, build, run and check one kernel's source. docs/devices.md has the format."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Self
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from analytical.errors import InputError
+from analytical.fields import quote
+from analytical.model import Tiling
+from analytical.operator import Task
+from tuner.runners.placeholders import fill, text_of, values_of
+
+_SHIPPED = Path(__file__).with_name("recipes")
+_COMMENT = r"//[^\n]*|/\*(?s:.*?)\*/"
+
+
+def _inside(path: str) -> str:
+    parts = PurePosixPath(path)
+    if parts.is_absolute() or ".." in parts.parts:
+        raise ValueError("must be a relative path that stays inside the source")
+    return str(parts)
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"is no regular expression: {error}") from error
+    return text
+
+
+_Text = Annotated[str, BeforeValidator(lambda raw: text_of(raw) if isinstance(raw, int) else raw)]
+_Choices = Annotated[list[_Text], BeforeValidator(lambda raw: raw if isinstance(raw, list) else [raw])]
+_Path = Annotated[str, AfterValidator(_inside)]
+_Command = Annotated[list[_Text], Field(min_length=1)]
+
+
+class _Table(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
+
+
+class Patch(_Table):
+    file: _Path
+    constants: dict[str, _Text] = {}
+    """A new value for every initialised declaration or `#define` of each name."""
+    find: Annotated[str, AfterValidator(_pattern)] = ""
+    replace: str = ""
+    when: dict[str, _Choices] = {}
+    optional: bool = False
+    """Whether the source may lack what this patch looks for."""
+    harness: bool = False
+    """Whether it only serves measuring, and so is left out of exports."""
+    note: str = ""
+    """What someone who pastes only the constants must also change."""
+
+    @pydantic.model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if not self.constants and not self.find:
+            raise ValueError("needs `constants`, or `find` and `replace`")
+        return self
+
+
+class Check(_Table):
+    inputs: dict[str, _Path] = {}
+    outputs: dict[str, _Path] = {}
+    """Where the program reads and writes the tensors of the operator's numerics, by their names."""
+    setup: list[_Command] = []
+    verify: list[_Command] = []
+
+
+class Recipe(_Table):
+    name: str
+    sample: str = ""
+    """Where the kernel's directory lies in a larger checkout."""
+    cann: str = ""
+    """The oldest CANN that builds it."""
+    serves: dict[str, _Choices] = {}
+    build: list[_Command] = []
+    directory: _Path = "."
+    run: _Command
+    kernel: str = ""
+    """Part of the name of the kernel to time, for a program that launches several."""
+    patch: list[Patch] = []
+    check: Check = Check()
+
+    @property
+    def files(self) -> list[str]:
+        """Those that it patches."""
+        return list(dict.fromkeys(each.file for each in self.patch))
+
+    def refusal(self, task: Task) -> str | None:
+        """Why this recipe cannot run a task, or None."""
+        values = values_of(task)
+        name = _unmet(self.serves, values)
+        if name is None:
+            return None
+        allowed = " or ".join(self.serves[name])
+        return f"recipe {self.name} is for {name} {allowed}, not {values.get(name, 'none')}"
+
+    def patches(self, task: Task, *, harness: bool = False) -> list[Patch]:
+        values = values_of(task)
+        return [
+            each for each in self.patch if not _unmet(each.when, values) and (harness or not each.harness)
+        ]
+
+    def constants(self, task: Task, tiling: Tiling) -> dict[str, str]:
+        """The kernel's own names and their values, in the recipe's order."""
+        values = values_of(task, tiling)
+        given = (pair for each in self.patches(task) for pair in each.constants.items())
+        return {name: fill(template, values) for name, template in given}
+
+    def locate(self, source: Path) -> Path:
+        """The kernel's directory: `source`, or the place of `sample` below it."""
+        parts = PurePosixPath(self.sample).parts
+        for directory in (source.joinpath(*parts[start:]) for start in range(len(parts), -1, -1)):
+            if all((directory / name).is_file() for name in self.files):
+                return directory
+        raise InputError(f"{source} lacks {', '.join(self.files)}, which recipe {self.name} patches")
+
+
+def _unmet(conditions: Mapping[str, list[str]], values: Mapping[str, str]) -> str | None:
+    return next((name for name, allowed in conditions.items() if values.get(name) not in allowed), None)
+
+
+@cache
+def shipped_recipes() -> tuple[Recipe, ...]:
+    return tuple(_read(path) for path in sorted(_SHIPPED.glob("*.toml")))
+
+
+def load_recipe(name: str) -> Recipe:
+    """A shipped recipe by its name, or the user's by its path. Raises `InputError`."""
+    return next((each for each in shipped_recipes() if each.name == name.lower()), None) or _read(Path(name))
+
+
+def recipe_for(task: Task, recipes: Iterable[Recipe] | None = None) -> Recipe:
+    """The first that serves a task, by default among the shipped ones. Raises `InputError`."""
+    refusals = []
+    for each in shipped_recipes() if recipes is None else recipes:
+        if (refusal := each.refusal(task)) is None:
+            return each
+        refusals.append(refusal)
+    raise InputError(f"{'; '.join(refusals)}; give another kernel its own --recipe")
+
+
+def _read(path: Path) -> Recipe:
+    try:
+        return Recipe.model_validate({"name": path.stem, **tomllib.loads(path.read_text("utf-8-sig"))})
+    except OSError as error:
+        names = ", ".join(each.stem for each in sorted(_SHIPPED.glob("*.toml")))
+        raise InputError(
+            f"cannot read recipe {quote(str(path))}: {error.strerror}; give a TOML file or one of {names}"
+        ) from error
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
+        raise InputError(f"recipe {path}: {place}: {first['msg'].removeprefix('Value error, ')}") from error
+    except ValueError as error:
+        raise InputError(f"recipe {path} is not TOML in UTF-8: {error}") from error
+
+
+def patch_source(
+    recipe: Recipe, file: str, text: str, task: Task, tiling: Tiling | None, *, device: int | None = None
+) -> str:
+    """The text of one of `recipe.files`, set to a task and tiling. Raises `InputError` if it does not fit.
+
+    With a `device`, the harness patches apply too.
+    """
+    values = values_of(task, tiling, device or 0)
+    crlf = 0 < text.count("\r\n") == text.count("\n")
+    text = text.replace("\r\n", "\n") if crlf else text
+    for patch in recipe.patches(task, harness=device is not None):
+        if patch.file != file:
+            continue
+        for name, template in patch.constants.items():
+            text, found = _set_constant(text, name, fill(template, values))
+            if not (found or patch.optional):
+                raise InputError(f"{file} declares no {name}, which recipe {recipe.name} sets")
+        if patch.find:
+            replacement = fill(patch.replace, {k: v.replace("\\", r"\\") for k, v in values.items()})
+            try:
+                text, found = re.subn(patch.find, replacement, text, flags=re.MULTILINE)
+            except (re.error, IndexError) as error:
+                raise InputError(f"recipe {recipe.name}: replace {quote(patch.replace)}: {error}") from error
+            if not (found or patch.optional):
+                raise InputError(
+                    f"{file} has nothing like {quote(patch.find)}, which recipe {recipe.name} edits"
+                )
+    return text.replace("\n", "\r\n") if crlf else text
+
+
+def _set_constant(text: str, name: str, value: str) -> tuple[str, int]:
+    """Template parameters, assignments and comments may hold the same name, and stay."""
+    name = re.escape(name)
+    declaration = rf"(\b(?!else\b)[A-Za-z_]\w*[ \t]+{name}\s*=(?!=)\s*)[^;{{}}]+(?=;)"
+    macro = rf"(^[ \t]*#[ \t]*define[ \t]+{name}[ \t]+)\S.*?(?=[ \t]*(?://|/\*|$))"
+    found = 0
+
+    def rewrite(match: re.Match[str]) -> str:
+        nonlocal found
+        start = match[1] or match[2]
+        # A comma outside brackets starts another declarator, which a new value would erase.
+        if not start or (match[1] and "," in re.sub(r"\(.*\)|<.*>", "", match[0], flags=re.DOTALL)):
+            return match[0]
+        found += 1
+        return start + value
+
+    return re.sub(f"{_COMMENT}|{declaration}|{macro}", rewrite, text, flags=re.MULTILINE), found
