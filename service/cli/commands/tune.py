@@ -7,21 +7,25 @@ import click
 from service.cli.options import exit_status, json_option, read_sources, sources_argument, task_options
 from service.cli.progress import progress
 from service.cli.report import show_results
-from service.request import LABEL_FIELD, Options, attempt
+from service.cli.text import printable
+from service.request import LABEL_FIELD, Options, Wanted, attempt
+from service.results import Failure, Result
+from service.runners import RunnerOptions, open_runner, runner_options, seconds
 from service.workspace import Workspace
+from tuner.runners.base import HostFault
 
 
 @click.command("tune")
 @sources_argument
 @task_options
-@click.option(
-    "--runner",
-    type=click.Choice(["simulator"]),
-    default="simulator",
-    expose_value=False,
-    help="What times the candidates.",
-)
+@runner_options
 @click.option("--trials", type=click.IntRange(min=1), metavar="N", help="The most runs per problem.")
+@click.option(
+    "--time-limit",
+    type=seconds,
+    metavar="SECONDS",
+    help="Seconds per problem. A run that has begun is finished.",
+)
 @click.option(
     "--seed",
     type=click.IntRange(0, 2**32 - 1),
@@ -36,7 +40,9 @@ def command(
     workspace: Workspace,
     sources: tuple[str, ...],
     options: Options,
+    runner: RunnerOptions,
     trials: int | None,
+    time_limit: float | None,
     seed: int,
     label: str,
     as_json: bool,
@@ -50,10 +56,26 @@ def command(
     wanted = read_sources(sources, options)
 
     from service.tuning import tune
-    from tuner.runners.simulator import SimulatorRunner
     from tuner.search import Budget
 
-    run = partial(tune, workspace, runner=SimulatorRunner(), budget=Budget(trials), seed=seed, label=label)
-    documents = [attempt(run, item) for item in progress(wanted, "Tuning")]
+    budget = Budget(trials, time_limit)
+    documents: list[Result | Failure] = []
+    try:
+        with open_runner(runner) as opened:
+            run = partial(tune, workspace, runner=opened, budget=budget, seed=seed, label=label)
+            for item in progress(wanted, "Tuning"):
+                documents.append(attempt(run, item))
+    except HostFault as fault:
+        click.echo(f"error: {printable(str(fault))}. What had finished is kept", err=True)
+        documents += [_unfinished(item, fault) for item in wanted[len(documents) :]]
     show_results(documents, as_json)
     return exit_status(documents)
+
+
+def _unfinished(item: Wanted | Failure, fault: HostFault) -> Failure:
+    if not isinstance(item, Wanted):
+        return item
+    document: Failure = {"status": "error", "reason": f"host fault: {fault}", "problem": item.task.fields()}
+    if item.line is not None:
+        document["line"] = item.line
+    return document

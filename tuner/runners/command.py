@@ -1,0 +1,101 @@
+"""`--runner command`: the user's program times the kernel."""
+
+import hashlib
+import json
+import os
+import shlex
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from analytical.errors import InputError
+from analytical.evidence import Evidence, Measurement, Outcome, Setting
+from analytical.model import Tiling
+from analytical.operator import Task
+from tuner.runners import cann
+from tuner.runners.base import HostFault
+from tuner.runners.lock import device_lock
+from tuner.runners.placeholders import fill, names_in, values_of
+from tuner.runners.process import ShouldStop, excerpt, execute
+from tuner.runners.source import identity, read_source
+
+_SCRIPTS = (".py", ".sh")
+_MAX_TIME_US = 1e15
+
+
+class CommandRunner:
+    def __init__(
+        self, command: str, source: Path | None, device: int, timeout_s: float, should_stop: ShouldStop
+    ) -> None:
+        try:
+            # Split first and fill afterwards, so that no value can become a second argument.
+            self._words = shlex.split(command)
+        except ValueError as error:
+            raise InputError(f"--command cannot be split into arguments: {str(error).lower()}") from error
+        if not self._words:
+            raise InputError("--command is empty; give one such as 'bench {M} {baseM} {stepKa}'")
+        program = self._words[0]
+        if not names_in(program) and not shutil.which(program):
+            raise InputError(
+                f"--command: {program} is no executable file, here or on PATH (no shell runs it)"
+            )
+        self._device, self._timeout_s, self._should_stop = device, timeout_s, should_stop
+        words = [os.fsencode(word) for word in self._words]
+        self._identity = identity(read_source(source) if source else {}, [*words, *self._program_digests()])
+        self._toolchain = ""
+        with suppress(HostFault):  # The command may reach a device on another host.
+            self._toolchain = cann.version()
+
+    def _program_digests(self) -> list[bytes]:
+        """Other files that the command names may be its logs, which change with every run."""
+        digests = []
+        for name in (
+            shutil.which(self._words[0]),
+            *(word for word in self._words if word.endswith(_SCRIPTS)),
+        ):
+            with suppress(OSError), Path(name or "").open("rb") as file:
+                digests.append(hashlib.file_digest(file, "sha256").digest())
+        return digests
+
+    def setting(self, task: Task) -> Setting:
+        self._arguments(task, None)
+        cache = str(task.fields().get("l2", "cold"))
+        return Setting(Evidence.MEASURED, self._toolchain, self._identity, cache)
+
+    def run(self, task: Task, tiling: Tiling) -> Measurement:
+        arguments = self._arguments(task, tiling)
+        with device_lock(cann.host_device(self._device), self._should_stop) as lock:
+            finished = execute(arguments, self._timeout_s, self._should_stop, lock=lock)
+        if finished.status is None:
+            return Measurement(tiling, Outcome.TIMEOUT, reason=f"no result within {self._timeout_s:g} s")
+        if finished.status:
+            cann.blame_host(finished)
+            outcome = Outcome.TIMEOUT if cann.timed_out(finished) else Outcome.CRASHED
+            return Measurement(tiling, outcome, reason=finished.complaint)
+        return _reported(tiling, (finished.out.strip().splitlines() or [""])[-1].strip())
+
+    def _arguments(self, task: Task, tiling: Tiling | None) -> list[str]:
+        values = values_of(task, tiling, self._device)
+        return [fill(word, values) for word in self._words]
+
+
+def _reported(tiling: Tiling, line: str) -> Measurement:
+    """What a command's last line says."""
+
+    def unreadable(wanted: str) -> Measurement:
+        reason = f"the last line of output must {wanted}, and was {excerpt(line)!r}"
+        return Measurement(tiling, Outcome.CRASHED, reason=reason)
+
+    try:
+        report = json.loads(line, parse_int=float) if line.startswith("{") else {"time_us": float(line)}
+    except (ValueError, RecursionError):
+        return unreadable("be a time in microseconds, or JSON with time_us")
+    correct, time_us = report.get("correct"), report.get("time_us")
+    if correct not in (True, False, None):
+        return unreadable("give `correct` as true or false")
+    if correct is not None and not correct:
+        reason = excerpt(str(report.get("reason") or "the command reported a wrong result"))
+        return Measurement(tiling, Outcome.WRONG, checked=True, reason=reason)
+    if not (isinstance(time_us, float) and 0 < time_us < _MAX_TIME_US):
+        return unreadable("give a positive, finite time_us")
+    return Measurement(tiling, Outcome.OK, time_us, checked=bool(correct))
