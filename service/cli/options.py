@@ -19,7 +19,6 @@ from service.request import (
     PINS_HELP,
     Options,
     Wanted,
-    distinct,
     parse_filters,
     parse_pins,
     problem_fields,
@@ -28,6 +27,7 @@ from service.results import Failure
 from service.workspace import Workspace
 
 if TYPE_CHECKING:
+    from service.sources import Workload
     from tuner.readers.table import Row
 
 Command = Callable[..., int]
@@ -98,25 +98,39 @@ def filter_options(command: Command) -> Command:
     return decorated
 
 
+def existing_file(name: str) -> Path:
+    if not os.path.exists(name):  # noqa: PTH110 - Path.exists raises on an over-long name
+        raise InputError(f"no such file: {quote(name)}")
+    return Path(name)
+
+
 def file_rows(name: str) -> Iterator["Row"]:
     from tuner.readers.table import read_rows
 
-    if not os.path.exists(name):  # noqa: PTH110 - Path.exists raises on an over-long name
-        raise InputError(f"no such file: {quote(name)}")
-    return read_rows(Path(name), name)
+    return read_rows(existing_file(name), name)
+
+
+def read_workload(sources: Sequence[str], options: Options) -> "Workload":
+    """The distinct problems of shapes and files. A bad shape or an unreadable file raises `InputError`."""
+    from service.sources import Workload, read_source
+
+    workload = Workload()
+    if not sources:
+        workload.add(Wanted(single_task(None, options)))
+    for source in sources:
+        if _FILE_NAME.search(source) or (os.path.exists(source) and not _is_shape(source)):  # noqa: PTH110
+            read_source(existing_file(source), source, options, into=workload)
+        else:
+            workload.add(Wanted(options.shape_task(source)))
+    return workload
 
 
 def read_sources(sources: Sequence[str], options: Options) -> list[Wanted | Failure]:
-    """The distinct problems of shapes and files. A bad shape or an unreadable file raises `InputError`."""
-    if not sources:
-        return [Wanted(single_task(None, options))]
-    items: list[Wanted | Failure] = []
-    for source in sources:
-        if _FILE_NAME.search(source) or (os.path.exists(source) and not _is_shape(source)):  # noqa: PTH110
-            items += options.row_tasks(file_rows(source))
-        else:
-            items.append(Wanted(options.shape_task(source)))
-    return distinct(items)
+    """The items of `read_workload`. Rows that a profile skipped are counted on standard error."""
+    workload = read_workload(sources, options)
+    if workload.remarks.skipped:
+        click.echo(f"Rows skipped: {workload.remarks.skipped_text()}.", err=True)
+    return workload.items
 
 
 def _is_shape(text: str) -> bool:

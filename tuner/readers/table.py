@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, pairwise, starmap
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -20,6 +20,8 @@ from tuner.readers.columns import (
     name_columns,
 )
 from tuner.readers.documents import MAX_JSON_CHARS, is_json, json_rows
+from tuner.readers.loads import with_point
+from tuner.readers.profile import Remarks, is_profile, profile_rows
 from tuner.readers.workbook import is_workbook, workbook_table
 
 _SIZE_COLUMNS = frozenset(name for fields in SHAPE_FIELDS for name in fields)
@@ -39,16 +41,17 @@ class Row(NamedTuple):
     """By column name, as text that is not yet validated. Blank cells are left out."""
 
 
-def read_rows(source: Path | BinaryIO, name: str) -> Iterator[Row]:
+def read_rows(source: Path | BinaryIO, name: str, remarks: Remarks | None = None) -> Iterator[Row]:
     """Stream the rows of delimited text, a plain list, xlsx or JSON. `name` is for messages.
 
     Sizes that come without column names are given as a `shape`, such as `128x7168x2048`.
+    A profile gives one row for each distinct kernel, and counts the rest in `remarks`.
     Raises `InputError`, perhaps after some rows, if the file is unreadable, ambiguous or empty.
     """
     row = None
     try:
         with source.open("rb") if isinstance(source, Path) else nullcontext(source) as stream:
-            for row in _rows(stream, name):
+            for row in _rows(stream, name, remarks or Remarks()):
                 yield row
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror or error}") from None
@@ -56,9 +59,9 @@ def read_rows(source: Path | BinaryIO, name: str) -> Iterator[Row]:
         raise InputError(f"{name} holds no shapes; {_EXPECTED}")
 
 
-def _rows(stream: BinaryIO, name: str) -> Iterator[Row]:
+def _rows(stream: BinaryIO, name: str, remarks: Remarks) -> Iterator[Row]:
     if is_workbook(stream):
-        yield from _table_rows(workbook_table(stream, name, _header_score), name, grid=True)
+        yield from _table_rows(workbook_table(stream, name, _header_score), name, remarks, grid=True)
         return
     with decoded(stream) as text:
         start = text.read(4096)
@@ -67,17 +70,20 @@ def _rows(stream: BinaryIO, name: str) -> Iterator[Row]:
                 yield Row(number, {key: value for key, value in values.items() if value})
         else:
             table = text_table(text_lines(text, name, start), name, _header_score)
-            yield from _table_rows(table, name, grid=False)
+            yield from _table_rows(table, name, remarks, grid=False)
 
 
 def _header_score(cells: list[str]) -> int:
     names = KNOWN.intersection(map(column_name, cells))
-    return 0 if missing_columns(names) else len(names)
+    return len(cells) * is_profile(cells) if missing_columns(names) else len(names)
 
 
-def _table_rows(table: Table, name: str, grid: bool) -> Iterator[Row]:
+def _table_rows(table: Table, name: str, remarks: Remarks, grid: bool) -> Iterator[Row]:
     if table.header is None:
         yield from _listed_rows(table.lines, name)
+        return
+    if missing_columns([column_name(cell) for cell in table.header.cells]):
+        yield from starmap(Row, profile_rows(table.header, table.lines, name, remarks))
         return
     for line in table.above:
         if _is_shape(_sizes(line)):
@@ -102,15 +108,8 @@ def _table_rows(table: Table, name: str, grid: bool) -> Iterator[Row]:
             )
         values = {key: cell for key, cell in zip(names, line.cells, strict=False) if key and cell}
         if values and not _TOTAL.fullmatch(next(filter(None, line.cells))):
-            values |= {key: _with_point(values[key]) for key in TIME_COLUMNS if "," in values.get(key, "")}
+            values |= {key: with_point(values[key]) for key in TIME_COLUMNS if "," in values.get(key, "")}
             yield Row(line.number, values)
-
-
-def _with_point(time: str) -> str:
-    """`12,5` and `1,635.5` as plain numbers. `1,635` could be either, and stays for its parser to refuse."""
-    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+\.\d+", time):
-        return time.replace(",", "")
-    return time if re.fullmatch(r"[1-9]\d{0,2},\d{3}", time) else time.replace(",", ".")
 
 
 def _may_be_shifted(cells: list[str], names: list[str], numeric: frozenset[str]) -> bool:

@@ -1,0 +1,76 @@
+"""How often a row's problem runs and how long it took, under the many titles that tables give these."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from analytical.errors import InputError
+from analytical.fields import quote, real_number, whole_number
+
+_PER_SECOND = r"(calls?|count|invocations|launches|requests)(per)?(s|sec|second)"
+_TITLES = {
+    "calls": r"(num|n|total)?calls|(call)?count|invocations|launches",
+    "calls_per_second": rf"{_PER_SECOND}|(call)?rate(hz|1?s|persecond)?|qps|rps|cps",
+    "task_us": r"taskus|measuredus|(task|avg|average|mean)?durationus",
+}
+_NOTHING = frozenset(("", "-", "--", "n/a", "na", "#n/a", "nan", "null", "none"))
+_MAX = 10**15
+
+
+@dataclass(slots=True)
+class Load:
+    """Sums over the rows of one problem."""
+
+    calls: int = 0
+    """A row counts once unless it has a `calls` column."""
+    calls_per_second: float | None = None
+    timed_calls: int = 0
+    timed_us: float = 0.0
+
+    @property
+    def measured_us(self) -> float | None:
+        """The mean time of one call."""
+        return self.timed_us / self.timed_calls if self.timed_calls else None
+
+    def add(self, other: "Load") -> None:
+        self.calls += other.calls
+        self.timed_calls += other.timed_calls
+        self.timed_us += other.timed_us
+        if other.calls_per_second is not None:
+            self.calls_per_second = (self.calls_per_second or 0.0) + other.calls_per_second
+
+
+@lru_cache(maxsize=1024)
+def load_column(name: str) -> str | None:
+    """Which of `calls`, `calls_per_second` and `task_us` a column is, if any."""
+    bare = name.replace("_", "")
+    return next((ours for ours, titles in _TITLES.items() if re.fullmatch(titles, bare)), None)
+
+
+def row_load(values: Mapping[str, str]) -> Load:
+    """Raises `InputError`."""
+    given: dict[str, str] = {}
+    for name, raw in values.items():
+        if (ours := load_column(name)) and raw.lower() not in _NOTHING and given.setdefault(ours, raw) != raw:
+            raise InputError(f"two columns give {ours}, one of them {name}; remove one")
+    load = Load(whole_number("calls", given["calls"], 0, _MAX) if "calls" in given else 1)
+    if "calls_per_second" in given:
+        load.calls_per_second = _amount("calls_per_second", given["calls_per_second"])
+    if "task_us" in given and (time_us := _amount("task_us", given["task_us"])):
+        load.timed_calls, load.timed_us = load.calls, load.calls * time_us
+    return load
+
+
+def with_point(number: str) -> str:
+    """`12,5` and `1,635.5` as plain numbers. `1,635` could be either, and stays for its parser to refuse."""
+    if re.fullmatch(r"[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})", number):
+        return number.replace(",", "")
+    return number if re.fullmatch(r"[1-9]\d{0,2},\d{3}", number) else number.replace(",", ".")
+
+
+def _amount(name: str, raw: str) -> float:
+    number = real_number(name, with_point(raw))
+    if not 0 <= number <= _MAX:
+        raise InputError(f"{name} must be from 0 to {_MAX:.0e}, not {quote(raw)}")
+    return number

@@ -1,0 +1,160 @@
+"""msprof's op_summary and torch_npu's kernel_details.csv: one row per launch, summed as they stream by."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from operator import itemgetter
+from typing import NamedTuple
+
+from analytical.chips import Chip
+from analytical.errors import InputError
+from tuner.readers.cells import Line
+from tuner.readers.columns import column_name
+from tuner.readers.kernels import Kernel, UnusableError, Values, kernel_reader, tensors
+
+MAX_KERNELS = 1_000_000
+OTHER_OPERATOR = "another operator"
+
+_TENSORS = tuple(
+    f"{side}{part}" for side in ("input", "output") for part in ("shapes", "datatypes", "formats")
+)
+_RENAMED = {"optype": "type", "opname": "name", "taskdurationus": "durationus", "blocknum": "blockdim"}
+_TRANSPOSES = re.compile(r"_((?:true|false)_(?:true|false))(?:_|$)")
+
+
+@dataclass(slots=True)
+class Tally:
+    rows: int = 0
+    time_us: float = 0.0
+
+
+class Device(NamedTuple):
+    """What a profile's counters tell of the chip that ran it."""
+
+    family: str
+    cores: int
+    """The most Cube cores that one of its matmuls used."""
+    mhz: int
+
+    def could_be(self, chip: Chip) -> bool:
+        return (
+            chip.family == self.family
+            and chip.cube_cores >= self.cores
+            and abs(chip.mhz / self.mhz - 1) < 0.02
+        )
+
+
+@dataclass
+class Remarks:
+    """What a profile tells besides its problems."""
+
+    skipped: dict[str, Tally] = field(default_factory=dict)
+    """By reason."""
+    device: Device | None = None
+
+    def skip(self, reason: str, tally: Tally) -> None:
+        total = self.skipped.setdefault(reason, Tally())
+        total.rows += tally.rows
+        total.time_us += tally.time_us
+
+    def skipped_text(self) -> str:
+        return "; ".join(f"{each.rows:,} for {reason}" for reason, each in self.skipped.items())
+
+
+def _titles(cells: list[str]) -> list[str]:
+    bare = (column_name(cell).replace("_", "") for cell in cells)
+    return [_RENAMED.get(title, title) for title in bare]
+
+
+def is_profile(header: list[str]) -> bool:
+    titles = _titles(header)
+    return "type" in titles and ("inputshapes" in titles or {"name", "durationus"} <= set(titles))
+
+
+def profile_rows(
+    header: Line, lines: Iterable[Line], name: str, remarks: Remarks
+) -> Iterator[tuple[int, Values]]:
+    """Each distinct kernel's first line and its problem, with its `calls` and their mean `task_us`."""
+    titles = _titles(header.cells)
+    if missing := [title for title in (*_TENSORS, "durationus") if title not in titles]:
+        lack = "durations" if missing == ["durationus"] else "shapes"
+        raise InputError(
+            f"{name} is a profile without {lack}; record it "
+            "with torch_npu's ProfilerLevel.Level1 or msprof's --task-time=l1, and keep every column"
+        )
+    found = False
+    for (op_type, transposes, *cells), (line, tally) in _tallies(titles, lines, name, remarks).items():
+        read = kernel_reader(op_type)
+        assert read is not None
+        flags = (transposes.startswith("true"), transposes.endswith("true")) if transposes else None
+        try:
+            values = read(Kernel(tensors(*cells[:3]), tensors(*cells[3:]), flags))
+        except UnusableError as error:
+            remarks.skip(str(error), tally)
+            continue
+        found = True
+        values |= {"calls": str(tally.rows), "task_us": repr(tally.time_us / tally.rows)}
+        yield line, {key: value for key, value in values.items() if value}
+    if not found:
+        skipped = f"; rows skipped: {remarks.skipped_text()}" if remarks.skipped else ""
+        raise InputError(f"{name} is a profile with no kernel that can be tuned{skipped}")
+
+
+def _tallies(
+    titles: list[str], lines: Iterable[Line], name: str, remarks: Remarks
+) -> dict[tuple[str, ...], tuple[int, Tally]]:
+    type_at, time_at = titles.index("type"), titles.index("durationus")
+    name_at = titles.index("name") if "name" in titles else type_at
+    tensor_cells = itemgetter(*map(titles.index, _TENSORS))
+    is_wanted = lru_cache(maxsize=4096)(kernel_reader)
+    kernels: dict[tuple[str, ...], tuple[int, Tally]] = {}
+    for number, cells in lines:
+        if len(cells) < len(titles) or any(cells[len(titles) :]):
+            remarks.skip("a row that is cut short or too long", Tally(1))
+            continue
+        time_us = _duration(cells[time_at])
+        if not is_wanted(cells[type_at]):
+            if time_us or not is_profile(cells):
+                remarks.skip(OTHER_OPERATOR, Tally(1, time_us))
+            elif _titles(cells) != titles:
+                raise InputError(
+                    f"{name}, line {number}: a second header, with other columns; split the file"
+                )
+            continue
+        if not time_us:
+            remarks.skip("no duration", Tally(1))
+            continue
+        named = _TRANSPOSES.search(cells[name_at])
+        key = (cells[type_at], named[1] if named else "", *tensor_cells(cells))
+        if key not in kernels:
+            if len(kernels) == MAX_KERNELS:
+                raise InputError(f"{name} holds over {MAX_KERNELS:,} distinct kernels; split it")
+            kernels[key] = number, Tally()
+            _note_device(dict(zip(titles, cells, strict=False)), remarks)
+        tally = kernels[key][1]
+        tally.rows += 1
+        tally.time_us += time_us
+    return kernels
+
+
+def _duration(cell: str) -> float:
+    """0 if there is none. The profilers write three decimals and no thousands, so `1,635` is a fraction."""
+    try:
+        number = float(cell.replace(",", "" if "." in cell else "."))
+    except ValueError:
+        return 0.0
+    return number if 0 < number < 1e15 else 0.0
+
+
+def _note_device(row: dict[str, str], remarks: Remarks) -> None:
+    """Cycles are summed over the blocks. Only the 950 counts a Cube core's MTE3."""
+    blocks, cycles, time_us = (
+        _duration(row.get(each, "")) for each in ("blockdim", "aictotalcycles", "aicoretimeus")
+    )
+    if not (blocks and cycles and time_us and "aicmte2timeus" in row):
+        return
+    if remarks.device is None or blocks > remarks.device.cores:
+        family = "950" if "aicmte3timeus" in row else "910"
+        remarks.device = Device(family, int(blocks), math.ceil(round(cycles / blocks / time_us, -1)) or 1)
