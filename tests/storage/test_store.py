@@ -16,6 +16,7 @@ from analytical.operators import parse_task
 from storage import tables
 from storage.database import VERSION_TABLE
 from storage.errors import StoreError
+from storage.jobs import tables as job_tables
 from storage.ladder import Filters
 from storage.store import Store
 
@@ -183,7 +184,7 @@ def test_stores_that_open_and_write_at_once_lose_nothing(database_url):
 def test_the_migrations_build_exactly_the_tables(store):
     with store.database.transaction() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-        assert compare_metadata(context, tables.metadata) == []
+        assert compare_metadata(context, job_tables.metadata) == []
 
 
 def test_a_newer_schema_is_refused(store, database_url):

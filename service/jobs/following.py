@@ -1,0 +1,162 @@
+"""Use cases: follow and steer jobs. Those that take an id raise `NoSuchJobError`."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple, cast
+
+from analytical.errors import InputError
+from analytical.fields import choice, quote
+from service.jobs.documents import STATES, Job, JobSettings, NoSuchJobError, State, Worker
+from service.jobs.settings import PRIORITY_FIELD, SIMULATOR
+from service.workspace import Workspace
+from storage.jobs.ledger import FinishedRow, Jobs, StoredJob
+from storage.jobs.tables import OPEN_STATES
+from storage.jobs.workers import LiveWorker, Workers
+
+PAGE_ROWS = 1000
+
+
+class Page(NamedTuple):
+    results: list[str]
+    """Each a `Result` or a `Failure` in JSON, with its `row`: its place in the job, from 0."""
+    next_offset: int | None
+
+
+def job_status(workspace: Workspace, job_id: str) -> Job:
+    return _describe(workspace, [_find(workspace, job_id)])[0]
+
+
+def list_jobs(workspace: Workspace, state: str | None = None, offset: int = 0, limit: int = 50) -> list[Job]:
+    """Newest first."""
+    state = state and str(choice("state", "", STATES).parse(state))
+    return _describe(workspace, _jobs(workspace).newest(state, offset, limit))
+
+
+def count_jobs(workspace: Workspace) -> dict[str, int]:
+    """By state."""
+    return dict.fromkeys(STATES, 0) | _jobs(workspace).count_by_state()
+
+
+def results_page(
+    workspace: Workspace, job_id: str, offset: int = 0, limit: int = PAGE_ROWS, failed_only: bool = False
+) -> Page:
+    """The rows that have ended, in the submission's order, from row `offset` on."""
+    rows = _jobs(workspace).finished_rows(_find(workspace, job_id).id, offset, limit + 1, failed_only)
+    return Page([_result_json(each) for each in rows[:limit]], rows[limit].position if rows[limit:] else None)
+
+
+def all_results(
+    workspace: Workspace, job_id: str, offset: int = 0, failed_only: bool = False
+) -> Iterator[Page]:
+    """Every page from row `offset` on, each read when it is needed."""
+    start: int | None = offset
+    while start is not None:
+        page = results_page(workspace, job_id, start, PAGE_ROWS, failed_only)
+        yield page
+        start = page.next_offset
+
+
+def cancel_job(workspace: Workspace, job_id: str) -> Job:
+    """Results and measurements so far are kept. A job that has ended stays as it is."""
+    _jobs(workspace).cancel(_find(workspace, job_id).id)
+    return job_status(workspace, job_id)
+
+
+def retry_job(workspace: Workspace, job_id: str) -> Job:
+    """Queue its failed and cancelled rows again. Raises `InputError` if it has none that could be read."""
+    job = _find(workspace, job_id)
+    if not _jobs(workspace).retry(job.id):
+        cause = (
+            "its failed rows could not be read; correct and submit them" if job.failed else "no row failed"
+        )
+        raise InputError(f"job {job.id} has nothing to retry: {cause}")
+    return job_status(workspace, job_id)
+
+
+def set_priority(workspace: Workspace, job_id: str, priority: object) -> Job:
+    """It holds from the next search on: one that is running is not interrupted."""
+    _jobs(workspace).set_priority(_find(workspace, job_id).id, cast(int, PRIORITY_FIELD.parse(priority)))
+    return job_status(workspace, job_id)
+
+
+def list_workers(workspace: Workspace) -> list[Worker]:
+    return [
+        cast(
+            Worker,
+            {
+                "id": each.id,
+                **each.announcement,
+                "job": each.job_id,
+                "faults": each.faults,
+                "started_at": _moment(each.started_at),
+            },
+        )
+        for each in Workers(workspace.store.database).live()
+    ]
+
+
+def _jobs(workspace: Workspace) -> Jobs:
+    return Jobs(workspace.store.database)
+
+
+def _find(workspace: Workspace, job_id: str) -> StoredJob:
+    # PostgreSQL refuses to even compare some text.
+    job = _jobs(workspace).get(job_id) if re.fullmatch(r"\w{1,64}", job_id, re.ASCII) else None
+    if job is None:
+        raise NoSuchJobError(f"no job has the id {quote(job_id)}")
+    return job
+
+
+def _describe(workspace: Workspace, jobs: Sequence[StoredJob]) -> list[Job]:
+    any_open = any(each.state in OPEN_STATES for each in jobs)
+    workers = Workers(workspace.store.database).live() if any_open else []
+    return [
+        Job(
+            id=job.id,
+            name=job.name,
+            state=cast(State, job.state),
+            done=job.done,
+            total=job.total,
+            failed=job.failed,
+            skipped=job.skipped,
+            priority=job.priority,
+            settings=cast(JobSettings, job.settings),
+            blocked=_blocked(workspace, job, workers) if job.state in OPEN_STATES else None,
+            created_at=_moment(job.created_at),
+            started_at=None if job.started_at is None else _moment(job.started_at),
+            finished_at=None if job.finished_at is None else _moment(job.finished_at),
+        )
+        for job in jobs
+    ]
+
+
+def _blocked(workspace: Workspace, job: StoredJob, workers: Sequence[LiveWorker]) -> str | None:
+    for queue in job.queues:
+        faults = [each.faults.get(queue) for each in workers if queue in each.queues]
+        if not all(faults) or not _jobs(workspace).has_work(job.id, queue):
+            continue
+        if faults:
+            return f"every worker with the recipe {queue} has a fault: {faults[0]}"
+        if queue == SIMULATOR:
+            return "no live worker runs the simulator; `tilewright serve` or `tilewright worker` starts one"
+        offered = ", ".join(sorted({name for each in workers for name in each.queues})) or "nothing"
+        return f"no live worker has the recipe {queue}; the live ones offer: {offered}"
+    return None
+
+
+def _moment(unix_time: float) -> str:
+    return datetime.fromtimestamp(unix_time, UTC).isoformat(timespec="milliseconds")
+
+
+def _result_json(row: FinishedRow) -> str:
+    document = row.document or json.dumps(
+        {
+            "status": "cancelled",
+            "reason": "the job was cancelled before this row ended",
+            "problem": json.loads(str(row.task))["problem"],
+        }
+    )
+    # Spliced in, so that a page is neither decoded nor encoded.
+    return f'{{"row":{row.position},{document[1:]}'

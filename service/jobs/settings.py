@@ -1,0 +1,89 @@
+"""What a submission may say besides its problems. The command line and the REST API share these names."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple, cast
+
+from analytical.errors import InputError
+from analytical.fields import Field, flag, is_blank, quote, real_number, size
+from service.jobs.documents import JobSettings
+from service.request import LABEL_FIELD
+
+SIMULATOR = "simulator"
+MAX_SHAPES = 100_000
+MAX_UPLOAD_BYTES = 64 << 20
+MAX_PRIORITY = 100
+
+
+def parse_recipe(raw: object) -> str:
+    name = str(raw).strip().lower()
+    if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", name):
+        raise InputError(f"a recipe's name is up to 64 letters, digits and ._- characters, not {quote(raw)}")
+    return name
+
+
+def _seconds(raw: object) -> float:
+    if (seconds := real_number("time_limit", raw)) <= 0:
+        raise InputError(f"time_limit must be above 0 seconds, not {quote(raw)}")
+    return seconds
+
+
+def _priority(raw: object) -> int:
+    text = str(raw).strip()
+    if not re.fullmatch(r"[+-]?[0-9]{1,9}", text) or abs(int(text)) > MAX_PRIORITY:
+        raise InputError(
+            f"priority must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}, not {quote(raw)}"
+        )
+    return int(text)
+
+
+def _name(raw: object) -> str:
+    return "".join(filter(str.isprintable, str(raw)[:200])).strip()
+
+
+PRIORITY_FIELD = Field(
+    "priority",
+    "integer",
+    f"From -{MAX_PRIORITY} to {MAX_PRIORITY}; higher goes first. Default: 0.",
+    _priority,
+)
+SUBMISSION_FIELDS = (
+    Field(
+        "recipe",
+        "string",
+        f"What times the candidates, as workers name it. Default: {SIMULATOR}.",
+        parse_recipe,
+    ),
+    size("trials", "The most runs per problem."),
+    Field("time_limit", "number", "Seconds per problem. A run that has begun is finished.", _seconds),
+    size("seed", "The same seed gives the same result.", 0, 2**32 - 1),
+    Field(
+        "label",
+        "string",
+        "Names the kernel's version. Times compete only under one label.",
+        LABEL_FIELD.parse,
+    ),
+    flag("force", "Also tune the problems that have been tuned before."),
+    PRIORITY_FIELD,
+    Field("name", "string", "What to call the job in lists.", _name),
+)
+_DEFAULTS = JobSettings(recipe=SIMULATOR, trials=None, time_limit=None, seed=0, label="", force=False)
+
+
+class Submission(NamedTuple):
+    settings: JobSettings = _DEFAULTS
+    priority: int = 0
+    name: str = ""
+
+
+def parse_submission(values: Mapping[str, object]) -> Submission:
+    """From the `SUBMISSION_FIELDS` among `values`. Blank ones take their defaults."""
+    fields = (each for each in SUBMISSION_FIELDS if not is_blank(values.get(each.name)))
+    given: dict[str, Any] = {each.name: each.parse(values[each.name]) for each in fields}
+    priority, name = given.pop("priority", 0), given.pop("name", "")
+    return Submission(cast(JobSettings, {**_DEFAULTS, **given}), priority, name)
+
+
+def queue_name(recipe: str, chip: str | None) -> str:
+    """Work waits in one queue per recipe and chip, so a worker is handed only what it can do."""
+    return recipe if recipe == SIMULATOR else f"{recipe} on {chip}"
