@@ -8,7 +8,7 @@ from analytical.errors import InputError
 from analytical.evidence import Evidence
 from analytical.model import Pick, Tiling
 from analytical.operator import Task
-from service.lookup import estimate, stored_json
+from service.lookup import lookup, stored_json
 from service.results import result, subject
 from service.workspace import Workspace
 from storage.ladder import ANY, Filters
@@ -22,9 +22,9 @@ def explain(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[st
     """
     model = replace(task, pins=()).model()
     if stored := stored_json(workspace, task, filters):
-        origin, document = "stored", json.loads(stored)
+        document = json.loads(stored)
     elif (tiling := _spelt_out(task)) is None:
-        origin, document = "model", estimate(task)
+        document = lookup(workspace, task, filters)
     elif broken := model.violations(tiling):
         return {
             "status": "illegal",
@@ -35,8 +35,8 @@ def explain(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[st
         }
     else:
         pick = Pick(tiling, model.simulate(tiling).task_us)
-        origin, document = "given", result(task, model, pick, Evidence.SIMULATED)
-    return {**document, "origin": origin, "explanation": asdict(model.explain(document["tiling"]))}
+        document = {**result(task, model, pick, Evidence.SIMULATED), "origin": "given"}
+    return {**document, "explanation": asdict(model.explain(document["tiling"]))}
 
 
 def _spelt_out(task: Task) -> Tiling | None:

@@ -1,8 +1,8 @@
 """What a caller asks for, turned into tasks. The command line and the REST API share these names."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from analytical.chips import DEFAULT_CHIP, Catalogue
 from analytical.errors import InputError, NoTilingError
@@ -21,7 +21,7 @@ T = TypeVar("T")
 _MAX_TEXT = 200
 
 
-def _text(name: str, help: str) -> Field:
+def text_field(name: str, help: str) -> Field:
     def parse(raw: object) -> str:
         text = str(raw).strip()
         if len(text) > _MAX_TEXT or not text.isprintable():
@@ -31,11 +31,11 @@ def _text(name: str, help: str) -> Field:
     return Field(name, "string", help, parse)
 
 
-CHIP_FIELD = _text("chip", f"A CANN SoC name, such as 950PR or 910B4. Default: {DEFAULT_CHIP}.")
-LABEL_FIELD = _text("label", "Only results with this label or kernel source hash.")
+CHIP_FIELD = text_field("chip", f"A CANN SoC name, such as 950PR or 910B4. Default: {DEFAULT_CHIP}.")
+LABEL_FIELD = text_field("label", "Your kernel's label or source hash. Another's result is marked stale.")
 FILTER_FIELDS = (
     choice("evidence", "Only results that rest on this evidence.", (each.value for each in Evidence)),
-    _text("toolchain", "Only results from this CANN version."),
+    text_field("toolchain", "Your CANN version. An older one's result is marked stale."),
     LABEL_FIELD,
     choice("cache", "Only results timed with L2 in this state.", ("cold", "warm")),
 )
@@ -52,9 +52,22 @@ def problem_fields() -> dict[str, dict[str, Field]]:
     return fields
 
 
+def refuse_unknown(names: Iterable[str], known: Collection[str], what: str) -> None:
+    """A misspelt name must not quietly get the default's answer."""
+    for name in names:
+        if name not in known:
+            raise InputError(f"unknown {what} {quote(name)}; allowed: {', '.join(known)}")
+
+
+def parse_values(fields: Iterable[Field], values: Mapping[str, object]) -> dict[str, Any]:
+    """Those of `fields` that `values` gives and does not leave blank."""
+    return {
+        each.name: each.parse(values[each.name]) for each in fields if not is_blank(values.get(each.name))
+    }
+
+
 def parse_filters(values: Mapping[str, object]) -> Filters:
-    given = (each for each in FILTER_FIELDS if not is_blank(values.get(each.name)))
-    return Filters(**{each.name: str(each.parse(values[each.name])) for each in given})
+    return Filters(**parse_values(FILTER_FIELDS, values))
 
 
 def parse_pins(texts: Iterable[str]) -> dict[str, str]:
@@ -112,6 +125,19 @@ class Options:
                 f"the shape {quote(shape)} already gives {', '.join(twice)}; give each size once"
             )
         return self.task(sizes)
+
+    def listed_tasks(self, shapes: Iterable[str | Mapping[str, object]]) -> Iterator[Wanted | Failure]:
+        """Each a SHAPE, or a problem's fields. One that cannot be read fails alone."""
+        known = problem_fields()
+        for shape in shapes:
+            try:
+                if isinstance(shape, str):
+                    yield Wanted(self.shape_task(shape))
+                else:
+                    refuse_unknown(shape, known, "field")
+                    yield Wanted(self.task(shape))
+            except InputError as error:
+                yield failure(error)
 
     def row_tasks(self, rows: Iterable["Row"]) -> Iterator[Wanted | Failure]:
         for row in rows:

@@ -45,6 +45,13 @@ class Subject(TypedDict):
     allow: list[str]
 
 
+class Neighbour(TypedDict):
+    """The tuned shape whose tiling was re-fitted to the one asked for."""
+
+    shape: str
+    evidence: Evidence
+
+
 class Result(Subject):
     """A tiling that is legal for exactly this problem, and what its time rests on."""
 
@@ -52,6 +59,9 @@ class Result(Subject):
     tiling: dict[str, int]
     time_us: float
     evidence: Evidence
+    origin: Literal["stored", "model", "neighbour"]
+    """`stored`: tuned for this very problem. Otherwise the model's pick, or a tuned neighbour's tiling."""
+    neighbour: NotRequired[Neighbour]
     error_band: float | None
     """The relative error within which our model's time is expected to lie; null if it is not our model's."""
     bound_us: float
@@ -59,7 +69,8 @@ class Result(Subject):
     checked: bool
     """Whether anything compared the kernel's output with a reference."""
     stale: bool
-    """Simulated under another version of the model: tune it again."""
+    """Tuned under another version of the model, or another toolchain or label than was asked for."""
+    stale_reason: NotRequired[str]
     toolchain: NotRequired[str]
     """The CANN version, or our model's. This field and those below come with tuned results only."""
     label: NotRequired[str]
@@ -82,6 +93,10 @@ class Failure(TypedDict):
     """The line of the file that the problem came from."""
 
 
+class NotFoundError(InputError):
+    """The user named something that the store does not hold."""
+
+
 def subject(task: Task) -> Subject:
     chip = task.problem.chip
     return {
@@ -99,6 +114,7 @@ def result(task: Task, model: Model, pick: Pick, evidence: Evidence) -> Result:
         "tiling": pick.tiling,
         "time_us": pick.time_us,
         "evidence": evidence,
+        "origin": "model" if evidence == Evidence.ESTIMATED else "stored",
         "error_band": task.error_band if evidence in (Evidence.ESTIMATED, Evidence.SIMULATED) else None,
         "bound_us": model.bound_us(),
         "checked": False,

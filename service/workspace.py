@@ -1,11 +1,14 @@
 """The state that use cases share: the store and the chips."""
 
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from analytical.chips import Catalogue
+from analytical.operator import Task
+from analytical.operators import parse_task
 from storage.errors import StoreError
 
 if TYPE_CHECKING:
@@ -36,8 +39,12 @@ class Workspace:
     def refresh_chips(self) -> None:
         self.chips = Catalogue(self.store.chips())
 
+    def task(self, definition: Mapping[str, Any]) -> Task:
+        """From its `problem`, `pins` and `allow`, as any result has them. Raises `InputError`."""
+        return parse_task(definition["problem"], self.chips, definition["pins"], definition["allow"])
+
     def watch_chips(self) -> None:
-        """For a process that lives long: refresh `chips` from a thread until `close`, so no request waits."""
+        """For a process that lives long: until `close`, a thread refreshes `chips` and stores the misses."""
         self.refresh_chips()
         if self._watcher is None:
             self._closing.clear()
@@ -49,6 +56,7 @@ class Workspace:
             # Requests report an outage. Until it ends, the last known chips hold.
             with suppress(StoreError):
                 self.refresh_chips()
+                self.store.misses.flush()
 
     def close(self) -> None:
         if self._watcher is not None:

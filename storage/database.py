@@ -47,11 +47,23 @@ def database_url(text: str | None = None) -> URL:
             f"{URL_VARIABLE} must look like sqlite:////path/to/file.db or postgresql://user@host/database"
         ) from None
     if url.drivername != "sqlite":
+        if "@" in f"{url.host}{url.database}{url.query.keys()}":
+            # The rest of the password would be taken for the host, and quoted in messages.
+            raise StoreError(f"{URL_VARIABLE} has more than one @; write a password's @ as %40")
         return url
     if url.database in (None, "", ":memory:"):
         # SQLite would take this for a database in memory, and every result would be lost at exit.
         raise StoreError(f"{URL_VARIABLE} names no file; it must look like sqlite:////path/to/file.db")
     return url.set(database=str(Path(str(url.database)).expanduser()))
+
+
+def _revisions() -> list[str]:
+    """From the scripts' names, because importing Alembic takes longer than a lookup."""
+    return [script.name[1:5] for script in _MIGRATIONS.glob("versions/r*.py")]
+
+
+def newest_revision() -> str:
+    return max(_revisions())
 
 
 class Database:
@@ -90,6 +102,20 @@ class Database:
         except DBAPIError as error:
             raise self.failure(error) from error
 
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """A transaction whose reads all see the store as it was at the first."""
+        with self.transaction() as connection:
+            begin = "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+            connection.exec_driver_sql(begin)
+            yield connection
+
+    def check(self) -> None:
+        """Raises `StoreError` unless the database answers, and still has a schema that this version reads."""
+        with self.transaction() as connection:
+            if not self._is_current(connection):
+                raise StoreError(f"the store {self.name} has lost its tables")
+
     def insert(self, table: Table) -> Any:
         """The dialect's own INSERT. Both have the same `on_conflict` methods."""
         return import_module(f"sqlalchemy.dialects.{self.engine.dialect.name}").insert(table)
@@ -100,11 +126,10 @@ class Database:
         return statement
 
     def _is_current(self, connection: Connection) -> bool:
-        """Reads revisions from the scripts' names, because importing Alembic takes longer than a lookup."""
         if not inspect(connection).has_table(VERSION_TABLE):
             return False
         revision = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
-        known = [script.name[1:5] for script in _MIGRATIONS.glob("versions/r*.py")]
+        known = _revisions()
         if revision is not None and revision not in known:
             raise StoreError(
                 f"the store {self.name} has schema {revision}, from a newer Tilewright; "

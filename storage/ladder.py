@@ -71,6 +71,25 @@ def best_of(results: Sequence[Stored], model_version: str, filters: Filters = AN
     return _winner(max(settings.values(), key=standing))
 
 
+def nearest_of(results: Sequence[Stored], model_version: str, filters: Filters = ANY) -> Stored | None:
+    """`best_of`, falling back on what was tuned before an upgrade: another toolchain, then another label.
+
+    A toolchain newer than the one asked for is never offered: its tiling may need what the older one lacks.
+    """
+    if (exact := best_of(results, model_version, filters)) or filters == ANY:
+        return exact
+    if filters.toolchain is not None:
+        newest = _version_order(filters.toolchain)
+        results = [
+            each
+            for each in results
+            if each.evidence == Evidence.SIMULATED or _version_order(each.toolchain) <= newest
+        ]
+    filters = filters._replace(toolchain=None)
+    same_label = best_of(results, model_version, filters)
+    return same_label or best_of(results, model_version, filters._replace(label=None))
+
+
 def _winner(rivals: list[Stored]) -> Stored:
     """Within one setting: the fastest result that no later search has judged again. Ties keep the holder."""
     superseded = max(each.supersedes for each in rivals)

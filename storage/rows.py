@@ -1,22 +1,32 @@
 """How tasks and tilings become rows, and which results count."""
 
 import json
+from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, case, exists, func, literal_column, select
 
+from analytical.evidence import Evidence
 from analytical.model import Tiling
 from analytical.operator import Task
 from storage.ladder import RUNGS
-from storage.tables import results, tasks, withdrawals
+from storage.tables import IS_WRONG, measurements, results, tasks, withdrawals
 
 SIZES = ("size_1", "size_2", "size_3")
 
 IN_FORCE = withdrawals.c.restored_at.is_(None)
-STANDING = ~exists(literal_column("1")).where(
+WITHDRAWN = exists(literal_column("1")).where(
     withdrawals.c.task_key == results.c.task_key, withdrawals.c.tiling_key == results.c.tiling_key, IN_FORCE
 )
-"""Holds for a result that is not withdrawn."""
+REFUTED = exists(literal_column("1")).where(
+    measurements.c.task_key == results.c.task_key,
+    IS_WRONG,
+    measurements.c.tiling_key == results.c.tiling_key,
+    (results.c.evidence == literal_column(f"'{Evidence.SIMULATED}'"))
+    | ((measurements.c.toolchain == results.c.toolchain) & (measurements.c.identity == results.c.identity)),
+)
+"""Its tiling gave a wrong output: with the same kernel and toolchain, or any if it is simulated."""
+STANDING = ~WITHDRAWN & ~REFUTED
 
 _SUMMARISE = (
     tasks.update()
@@ -33,6 +43,11 @@ _SUMMARISE = (
         }
     )
 )
+
+
+def in_utc(time: datetime) -> datetime:
+    """SQLite gives times in UTC, but with no zone."""
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 def tiling_key(tiling: Tiling) -> str:

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import Connection, Text, bindparam, func, select
+from sqlalchemy import ARRAY, Connection, Text, any_, bindparam, func, select, union
 
 from analytical.chips import Chip
 from analytical.evidence import Measurement, Outcome, Setting
@@ -14,7 +15,10 @@ from analytical.model import Tiling
 from analytical.operator import Task
 from storage.chips import StoredChips
 from storage.database import Database, database_url
+from storage.errors import StoreError
 from storage.ladder import ANY, Filters, Stored, best_of
+from storage.misses import Misses
+from storage.nearby import Nearby
 from storage.reader import Reader
 from storage.rows import IN_FORCE, STANDING, summarise, task_row, tiling_key
 from storage.tables import measurements, misses, results, tasks, withdrawals
@@ -35,25 +39,55 @@ class Store:
         self._add_task = self.database.insert(tasks).on_conflict_do_update(
             index_elements=[tasks.c.key], set_={"rung": tasks.c.rung}
         )
-        self._reader = Reader(self.database)
+        self.misses = Misses(self.database)
+        # Two connections, so that no stored lookup waits behind the longer reads of a miss.
+        self._readers = quick, slow = Reader(self.database), Reader(self.database)
+        self._nearby = Nearby(slow)
         key = bindparam("key", type_=Text)
-        self._results = self._reader.prepare(
-            select(*results.c[Stored._fields]).where(results.c.task_key == key, STANDING)
+        keys = key if self.database.is_sqlite else any_(bindparam("keys", type_=ARRAY(Text)))
+        self._results = quick.prepare(
+            select(results.c.task_key, *results.c[Stored._fields]).where(results.c.task_key == keys, STANDING)
         )
-        self._withdrawn = self._reader.prepare(
-            select(withdrawals.c.tiling_key).where(withdrawals.c.task_key == key, IN_FORCE).distinct()
+        withdrawn = select(withdrawals.c.tiling_key).where(withdrawals.c.task_key == key, IN_FORCE)
+        failed = select(measurements.c.tiling_key).where(
+            measurements.c.task_key == key,
+            measurements.c.outcome != Outcome.OK.value,
+            measurements.c.outcome != Outcome.REJECTED.value,
         )
+        self._withdrawn = slow.prepare(withdrawn.distinct())
+        self._suspect = slow.prepare(union(withdrawn, failed))
 
     def close(self) -> None:
-        self._reader.close()
+        # The counts are only advice, and a store that can be read but not written still answers lookups.
+        with suppress(StoreError):
+            self.misses.flush()
+        for reader in self._readers:
+            reader.close()
         self.database.engine.dispose()
 
     def best(self, task: Task, filters: Filters = ANY) -> Stored | None:
         return best_of(self.results(task), task.model_version, filters)
 
     def results(self, task: Task) -> list[Stored]:
-        """Every result of the task that is not withdrawn, in any setting and in no order."""
-        return list(map(Stored._make, self._results({"key": task.key})))
+        """Every result of the task that is neither withdrawn nor refuted, in any setting and in no order."""
+        return self.results_of([task.key])[0]
+
+    def results_of(self, keys: Sequence[str]) -> list[list[Stored]]:
+        """`results` for each of many task keys. Where the database is remote, they take one round trip."""
+        if self.database.is_sqlite:
+            return [[Stored._make(row[1:]) for row in self._results({"key": key})] for key in keys]
+        found: dict[str, list[Stored]] = {key: [] for key in keys}
+        for row in self._results({"keys": list(found)}):
+            found[row[0]].append(Stored._make(row[1:]))
+        return [found[key] for key in keys]
+
+    def nearby(self, task: Task) -> list[str]:
+        """The keys of some tuned tasks that differ from this one only in shape, nearest first."""
+        return self._nearby.keys(task)
+
+    def suspect_tilings(self, task: Task) -> list[Tiling]:
+        """The task's tilings that were withdrawn, or that ever failed on a device."""
+        return [json.loads(text) for (text,) in self._suspect({"key": task.key})]
 
     def withdrawn_tilings(self, task: Task) -> list[Tiling]:
         """The tilings that no search may choose for the task, and no lookup may serve."""
@@ -110,6 +144,8 @@ class Store:
         with self.database.transaction() as connection:
             self._lock_task(connection, task)
             self._add_runs(connection, task, setting, [measurement])
+            if measurement.outcome is Outcome.WRONG:
+                summarise(connection, task.key)
 
     def measurements(self, task: Task, setting: Setting) -> list[Measurement]:
         """Oldest first."""
@@ -138,6 +174,12 @@ class Store:
         self, connection: Connection, task: Task, setting: Setting, runs: Iterable[Measurement]
     ) -> None:
         shared = {"task_key": task.key, **asdict(setting)}
-        # A reason quotes a program's output, and PostgreSQL's text cannot hold NUL.
-        if rows := [{**shared, **vars(run), "reason": run.reason.replace("\0", "")} for run in runs]:
+        rows = [
+            # A reason quotes a program's output, and PostgreSQL's text cannot hold NUL.
+            shared
+            | vars(run)
+            | {"tiling_key": tiling_key(run.tiling), "reason": run.reason.replace("\0", "")}
+            for run in runs
+        ]
+        if rows:
             connection.execute(measurements.insert(), rows)

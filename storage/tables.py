@@ -15,6 +15,7 @@ from sqlalchemy import (
     Table,
     Text,
     func,
+    literal_column,
 )
 
 metadata = MetaData(
@@ -46,6 +47,8 @@ def _record() -> list[Column[Any]]:
         Column("cache", Text, nullable=False),
         Column("checked", Boolean, nullable=False),
         Column("tiling", JSON, nullable=False),
+        # The tiling as canonical text, because PostgreSQL cannot compare JSON.
+        Column("tiling_key", Text, nullable=False),
     ]
 
 
@@ -64,7 +67,7 @@ tasks = Table(
     Column("size_3", BigInteger, nullable=False),
     # `problem`, `pins` and `allow`: what `parse_task` needs to make the task again.
     Column("definition", JSON, nullable=False),
-    # These two follow from the task's results that are not withdrawn, so that a search reads no result:
+    # These two follow from the task's standing results, so that a search reads no result:
     # the highest rung of their evidence, and the highest id. Both are 0 if there is none.
     Column("rung", Integer, nullable=False, server_default="0"),
     Column("newest_result", BigInteger, nullable=False, server_default="0", index=True),
@@ -87,8 +90,6 @@ results = Table(
     "results",
     metadata,
     *_record(),
-    # The tiling as canonical text, because PostgreSQL cannot compare JSON.
-    Column("tiling_key", Text, nullable=False),
     Column("time_us", Double, nullable=False),
     # The results of this task and setting up to this id no longer count; 0 for none.
     Column("supersedes", BigInteger, nullable=False),
@@ -107,6 +108,10 @@ measurements = Table(
     Column("reason", Text, nullable=False),
     Column("pipes_us", JSON, nullable=False),
 )
+
+# Spelt out, because a partial index serves only a query that has the same constant.
+IS_WRONG = measurements.c.outcome == literal_column("'wrong'")
+Index("ix_measurements_wrong", measurements.c.task_key, sqlite_where=IS_WRONG, postgresql_where=IS_WRONG)
 
 withdrawals = Table(
     "withdrawals",

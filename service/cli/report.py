@@ -9,12 +9,11 @@ from analytical.operators import OPERATORS
 from service.cli.text import Document, microseconds, say, say_entry, say_json_list, say_table
 
 _EVIDENCE = {
-    "estimated": "the model's instant pick; `tilewright tune` searches further",
+    "estimated": "an instant pick, not tuned; `tilewright tune` searches further",
     "simulated": "our pipeline simulator; not run on a chip",
     "cann-sim": "CANN's simulator; not run on a chip",
     "measured": "timed on a device",
 }
-_STALE = "stale: simulated under another version of the model; tune it again"
 
 
 def show_results(documents: Sequence[Document], as_json: bool) -> None:
@@ -89,8 +88,10 @@ def show_card(result: Document) -> None:
     if not band:
         evidence += f"; {result['cache']} L2; output {'checked' if result['checked'] else 'NOT checked'}"
     say_entry("evidence", evidence + (f"; label {result['label']}" if result.get("label") else ""))
+    if neighbour := result.get("neighbour"):
+        say_entry("origin", f"re-fitted from the {neighbour['evidence']} best of {neighbour['shape']}")
     if result["stale"]:
-        say_entry("warning", _STALE)
+        say_entry("warning", _stale_text(result))
     if baseline := result.get("baseline"):
         gain = f"{_gain_name([result])} {baseline['speedup']:.3f}x; " if baseline["speedup"] else ""
         say_entry(
@@ -102,6 +103,10 @@ def show_card(result: Document) -> None:
     if search := result.get("search"):
         ended = "; the budget cut the search short" if search["cut_short"] else ""
         say_entry("search", f"{_stages_text(search['stages'])}; runs: {search['runs']}{ended}")
+
+
+def _stale_text(result: Document) -> str:
+    return f"stale: {result['stale_reason']}; tune it again"
 
 
 def _above_bound(result: Document) -> str:
@@ -170,8 +175,10 @@ def _show_totals(results: Sequence[Document]) -> None:
         say_entry(evidence, f"{count}: {_EVIDENCE[evidence]}")
     if unchecked := sum(each["error_band"] is None and not each["checked"] for each in results):
         say_entry("unchecked", f"{unchecked}: nothing compared the output with a reference")
-    if any(each["stale"] for each in results):
-        say_entry("*", _STALE)
+    if borrowed := sum("neighbour" in each for each in results):
+        say_entry("neighbour", f"{borrowed}: re-fitted from a tuned shape nearby, which --json names")
+    for text in dict.fromkeys(_stale_text(each) for each in results if each["stale"]):
+        say_entry("*", text)
     if speedups := [speedup for each in results if (speedup := _speedup(each))]:
         mean = f"{geometric_mean(speedups):.3f}x (geometric mean), up to {max(speedups):.3f}x"
         say_entry("baseline", f"{_gain_name(results)} {mean}")

@@ -31,7 +31,8 @@ def test_fields_pins_and_filters_choose_the_result(client, cli):
     (tuned,) = cli("tune", SHAPE, "--dtype", "fp16", "--set", "baseM=64", "--label", "v1", "--json").json
     query = {**SIZES, "dtype": "FP16", "set": "baseM=64", "chip": "950pr", "kernel": ""}
     assert client.get(URL, params=query).json() == tuned
-    assert client.get(URL, params={**query, "label": "v2"}).json()["evidence"] == "estimated"
+    assert client.get(URL, params={**query, "label": "v2"}).json()["stale"]
+    assert client.get(URL, params={**query, "evidence": "measured"}).json()["evidence"] == "estimated"
 
 
 @pytest.mark.parametrize(

@@ -31,9 +31,10 @@ def command(
     """Show the stored best tiling, or else an instant estimate.
 
     SHAPE is MxNxK, and FILE a table with a problem in each row. A result that was tuned with --set or --allow
-    is found with the same ones.
+    is found with the same ones. An untuned shape gets the model's pick or a tuned neighbour's tiling,
+    whichever is predicted to be faster, and joins the list that `tilewright misses` shows.
     """
-    find = partial(lookup, workspace, filters=filters)
+    find = partial(lookup, workspace, filters=filters, counted=True)
     documents = [attempt(find, item) for item in read_sources(sources, options)]
     show_results(documents, as_json)
     return exit_status(documents)

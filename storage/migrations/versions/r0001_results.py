@@ -33,6 +33,7 @@ def _create_records(name: str, *columns: Any) -> None:
         *_texts("task_key", "evidence", "toolchain", "identity", "cache"),
         sa.Column("checked", sa.Boolean, nullable=False),
         sa.Column("tiling", sa.JSON, nullable=False),
+        *_texts("tiling_key"),
         *columns,
     )
 
@@ -53,7 +54,6 @@ def upgrade() -> None:
     op.create_index("ix_tasks_search", "tasks", [*facets, *sizes, "newest_result", "rung"])
     _create_records(
         "results",
-        *_texts("tiling_key"),
         sa.Column("time_us", sa.Double, nullable=False),
         sa.Column("supersedes", sa.BigInteger, nullable=False),
         *_texts("document", "digest"),
@@ -73,6 +73,10 @@ def upgrade() -> None:
     )
     for table in ("results", "measurements", "withdrawals"):
         op.create_index(f"ix_{table}_task_key", table, ["task_key"])
+    wrong = sa.text("outcome = 'wrong'")
+    op.create_index(
+        "ix_measurements_wrong", "measurements", ["task_key"], sqlite_where=wrong, postgresql_where=wrong
+    )
     op.create_table(
         "misses",
         *_texts("task_key"),

@@ -1,0 +1,99 @@
+"""The tasks that lookups asked for and found no current result of."""
+
+import threading
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, func, select
+
+from analytical.operator import Task
+from storage.database import Database
+from storage.rows import definition
+from storage.tables import misses, tasks
+
+MOST_KEPT = 100_000
+"""Beyond this the least wanted are forgotten, so that callers with ever new shapes cannot fill the disk."""
+
+_MOST_PENDING = 20_000
+
+
+class StoredMiss(NamedTuple):
+    task_key: str
+    definition: dict[str, Any]
+    lookups: int
+    last_at: datetime
+
+
+@dataclass(slots=True)
+class _Pending:
+    task: Task
+    newest_result: int
+    lookups: int = 0
+
+
+class Misses:
+    """Counts in memory until `flush`. The counts are advice: a crash or an outage loses the latest."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._lock = threading.Lock()
+        self._pending: dict[str, _Pending] = {}
+        self._written = 0
+
+    def count(self, task: Task, newest_result: int) -> None:
+        """`newest_result` is the highest id among the task's results that the lookup saw, or 0."""
+        key = task.key
+        with self._lock:
+            if key in self._pending or len(self._pending) < _MOST_PENDING:
+                self._pending.setdefault(key, _Pending(task, newest_result)).lookups += 1
+
+    def flush(self) -> None:
+        with self._lock:
+            pending, self._pending = self._pending, {}
+        if not pending:
+            return
+        insert = self._database.insert(misses)
+        add = insert.on_conflict_do_update(
+            index_elements=[misses.c.task_key],
+            set_={"lookups": misses.c.lookups + insert.excluded.lookups, "last_at": func.now()},
+        )
+        newest = select(tasks.c.key, tasks.c.newest_result).where(tasks.c.key.in_(pending))
+        with self._database.transaction() as connection:
+            tuned_since = {key for key, id in connection.execute(newest) if id > pending[key].newest_result}
+            rows = [
+                {"task_key": key, "definition": definition(each.task), "lookups": each.lookups}
+                # In one order, so that two servers cannot deadlock.
+                for key, each in sorted(pending.items())
+                if key not in tuned_since
+            ]
+            if rows:
+                connection.execute(add, rows)
+            self._written += len(rows)
+            if self._written > MOST_KEPT // 100:
+                self._written = 0
+                _trim(connection)
+
+    def most_wanted(self, limit: int, fields: Mapping[str, str]) -> list[StoredMiss]:
+        """Those whose problem has `fields`."""
+        self.flush()
+        wanted = (misses.c.definition[("problem", name)].as_string() == text for name, text in fields.items())
+        query = select(misses).where(*wanted).order_by(misses.c.lookups.desc(), misses.c.task_key)
+        with self._database.transaction() as connection:
+            return [StoredMiss(*each) for each in connection.execute(query.limit(limit))]
+
+    def forget(self, task_keys: Collection[str]) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(misses.delete().where(misses.c.task_key.in_(task_keys)))
+
+    def total(self) -> int:
+        with self._database.transaction() as connection:
+            return connection.scalar(select(func.count()).select_from(misses)) or 0
+
+
+def _trim(connection: Connection) -> None:
+    excess = (connection.scalar(select(func.count()).select_from(misses)) or 0) - MOST_KEPT
+    if excess > 0:
+        least = select(misses.c.task_key).order_by(misses.c.lookups, misses.c.last_at).limit(excess)
+        connection.execute(misses.delete().where(misses.c.task_key.in_(least)))
