@@ -8,6 +8,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from analytical.errors import InputError, NoTilingError
+from service.jobs.documents import NoSuchJobError
 from service.results import failure
 from storage.errors import StoreError
 
@@ -20,6 +21,8 @@ def _error(code: int, reason: str) -> JSONResponse:
 
 async def _respond(request: Request, error: Exception) -> JSONResponse:
     match error:
+        case NoSuchJobError():
+            return _error(404, str(error))
         case InputError() | NoTilingError():
             return JSONResponse(failure(error), 422)
         case RequestValidationError():

@@ -40,7 +40,7 @@ def show_failures(documents: Sequence[Document]) -> None:
             say()
         say(f"{len(failed)} of {len(documents)} failed:", bold=True)
     for each in failed:
-        shape = f"{shape_text(each)}: " if each["status"] == "no-tiling" and "op" in each["problem"] else ""
+        shape = f"{shape_text(each)}: " if each["status"] != "invalid" and "op" in each["problem"] else ""
         say(f"{shape}{each['reason']}", rest="    ")
 
 

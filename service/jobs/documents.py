@@ -4,11 +4,14 @@ from typing import Literal, get_args
 
 from typing_extensions import TypedDict
 
+from analytical.errors import InputError
+
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 STATES: tuple[str, ...] = get_args(State)
+OPEN_STATES = STATES[:2]
 
 
-class NoSuchJobError(LookupError):
+class NoSuchJobError(InputError):
     """The message names the id."""
 
 
@@ -50,6 +53,8 @@ class Submitted(Job):
 
     merged: bool
     """Whether it is an identical job that was open already."""
+    left_out: dict[str, int]
+    """The rows of a profile that hold nothing to tune, by reason."""
 
 
 class Worker(TypedDict):

@@ -4,24 +4,17 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple, cast
+from typing import cast
 
 from analytical.errors import InputError
 from analytical.fields import choice, quote
-from service.jobs.documents import STATES, Job, JobSettings, NoSuchJobError, State, Worker
-from service.jobs.settings import PRIORITY_FIELD, SIMULATOR
+from service.jobs.documents import OPEN_STATES, STATES, Job, JobSettings, NoSuchJobError, State, Worker
+from service.jobs.settings import MAX_SHAPES, PRIORITY_FIELD, SIMULATOR
 from service.workspace import Workspace
 from storage.jobs.ledger import FinishedRow, Jobs, StoredJob
-from storage.jobs.tables import OPEN_STATES
 from storage.jobs.workers import LiveWorker, Workers
 
 PAGE_ROWS = 1000
-
-
-class Page(NamedTuple):
-    results: list[str]
-    """Each a `Result` or a `Failure` in JSON, with its `row`: its place in the job, from 0."""
-    next_offset: int | None
 
 
 def job_status(workspace: Workspace, job_id: str) -> Job:
@@ -39,23 +32,21 @@ def count_jobs(workspace: Workspace) -> dict[str, int]:
     return dict.fromkeys(STATES, 0) | _jobs(workspace).count_by_state()
 
 
-def results_page(
-    workspace: Workspace, job_id: str, offset: int = 0, limit: int = PAGE_ROWS, failed_only: bool = False
-) -> Page:
-    """The rows that have ended, in the submission's order, from row `offset` on."""
-    rows = _jobs(workspace).finished_rows(_find(workspace, job_id).id, offset, limit + 1, failed_only)
-    return Page([_result_json(each) for each in rows[:limit]], rows[limit].position if rows[limit:] else None)
+def result_pages(
+    workspace: Workspace, job_id: str, offset: int = 0, limit: int = MAX_SHAPES, failed_only: bool = False
+) -> Iterator[list[str]]:
+    """Up to `limit` of the rows that have ended, in the submission's order, from row `offset` on.
 
-
-def all_results(
-    workspace: Workspace, job_id: str, offset: int = 0, failed_only: bool = False
-) -> Iterator[Page]:
-    """Every page from row `offset` on, each read when it is needed."""
-    start: int | None = offset
-    while start is not None:
-        page = results_page(workspace, job_id, start, PAGE_ROWS, failed_only)
-        yield page
-        start = page.next_offset
+    Each is a `Result` or a `Failure` in JSON, with its `row`: its place in the job, from 0. There is at least
+    one page, and each is read when it is needed.
+    """
+    job_id = _find(workspace, job_id).id
+    while True:
+        rows = _jobs(workspace).finished_rows(job_id, offset, min(limit, PAGE_ROWS), failed_only)
+        yield [_result_json(each) for each in rows]
+        if len(rows) < PAGE_ROWS:
+            return
+        offset, limit = rows[-1].position + 1, limit - len(rows)
 
 
 def cancel_job(workspace: Workspace, job_id: str) -> Job:

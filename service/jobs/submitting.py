@@ -1,15 +1,18 @@
 """Use case: submit problems as a job. It only writes to the store; workers find the job there."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import BinaryIO
 
 from analytical.errors import InputError
+from analytical.fields import is_blank, quote
 from analytical.operator import Task
 from service.jobs.documents import Submitted
 from service.jobs.following import job_status
-from service.jobs.settings import MAX_SHAPES, Submission, queue_name
-from service.request import Options, Wanted
+from service.jobs.settings import MAX_SHAPES, SUBMISSION_FIELDS, Submission, parse_submission, queue_name
+from service.request import Options, Wanted, parse_pins, problem_fields
 from service.results import Failure, failure
+from service.sources import Workload, read_source
 from service.workspace import Workspace
 from storage.jobs.ledger import Jobs, NewRow
 from storage.jobs.tables import RowStatus
@@ -43,15 +46,65 @@ def submit(
         raise InputError(f"nothing to tune: {cause}")
     jobs = Jobs(workspace.store.database)
     job_id, merged = jobs.add(submission.name, submission.settings, submission.priority, ordered)
-    return {**job_status(workspace, job_id), "merged": merged}
+    return {**job_status(workspace, job_id), "merged": merged, "left_out": {}}
 
 
-def shape_items(shapes: list[str | dict[str, object]], options: Options) -> Iterator[Task | Failure]:
-    """Each a SHAPE, or a problem's fields. One that cannot be read fails alone."""
+def submit_workload(workspace: Workspace, workload: Workload, submission: Submission) -> Submitted:
+    left_out = {reason: each.rows for reason, each in workload.remarks.skipped.items()}
+    return {**submit(workspace, workload.items, submission), "left_out": left_out}
+
+
+def submit_shapes(workspace: Workspace, shapes: Sequence[object], values: Mapping[str, object]) -> Submitted:
+    """Each shape is a SHAPE, a list of sizes or a problem's fields. One that cannot be read fails alone.
+
+    `values` are as a request gives them: problem fields, `set`, `allow` and the `SUBMISSION_FIELDS`.
+    """
+    options, submission = _parse_values(workspace, values)
     if len(shapes) > MAX_SHAPES:
         raise InputError(_TOO_MANY)
+    return submit(workspace, _shape_items(shapes, options), submission)
+
+
+def submit_file(workspace: Workspace, file: BinaryIO, name: str, values: Mapping[str, object]) -> Submitted:
+    """Any file that `tune` reads. `name` is only ever shown; `values` are as for `submit_shapes`."""
+    options, submission = _parse_values(workspace, values)
+    name = parse_submission({"name": name}).name or "the file"
+    workload = read_source(file, name, options, limit=MAX_SHAPES)
+    return submit_workload(workspace, workload, submission._replace(name=submission.name or name))
+
+
+def _parse_values(workspace: Workspace, values: Mapping[str, object]) -> tuple[Options, Submission]:
+    fields = problem_fields()
+    _refuse_unknown(values, [*(each.name for each in SUBMISSION_FIELDS), *fields, "set", "allow"])
+    given = {name: raw for name, raw in values.items() if name in fields and not is_blank(raw)}
+    options = Options(
+        workspace.chips, given, parse_pins(_texts(values.get("set"))), _texts(values.get("allow"))
+    )
+    options.check()
+    return options, parse_submission(values)
+
+
+def _texts(raw: object) -> tuple[str, ...]:
+    if isinstance(raw, dict):
+        return tuple(f"{name}={value}" for name, value in raw.items())
+    return tuple(str(each) for each in (raw if isinstance(raw, list) else [raw]) if each is not None)
+
+
+def _refuse_unknown(names: Iterable[str], known: Sequence[str]) -> None:
+    """A misspelt field would quietly tune another problem."""
+    for name in names:
+        if name not in known:
+            raise InputError(f"unknown field {quote(name)}; allowed: {', '.join(known)}")
+
+
+def _shape_items(shapes: Iterable[object], options: Options) -> Iterator[Task | Failure]:
+    known = list(problem_fields())
     for shape in shapes:
         try:
-            yield options.shape_task(shape) if isinstance(shape, str) else options.task(shape)
+            if isinstance(shape, dict):
+                _refuse_unknown(shape, known)
+                yield options.task(shape)
+            else:
+                yield options.shape_task("x".join(_texts(shape)))
         except InputError as error:
             yield failure(error)

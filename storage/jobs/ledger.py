@@ -6,7 +6,7 @@ Every change to a job, its rows or its batches first locks the job's own row, so
 import hashlib
 import json
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, exists, func, select
@@ -116,6 +116,15 @@ class Jobs:
         left = exists().where(rows.c.job_id == job_id, rows.c.status.in_(UNFINISHED), rows.c.queue == queue)
         with self._database.transaction() as connection:
             return bool(connection.scalar(select(left)))
+
+    def any_work(self, queues: Collection[str]) -> bool:
+        left = exists().where(
+            rows.c.job_id == jobs.c.id, rows.c.status.in_(UNFINISHED), rows.c.queue.in_(queues)
+        )
+        with self._database.transaction() as connection:
+            return bool(
+                connection.scalar(select(jobs.c.id).where(jobs.c.state.in_(OPEN_STATES), left).limit(1))
+            )
 
     def finished_rows(self, job_id: str, start: int, limit: int, failed_only: bool) -> list[FinishedRow]:
         """In order, from position `start` on."""

@@ -9,10 +9,9 @@ import pytest
 from analytical.errors import InputError
 from service.jobs import following
 from service.jobs.documents import NoSuchJobError
-from service.jobs.following import cancel_job, job_status, list_jobs, results_page, retry_job, set_priority
-from service.jobs.settings import MAX_SHAPES, SIMULATOR, parse_submission
-from service.jobs.submitting import shape_items, submit
-from service.request import Options
+from service.jobs.following import cancel_job, job_status, list_jobs, result_pages, retry_job, set_priority
+from service.jobs.settings import MAX_SHAPES, SIMULATOR
+from service.jobs.submitting import submit_shapes
 from storage.jobs.batches import Batches, RowResult
 from storage.jobs.workers import Workers
 
@@ -21,13 +20,12 @@ def shapes(count):
     return [f"{m}x512x512" for m in range(1, count + 1)]
 
 
-def submitted(workspace, listed, values=None, **settings):
-    items = shape_items(listed, Options(workspace.chips, values or {}))
-    return submit(workspace, items, parse_submission(settings))
+def submitted(workspace, listed, **values):
+    return submit_shapes(workspace, listed, values)
 
 
 def results(workspace, job, **options):
-    return [json.loads(each) for each in results_page(workspace, job["id"], **options).results]
+    return [json.loads(each) for page in result_pages(workspace, job["id"], **options) for each in page]
 
 
 def ended(row, status="ok"):
@@ -53,7 +51,7 @@ def test_identical_open_submissions_merge_even_when_they_race(workspace):
 
 
 def test_a_merge_sees_through_spellings_and_keeps_the_higher_priority(workspace):
-    first = submitted(workspace, ["8x512x512"], {"dtype": "bf16"}, priority=3)
+    first = submitted(workspace, ["8x512x512"], dtype="bf16", priority=3)
     same = [{"M": 8, "N": "512", "K": 512, "dtype": "torch.bfloat16", "chip": "950pr"}]
     assert submitted(workspace, same, priority=1) == {**first, "merged": True}
     assert submitted(workspace, same, priority=9) == {**first, "merged": True, "priority": 9}
@@ -86,7 +84,7 @@ def test_a_job_with_nothing_or_too_much_to_tune_is_refused(workspace, listed, ca
 
 
 def test_a_job_says_when_no_live_worker_can_take_it(workspace):
-    job = submitted(workspace, shapes(1), {"chip": "910B4"}, recipe="Mine")
+    job = submitted(workspace, shapes(1), chip="910B4", recipe="Mine")
     workers = Workers(workspace.store.database)
     workers.renew("other-chip", ["mine on Ascend950PR_9589"], {}, {}, 60)
     workers.renew("dead", ["mine on Ascend910B4"], {}, {}, 0)
@@ -140,12 +138,9 @@ def test_pages_give_each_row_once_in_order(workspace, batches, monkeypatch):
     job = submitted(workspace, shapes(7))
     work_off(batches)
     monkeypatch.setattr(following, "PAGE_ROWS", 3)
-    pages = list(following.all_results(workspace, job["id"]))
-    assert [[json.loads(each)["row"] for each in page.results] for page in pages] == [
-        [0, 1, 2],
-        [3, 4, 5],
-        [6],
-    ]
+    assert [each["row"] for each in results(workspace, job)] == list(range(7))
+    assert [each["row"] for each in results(workspace, job, offset=2, limit=4)] == [2, 3, 4, 5]
+    assert [each["row"] for each in results(workspace, job, limit=3)] == [0, 1, 2]
 
 
 @pytest.mark.parametrize("job_id", ["0123456789ab", "a\0b", ""])

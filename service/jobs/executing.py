@@ -1,0 +1,171 @@
+"""Tuning the rows of one batch. It may be run again at any point, here or on another worker."""
+
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, cast
+
+from analytical.errors import InputError, NoTilingError
+from analytical.evidence import Setting
+from analytical.operator import Task
+from analytical.operators import parse_task
+from service.jobs.documents import JobSettings
+from service.jobs.patience import patiently
+from service.jobs.settings import SIMULATOR
+from service.results import failure
+from service.tuning import tune
+from service.workspace import Workspace
+from storage.jobs.batches import Batch, Batches, OpenRow, RowResult
+from storage.ladder import Filters
+from tuner.runners.base import HostFault, Interrupted, Runner
+from tuner.search import Budget, Stopped
+
+_log = logging.getLogger(__name__)
+
+_FLUSH_S = 0.5
+_TURN_S = 2.0
+_FIRST_REST_S, _LONGEST_REST_S = 1.0, 60.0
+
+
+class Executor:
+    """Runs one batch at a time, whichever queue it came from: a worker has one device."""
+
+    def __init__(self, workspace: Workspace, batches: Batches, stopping: threading.Event) -> None:
+        self._workspace = workspace
+        self._batches = batches
+        self._stopping = stopping
+        self._turn = threading.Lock()
+        self._current: Batch | None = None
+        self._lost: Batch | None = None
+        self._rest_s = _FIRST_REST_S
+        self.faults: dict[str, str] = {}
+
+    def should_stop(self) -> bool:
+        return self._stopping.is_set() or (self._lost is not None and self._lost is self._current)
+
+    def check_hold(self) -> None:
+        """From another thread: stop the search if its job was cancelled, or its batch taken over."""
+        if (batch := self._current) and not self._batches.holds(batch):
+            self._lost = batch
+
+    def wait_until_idle(self, timeout_s: float) -> bool:
+        """After `stopping` is set. No batch starts afterwards."""
+        return self._turn.acquire(timeout=timeout_s)
+
+    def run(self, batch: Batch, runners: Mapping[str, Runner]) -> None:
+        if self._stopping.is_set() or not self._turn.acquire(timeout=_TURN_S):
+            # The device is busy with another recipe, and some other worker may be free.
+            patiently(partial(self._batches.decline, batch))
+            return
+        try:
+            if started := patiently(partial(self._batches.start, batch)):
+                job, rows = started
+                self._current = batch
+                patiently(self._workspace.refresh_chips)
+                self._run_rows(batch, rows, cast(JobSettings, job.settings), runners[job.settings["recipe"]])
+        finally:
+            self._current = None
+            self._turn.release()
+        if batch.queue in self.faults:
+            # The fault is not the row's, so the row waits again. Healthy workers get it during the rest.
+            self._stopping.wait(self._rest_s)
+            self._rest_s = min(2 * self._rest_s, _LONGEST_REST_S)
+        elif not self.faults:
+            self._rest_s = _FIRST_REST_S
+
+    def give_up(self, batch: Batch, reason: str) -> None:
+        """Fail what is left of a batch that cannot be run."""
+        if started := self._batches.start(batch):
+            self._batches.finish(batch, [_error(row, reason) for row in started[1]], last=True)
+
+    def _run_rows(self, batch: Batch, rows: list[OpenRow], settings: JobSettings, runner: Runner) -> None:
+        results: list[RowResult] = []
+        flushed = time.monotonic()
+        for row in rows:
+            if self.should_stop():
+                break
+            if results and time.monotonic() - flushed > _FLUSH_S:
+                patiently(partial(self._batches.finish, batch, results, last=False))
+                results, flushed = [], time.monotonic()
+            try:
+                results.append(patiently(partial(self._run_row, batch, row, settings, runner)))
+                self.faults.pop(batch.queue, None)
+            except (Stopped, Interrupted):
+                break
+            except HostFault as error:
+                _log.error("%s", error)
+                self.faults[batch.queue] = str(error)
+                break
+            except Exception as error:  # noqa: BLE001 - one row's bug must not fail its neighbours
+                _log.exception("job %s, row %d", batch.job_id, row.position)
+                results.append(_error(row, f"internal error ({type(error).__name__}); see the worker's log"))
+        patiently(partial(self._batches.finish, batch, results, last=True))
+
+    def _run_row(self, batch: Batch, row: OpenRow, settings: JobSettings, runner: Runner) -> RowResult:
+        definition = json.loads(row.task)
+        try:
+            task = parse_task(
+                definition["problem"], self._workspace.chips, definition["pins"], definition["allow"]
+            )
+            if not settings["force"] and (stored := self._tuned(task, runner.setting(task), settings)):
+                return RowResult(row.position, "ok", stored, skipped=True)
+            return _result(row, self._tune(batch, row, task, settings, runner))
+        except (InputError, NoTilingError) as error:
+            return _result(row, failure(error, definition["problem"], row.line))
+
+    def _tuned(self, task: Task, setting: Setting, settings: JobSettings) -> str | None:
+        """The result in the job's own setting, unless its search got less far than the job's would."""
+        filters = Filters(
+            setting.evidence, setting.toolchain, settings["label"] or setting.identity, setting.cache
+        )
+        if not (stored := self._workspace.store.best(task, filters)):
+            return None
+        search = json.loads(stored.document).get("search")
+        if search and search["cut_short"] and not 0 < (settings["trials"] or 0) <= search["runs"]:
+            return None
+        return stored.document
+
+    def _tune(
+        self, batch: Batch, row: OpenRow, task: Task, settings: JobSettings, runner: Runner
+    ) -> Mapping[str, Any]:
+        seconds, should_stop, since = settings["time_limit"], self.should_stop, None
+        if settings["recipe"] != SIMULATOR:
+            started_at, spent_s = self._batches.note(batch, row.position)
+            since = datetime.fromtimestamp(started_at, UTC)
+            if seconds is not None:
+                seconds, should_stop = max(seconds - spent_s, 0.0), self._timekeeper(batch, row)
+        budget = Budget(settings["trials"], seconds)
+        return tune(
+            self._workspace,
+            task,
+            runner,
+            budget,
+            seed=settings["seed"],
+            label=settings["label"],
+            should_stop=should_stop,
+            resume_since=since,
+        )
+
+    def _timekeeper(self, batch: Batch, row: OpenRow) -> Callable[[], bool]:
+        """A `should_stop` that also stores the time used, so that a crash does not renew the limit."""
+        noted = time.monotonic()
+
+        def should_stop() -> bool:
+            nonlocal noted
+            before, noted = noted, time.monotonic()
+            self._batches.note(batch, row.position, spent_s=noted - before)
+            return self.should_stop()
+
+        return should_stop
+
+
+def _result(row: OpenRow, document: Mapping[str, Any]) -> RowResult:
+    return RowResult(row.position, document["status"], json.dumps(document, separators=(",", ":")))
+
+
+def _error(row: OpenRow, reason: str) -> RowResult:
+    return _result(row, {"status": "error", "reason": reason, "problem": json.loads(row.task)["problem"]})

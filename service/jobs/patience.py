@@ -1,0 +1,25 @@
+"""Waiting out an outage of the store."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from storage.errors import StoreError
+
+T = TypeVar("T")
+
+_RETRY_S = 0.5
+
+
+def patiently(action: Callable[[], T]) -> T:
+    """`action` must be safe to repeat: a write can succeed and still be reported as failed."""
+    reported = False
+    while True:
+        try:
+            return action()
+        except StoreError as error:
+            if not reported:
+                logging.getLogger(__name__).warning("%s; trying again until it works", error)
+            reported = True
+            time.sleep(_RETRY_S)

@@ -1,0 +1,99 @@
+"""A worker: one process that serves one device, or the simulator."""
+
+import logging
+import os
+import socket
+import threading
+import time
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from service.jobs.dispatching import Dispatcher
+from service.jobs.executing import Executor
+from service.jobs.offer import Offer
+from service.runners import open_runner
+from service.workspace import Workspace
+from storage.database import URL_VARIABLE
+from storage.errors import StoreError
+from storage.jobs.batches import Batches
+from storage.jobs.workers import Workers
+
+_log = logging.getLogger(__name__)
+
+_BEAT_S = 0.5
+_SETTLED_S = 2.0
+_WIND_DOWN_S = 5.0
+
+
+class _Heartbeat:
+    """Renews the worker's lease, and tells its search when the job has been cancelled."""
+
+    def __init__(self, workers: Workers, worker_id: str, offer: Offer, executor: Executor) -> None:
+        announcement = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "recipes": list(offer.recipes),
+            "chip": offer.chip,
+            "device": offer.device,
+        }
+        self._renew = partial(workers.renew, worker_id, offer.queues, announcement)
+        self._executor = executor
+        self._reached_at, self._unbroken_since = 0.0, 0.0
+
+    def renew(self, lease_s: float) -> None:
+        self._renew(dict(self._executor.faults), lease_s)
+        moment = time.monotonic()
+        if moment - self._reached_at > _SETTLED_S + _BEAT_S:
+            self._unbroken_since = moment
+        self._reached_at = moment
+
+    def is_settled(self) -> bool:
+        """After an outage every lease has run out. The living must get the time to renew theirs."""
+        moment = time.monotonic()
+        return self._unbroken_since + _SETTLED_S < moment < self._reached_at + _SETTLED_S
+
+    def beat(self, stopping: threading.Event, lease_s: float) -> None:
+        failing = False
+        while not stopping.wait(_BEAT_S):
+            try:
+                self.renew(lease_s)
+                self._executor.check_hold()
+                failing = False
+            except StoreError as error:
+                if not failing:
+                    _log.warning("%s; trying again until it works", error)
+                failing, self._reached_at = True, 0.0
+
+
+def work(
+    workspace: Workspace, worker_id: str, offer: Offer, lease_s: float, stopping: threading.Event
+) -> None:
+    """Serve until `stopping` is set, then hand unfinished rows back. The process must exit afterwards.
+
+    A worker that is silent for `lease_s` counts as dead. Raises `InputError` or `HostFault` at the start.
+    """
+    database = workspace.store.database
+    # A benchmark's output is stored and served, so it must not be able to print the password.
+    os.environ.pop(URL_VARIABLE, None)
+    executor = Executor(workspace, Batches(database, worker_id), stopping)
+    heartbeat = _Heartbeat(Workers(database), worker_id, offer, executor)
+    with ExitStack() as stack:
+        runners = {
+            name: stack.enter_context(open_runner(options, executor.should_stop))
+            for name, options in offer.recipes.items()
+        }
+        run = partial(executor.run, runners=runners)
+        dispatcher = Dispatcher(database, worker_id, offer.queues, run, executor.give_up)
+        heartbeat.renew(lease_s)
+        try:
+            dispatcher.launch()
+            # In a thread, because DBOS's calls block for as long as the database is down.
+            threading.Thread(
+                target=dispatcher.dispatch, args=(stopping, heartbeat.is_settled), daemon=True
+            ).start()
+            heartbeat.beat(stopping, lease_s)
+        finally:
+            stopping.set()
+            executor.wait_until_idle(_WIND_DOWN_S)
+            with suppress(StoreError):
+                heartbeat.renew(0)
