@@ -148,7 +148,7 @@ class Task:
         """The key without the shape: tasks of one kind can lend each other their tilings."""
         problem, operator = self.problem, self.operator
         settings = [
-            f"{each.name}={value}"
+            f"{each.name}={_abridged(value)}"
             for each in operator.fields
             if each.name not in operator.shape_fields and (value := getattr(problem, each.name)) is not None
         ]
@@ -185,6 +185,13 @@ class Task:
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def _abridged(value: Value) -> Value:
+    """A long list would take a key past what PostgreSQL can index."""
+    if isinstance(value, str) and len(value) > 64:
+        return hashlib.sha256(value.encode()).hexdigest()[:32]
+    return value
 
 
 @lru_cache(maxsize=256)

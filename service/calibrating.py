@@ -31,7 +31,7 @@ def table_observations(rows: Iterable[Row], options: Options, name: str) -> list
             if timed.task_us is None:
                 raise InputError("task_us is missing: a fit needs each row's measured time")
             model = timed.task.model()
-            tiling = model.complete(timed.tiling) if timed.tiling else None
+            tiling = timed.completed(model)
             model.simulate(tiling) if tiling else model.library_tiling()
         except (InputError, NoTilingError) as error:
             raise InputError(f"{name}, line {row.line}: {error}") from None

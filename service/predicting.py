@@ -24,8 +24,7 @@ def predict(rows: Iterable[Row], options: Options) -> Iterator[Mapping[str, Any]
 def _predict_row(row: TimedRow) -> dict[str, Any]:
     model = row.task.model()
     document: dict[str, Any] = {"status": "ok", **subject(row.task)}
-    if row.tiling:
-        tiling = model.complete(row.tiling)
+    if tiling := row.completed(model):
         timing = model.simulate(tiling)
         document |= {
             "tiling": tiling,

@@ -9,7 +9,7 @@ from analytical.errors import InputError, NoTilingError
 from analytical.evidence import Evidence
 from analytical.fields import Field, Value, choice, is_blank, quote
 from analytical.operator import Task
-from analytical.operators import OP_FIELD, OPERATORS, find_operator, parse_task
+from analytical.operators import OP_FIELD, OPERATORS, operator_of, parse_task
 from service.results import Failure, failure
 from storage.ladder import Filters
 
@@ -120,7 +120,7 @@ class Options:
 
     def shape_task(self, shape: str | None) -> Task:
         """The task of a SHAPE such as `128x7168x2048`, or of the options alone."""
-        operator = find_operator(self.values.get("op"))
+        operator = operator_of(self.values)
         fields = problem_fields()
         if foreign := [name for name in self.values if operator.name not in fields[name]]:
             raise InputError(f"{operator.name} has no {', '.join(foreign)}")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from analytical.errors import InputError
 from analytical.fields import is_blank, quote, real_number
-from analytical.model import Tiling
+from analytical.model import Model, Tiling
 from analytical.operator import Task
 from service.request import Options
 from tuner.readers.table import Row
@@ -21,9 +21,21 @@ class TimedRow:
     """Rows of one group stay on one side of any split. Empty, like `id`, if the table has none."""
     task: Task
     tiling: Tiling
-    """The tiling fields that the row fills in, for `Model.complete`. Empty for a library's run."""
+    """The tiling fields that the row fills in, for `completed`."""
     task_us: float | None
     pipes_us: dict[str, float]
+
+    def completed(self, model: Model) -> Tiling | None:
+        """The whole tiling that ran; None for a library's run, whose tiling is unknown.
+
+        A blank tiling is the vendor's default, if the model can work that out. Raises `InputError`.
+        """
+        try:
+            return model.complete(self.tiling)
+        except InputError:
+            if self.tiling:
+                raise
+            return None
 
 
 def parse_timed_row(row: Row, options: Options) -> TimedRow:

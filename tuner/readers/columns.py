@@ -8,7 +8,7 @@ from analytical.errors import InputError
 from analytical.operators import OPERATORS
 
 SHAPE_FIELDS = [operator.shape_fields for operator in OPERATORS.values()]
-TIME_COLUMNS = ("task_us", "aicore_us", "mac_us", "mte1_us", "mte2_us", "fixpipe_us")
+TIME_COLUMNS = ("task_us", "aicore_us", "mac_us", "vec_us", "mte1_us", "mte2_us", "mte3_us", "fixpipe_us")
 
 _FIELDS = [field for each in OPERATORS.values() for field in (*each.fields, *each.tiling_fields)]
 NUMERIC = frozenset((*TIME_COLUMNS, *(each.name for each in _FIELDS if each.kind != "string")))

@@ -27,8 +27,8 @@ def command(
 ) -> int:
     """Show where a tiling's time goes, or the rules it breaks.
 
-    Explains what `best` gives for SHAPE. To try a tiling of your own, --set at least its block (baseM, baseN
-    and baseK); the fields that you leave out are filled in.
+    Explains what `best` gives for SHAPE. To try a tiling of your own, --set its fields: for matmul at least
+    baseM, baseN and baseK, and for swiglu any. Those that you leave out are filled in.
     """
     document: Document = attempt(
         partial(explain, workspace, filters=filters), Wanted(single_task(shape, options))

@@ -18,8 +18,8 @@ from service.request import Options
 def command(file: str, options: Options, as_json: bool) -> int:
     """Predict the time of each row of a table.
 
-    A row with tiling columns is simulated with that tiling, and a row with none gets the time of a well-tuned
-    library. With a task_us column, the errors are shown too.
+    A row with tiling columns is simulated with that tiling. A row with none gets the time of a well-tuned
+    library (matmul) or of the vendor's default tiling (swiglu). A task_us column adds the errors.
     """
     from service.predicting import predict
 

@@ -1,0 +1,1 @@
+"""DequantSwigluQuant V2: the vector operator between the two matmuls of an MoE layer."""

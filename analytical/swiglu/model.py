@@ -1,0 +1,196 @@
+"""The swiglu model behind the operator-neutral `Model` interface."""
+
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analytical.errors import InputError, NoTilingError
+from analytical.model import BufferUse, Explanation, Pick, Shortlist, Span, Tiling, Timing, Violation
+from analytical.operator import Task
+from analytical.swiglu import records, roofline, rules, vendor
+from analytical.swiglu.problem import Kernel, Swiglu
+from analytical.swiglu.rules import Tile
+from analytical.swiglu.schedule import Launch, schedule, traffic
+from analytical.swiglu.simulator import TRACE, Outcome, simulate, task_cycles
+from analytical.swiglu.space import Rows, Space, spread
+
+_INSTRUCTIONS = (("mte2", "copy parameters"), ("mte2", "copy x"), ("vec", "compute"), ("mte3", "store"))
+_NO_TRACE = np.empty(0, TRACE)
+_COARSE_CORES, _COARSE_TILES = 4, 8
+
+
+class SwigluModel:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._names = task.operator.tiling_names
+        self._problem = p = cast(Swiglu, task.problem)
+        self._mhz = p.chip.mhz
+        self._w = records.workload(p, task.operator.calibration(p.chip).constants)
+        self._groups = records.groups(p)
+        self._default = vendor.default_tile(p)
+
+    def _tile(self, tiling: Tiling) -> Tile:
+        return Tile(*(tiling[name] for name in self._names))
+
+    def _tiling(self, values: Tile | Rows) -> Tiling:
+        return dict(zip(self._names, map(int, values), strict=True))
+
+    def _launch(self, t: Tile) -> Launch:
+        if self._problem.kernel is not Kernel.NON_LAST:
+            return Launch(*t, 0 * t.cores, 0 * t.cores)
+        outer, inner, _ = rules.slab(self._problem, t.cores)
+        return Launch(*t, outer * inner, inner)
+
+    @cached_property
+    def _space(self) -> Space:
+        pins = dict(self._task.pins)
+        space = Space(self._problem, Tile(*map(pins.get, self._names)), self._default)
+        if not len(space.combine(space.cores[-1:], space.tiles[:1], space.cuts)):
+            raise NoTilingError(self._why_nothing_fits())
+        return space
+
+    def _why_nothing_fits(self) -> str:
+        p, pins = self._problem, dict(self._task.pins)
+        cols = rules.piece_unit(p) if pins.get("UbFactorDimx", 1) == 1 else None
+        smallest = self._tiling(Tile(self._default.cores, 1, cols or rules.widest_piece(p), 0)) | pins
+        reasons = "; ".join(each.message for each in self.violations(smallest))
+        pinned = ", ".join(f"{name}={value}" for name, value in pins.items())
+        return f"no legal tiling has {pinned}: {reasons or 'free one of them'}" if pins else reasons
+
+    def _fastest(self, rows: Rows) -> tuple[Tile, float]:
+        times_us = self.simulate_rows(rows)
+        best = times_us.argmin()
+        return Tile(*rows[best].tolist()), float(times_us[best])
+
+    def _nearest(self, t: Tile) -> Tile:
+        space = self._space
+        if self._is_allowed(t):
+            return t
+        cuts = [t.by_group] if t.by_group in space.cuts else space.cuts
+        rows = space.combine([min(space.cores, key=lambda each: abs(each - t.cores))], space.tiles, cuts)
+        if not len(rows):  # so few cores that the scales of their rows overflow the buffer
+            rows = space.combine(space.cores[-1:], space.tiles, cuts)
+        return Tile(*rows[np.abs(rows[:, 1] * rows[:, 2] - t.rows * t.cols).argmin()].tolist())
+
+    def _is_allowed(self, t: Tile) -> bool:
+        tiling = self._tiling(t)
+        return all(tiling[name] == pin for name, pin in self._task.pins) and not self.violations(tiling)
+
+    @cached_property
+    def _baseline(self) -> Tile:
+        """The vendor's default, unless that breaks a pin or a rule."""
+        return self._nearest(self._tile(self.complete(dict(self._task.pins))))
+
+    def baseline(self) -> Pick:
+        tiling = self._tiling(self._baseline)
+        return Pick(tiling, self.simulate(tiling).task_us)
+
+    def estimate(self) -> Pick:
+        """A coarse grid; then every core count for its best tile; then the tilings around that."""
+        space = self._space
+        cores = [space.cores[(len(space.cores) - 1) >> halvings] for halvings in range(_COARSE_CORES)]
+        coarse = space.combine(cores, space.tiles[spread(len(space.tiles), _COARSE_TILES)], space.cuts)
+        best, _ = self._fastest(np.vstack([self._baseline, coarse]))
+        tile = np.array([(best.rows, best.cols)])
+        best, _ = self._fastest(np.vstack([best, space.combine(space.cores, tile, [best.by_group])]))
+        best, time_us = self._fastest(np.vstack([best, space.around(best, 2)]))
+        return Pick(self._tiling(best), time_us)
+
+    def prune(self, margin: float, limit: int) -> Shortlist:
+        """The space is small enough to simulate whole."""
+        legal = self._space.everything()
+        rows = self._space.distinct(legal)
+        # First, so that a tie goes to the baseline.
+        rows = np.vstack([self._baseline, rows[(rows != self._baseline).any(axis=1)]])
+        times_us = self.simulate_rows(rows)
+        order = np.argsort(times_us, kind="stable")[:limit]
+        order = order[times_us[order] <= times_us[order[0]] * (1 + margin)]
+        stages = {"legal": max(len(legal), len(rows)), "simulated": len(rows), "shortlist": len(order)}
+        return Shortlist(rows[order], times_us[order], stages)
+
+    def neighbours(self, tiling: Tiling) -> NDArray[np.int64]:
+        t = self._tile(tiling)
+        rows = self._space.distinct(self._space.around(t, 1))
+        return cast(Rows, rows[(rows != t).any(axis=1)])
+
+    def refit(self, tiling: Tiling) -> Tiling | None:
+        try:
+            return self._tiling(self._nearest(self._tile(tiling)))
+        except NoTilingError:
+            return None
+
+    def complete(self, partial: Tiling) -> Tiling:
+        """Blank fields are the vendor's, so that a row with no tiling is its default."""
+        t = self._tile(self._tiling(self._default) | partial)
+        if "UbFactorDimx" not in partial and t.cols < self._problem.width:
+            t = t._replace(rows=1)
+        if "UbFactorDimy" not in partial and t.rows > 1:
+            t = t._replace(cols=rules.widest_piece(self._problem))
+        cores = partial.get("cores") or vendor.default_cores(self._problem, t.rows, t.by_group)
+        return self._tiling(t._replace(cores=cores))
+
+    def violations(self, tiling: Tiling) -> list[Violation]:
+        return list(rules.violations(self._problem, self._tile(tiling)))
+
+    def _timeable(self, tiling: Tiling) -> Launch:
+        """A tiling that breaks its kernel's rules can be timed; one that the chip has no room for cannot."""
+        for each in self.violations(tiling):
+            if each.rule in ("ub", "cores"):
+                raise InputError(each.message)
+        return self._launch(self._tile(tiling))
+
+    def _timing(self, outcome: Outcome) -> Timing:
+        pipes = {pipe: getattr(outcome, pipe) / self._mhz for pipe in ("aicore", "vec", "mte2", "mte3")}
+        return Timing(outcome.task / self._mhz, pipes)
+
+    def simulate(self, tiling: Tiling) -> Timing:
+        return self._timing(simulate(self._w, self._groups, self._timeable(tiling), _NO_TRACE))
+
+    def simulate_rows(self, rows: NDArray[np.int64]) -> NDArray[np.float64]:
+        return task_cycles(self._w, self._groups, np.array(self._launch(Tile(*rows.T)))) / self._mhz
+
+    def bound_us(self) -> float:
+        return roofline.bound_us(self._problem)
+
+    def library_tiling(self) -> Tiling:
+        if full := rules.overflow(self._problem, self._default):
+            raise NoTilingError(full.message)
+        return self._tiling(self._default)
+
+    def library_us(self, tiling: Tiling | None = None) -> float:
+        return self.simulate(tiling or self.library_tiling()).task_us
+
+    def explain(self, tiling: Tiling) -> Explanation:
+        p, t = self._problem, self._timeable(tiling)
+        outcome = simulate(self._w, self._groups, t, _NO_TRACE)
+        timing = self._timing(outcome)
+        moved = traffic(self._w, self._groups, t, schedule(self._w, self._groups, t))
+        counts = {
+            "read": round(moved.read),
+            "hbm": round(moved.hbm_read),
+            "l2": round(moved.read - moved.hbm_read),
+            "written": round(moved.written),
+            "hbm_written": round(moved.hbm_written),
+        }
+        parts = rules.buffers(p, self._tile(tiling))
+        sizes = {"UB": sum(parts.values()), **{f"UB {name}": size for name, size in parts.items() if size}}
+        return Explanation(
+            estimated_us=outcome.closed_form / self._mhz,
+            simulated=timing,
+            roofline_us=roofline.times_us(p, counts),
+            traffic_bytes=counts,
+            buffers=[BufferUse(name, size, p.chip.ub_bytes) for name, size in sizes.items()],
+            operations=roofline.operations(p),
+            bottleneck=roofline.bottleneck(
+                p, t.cores, timing, moved.core_read * t.cores / moved.read, counts
+            ),
+        )
+
+    def timeline(self, tiling: Tiling, limit: int) -> list[Span]:
+        """Groups are shown largest first."""
+        trace = np.zeros(limit, TRACE)
+        simulate(self._w, self._groups, self._timeable(tiling), trace)
+        spans = trace[trace["end"] > 0].tolist()
+        return [Span(*_INSTRUCTIONS[kind], start / self._mhz, end / self._mhz) for kind, start, end in spans]

@@ -1,0 +1,37 @@
+"""The swiglu operator, as the rest of Tilewright sees it."""
+
+from pathlib import Path
+
+from analytical.fields import size
+from analytical.model import Model
+from analytical.operator import Operator, Task
+from analytical.swiglu.constants import CONSTANTS
+from analytical.swiglu.parameters import FIELDS
+from analytical.swiglu.problem import make_problem
+
+TILING_FIELDS = (
+    size("cores", "Blocks launched: usedCoreNum and maxCoreNum."),
+    size("UbFactorDimx", "Rows per tile; baseRowLen on A2 without groups."),
+    size("UbFactorDimy", "Columns of y per tile; baseColLen on A2 without groups."),
+    size("isSpecialCoreCut", "1 gives each group to one core; 0 spreads its rows over all.", low=0, high=1),
+)
+
+
+def _make_model(task: Task) -> Model:
+    from analytical.swiglu.model import SwigluModel
+
+    return SwigluModel(task)
+
+
+SWIGLU = Operator(
+    name="swiglu",
+    version=1,
+    shape_fields=("rows", "cols"),
+    fields=FIELDS,
+    tiling_fields=TILING_FIELDS,
+    allowances=(),
+    constants=CONSTANTS,
+    calibration_file=Path(__file__).with_name("calibration.json"),
+    make_problem=make_problem,
+    make_model=_make_model,
+)

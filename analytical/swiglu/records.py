@@ -1,0 +1,115 @@
+"""A problem on its chip, as the flat record that compiled code reads by field name."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analytical.jit import record_dtype
+from analytical.swiglu import rules, vector_work
+from analytical.swiglu.parameters import OUTPUT_TYPES
+from analytical.swiglu.problem import Kernel, Swiglu
+
+Groups = NDArray[np.int64]
+"""One row (index, rows) for each group that has rows, the largest first."""
+
+
+class Workload:
+    """Sizes are bytes, and `*_col_bytes` are per column of y. Times are cycles."""
+
+    width: int
+    x_col_bytes: int
+    y_col_bytes: float
+    parameter_col_bytes: int
+    parameter_copies: int
+    x_copies: int
+    """Copy instructions per tile: 2 where the halves come apart."""
+    reads_row_scales: int
+    writes_row_scales: int
+    """Whether each tile copies them, four bytes at a time."""
+    dynamic: int
+    buffers: int
+    whole_row_buffers: int
+    columns_outermost: int
+    counts: int
+    """Entries of groupIndex."""
+    cold: int
+    unaligned: int
+    straddle_bytes: int
+    line_bytes: int
+    l2_bytes: float
+    hbm_bytes_per_cycle: float
+    l2_bytes_per_cycle: float
+    launch_cycles: float
+    held_vector_cycles: float
+    held_row_cycles: float
+    held_tile_cycles: float
+    rest_vector_cycles: float
+    rest_row_cycles: float
+    rest_tile_cycles: float
+    column_loop_cycles: float
+    core_launch_cycles: float
+    count_read_cycles: float
+    copy_start_cycles: float
+    burst_cycles: float
+    copy_latency_cycles: float
+    miss_latency_cycles: float
+    unaligned_latency_cycles: float
+    core_hbm_bytes_per_cycle: float
+    core_l2_bytes_per_cycle: float
+    core_store_bytes_per_cycle: float
+    writeback_share: float
+    lockstep_share: float
+
+
+WORKLOAD = record_dtype(Workload)
+_NAMES = WORKLOAD.names or ()
+
+
+def workload(p: Swiglu, constants: Any) -> Any:
+    chip, is_950 = p.chip, p.chip.family == "950"
+    halves = 1 if p.kernel is Kernel.NON_LAST else 2
+    x_copies = 1 if p.kernel is Kernel.A2_GROUPED or p.swiglu_mode == 1 else 2
+    vectors = (p.quant_scale == "vector") * (1 + p.quant_offset)
+    scale_bytes = 4 if p.quant_scale_dtype == "fp32" else 2
+    burst_bytes = 2 * p.width * p.x_bytes // x_copies
+    per_tile_scales = p.kernel is not Kernel.A2_UNGROUPED
+    held, rest = vector_work.phases(p, constants)
+    values = {
+        **constants,
+        "width": p.width,
+        "x_col_bytes": 2 * p.x_bytes,
+        "y_col_bytes": OUTPUT_TYPES[p.dst_type].bits / 8,
+        "parameter_col_bytes": halves * (4 * p.weight_scale + p.bias_bytes) + scale_bytes * vectors,
+        "parameter_copies": min(halves, x_copies) * (p.weight_scale + p.bias) + vectors,
+        "x_copies": x_copies,
+        "reads_row_scales": per_tile_scales and p.activation_scale,
+        "writes_row_scales": per_tile_scales and p.is_dynamic,
+        "dynamic": p.is_dynamic,
+        "buffers": 1 + is_950,
+        "whole_row_buffers": 1 + (is_950 or rules.can_ping_pong(p)),
+        "columns_outermost": not (is_950 or p.is_dynamic),
+        "counts": p.groups or 0,
+        "cold": p.l2 == "cold",
+        "unaligned": burst_bytes % 32 != 0,
+        "straddle_bytes": -burst_bytes % chip.line_bytes if burst_bytes > chip.line_bytes else 0,
+        "line_bytes": chip.line_bytes,
+        "l2_bytes": chip.l2_mib * 2**20,
+        "hbm_bytes_per_cycle": constants["hbm_efficiency"] * chip.hbm_tb_per_s * 1e6 / chip.mhz,
+        "l2_bytes_per_cycle": chip.l2_tb_per_s * 1e6 / chip.mhz,
+        "launch_cycles": constants["launch_us"] * chip.mhz,
+        "held_vector_cycles": held.per_vector,
+        "held_row_cycles": held.per_row,
+        "held_tile_cycles": held.per_tile,
+        "rest_vector_cycles": rest.per_vector,
+        "rest_row_cycles": rest.per_row,
+        "rest_tile_cycles": rest.per_tile,
+        "column_loop_cycles": constants["column_loop_cycles"] * is_950,
+    }
+    return np.array(tuple(values[name] for name in _NAMES), WORKLOAD)[()]
+
+
+def groups(p: Swiglu) -> Groups:
+    rows = np.array(p.group_rows, np.int64)
+    order = np.argsort(-rows, kind="stable")[: np.count_nonzero(rows)]
+    return np.column_stack([order, rows[order]])

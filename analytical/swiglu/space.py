@@ -1,0 +1,100 @@
+"""The tilings of one task: the values that each field may take, and their legal combinations."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analytical.swiglu import rules
+from analytical.swiglu.problem import Kernel, Swiglu
+from analytical.swiglu.rules import Tile
+
+Rows = NDArray[np.int64]
+"""Tilings, one to a row."""
+
+
+class Space:
+    """`pins` has None for each free field. `cores`, `tiles` and `cuts` ascend; a tile is (rows, cols)."""
+
+    def __init__(self, problem: Swiglu, pins: Tile, default: Tile) -> None:
+        self._problem = problem
+        self.cores = _pinned(self._core_counts(pins), pins.cores)
+        self.cuts = _pinned(range(1 + rules.can_cut_by_group(problem)), pins.by_group)
+        self.tiles = self._tiles(pins)
+        self._default_rows = default.rows
+
+    def _core_counts(self, pins: Tile) -> Iterable[int]:
+        p = self._problem
+        counts = range(1, p.chip.vector_cores + 1)
+        if p.kernel is Kernel.NON_LAST:
+            return sorted(set(rules.slab(p, np.array(counts))[2].tolist()))
+        # By group, a core more than there are rows can still part two groups.
+        return counts if pins.cores else counts[: max(p.rows, p.groups or 0)]
+
+    def _tiles(self, pins: Tile) -> Rows:
+        p, cores = self._problem, self._problem.chip.vector_cores
+        widest, unit = rules.widest_piece(p), rules.piece_unit(p)
+        one, two = (rules.ub_bytes(p, Tile(cores, rows, widest, 0)) for rows in (1, 2))
+        most = min(rules.row_limit(p)[0], 1 + (p.chip.ub_bytes - one) // max(1, two - one))
+        # No piece has more columns than the buffer has fp32 elements.
+        pieces = np.arange(unit, min(widest, p.chip.ub_bytes // 4), unit) if unit else np.arange(0)
+        tiles = np.empty((len(pieces) + max(0, most), 2), np.int64)
+        tiles[: len(pieces), 0], tiles[: len(pieces), 1] = 1, pieces
+        tiles[len(pieces) :, 0], tiles[len(pieces) :, 1] = np.arange(1, most + 1), widest
+        for column, pin in enumerate((pins.rows, pins.cols)):
+            tiles = tiles[tiles[:, column] == pin] if pin else tiles
+        return tiles
+
+    def combine(self, cores: Sequence[int], tiles: Rows, cuts: Sequence[int]) -> Rows:
+        """The legal tilings among all combinations."""
+        grid = np.empty((len(cuts), len(cores), len(tiles), 4), np.int64)
+        grid[..., 0] = np.array(cores)[:, None]
+        grid[..., 1:3] = tiles
+        grid[..., 3] = np.array(cuts)[:, None, None]
+        rows = grid.reshape(-1, 4)
+        if self._problem.kernel is not Kernel.A2_UNGROUPED and self._problem.kernel is not Kernel.SPLIT_ROW:
+            return rows
+        return cast(Rows, rows[rules.ub_bytes(self._problem, Tile(*rows.T)) <= self._problem.chip.ub_bytes])
+
+    def everything(self) -> Rows:
+        return self.combine(self.cores, self.tiles, self.cuts)
+
+    def distinct(self, rows: Rows) -> Rows:
+        """Without the tilings that run just as another does, because no core has rows to fill their tile.
+
+        Of those, the one nearest the vendor's stays: it suits groups that turn out larger than expected.
+        """
+        p, t = self._problem, Tile(*rows.T)
+        if p.kernel is Kernel.NON_LAST:
+            outer, inner, _ = rules.slab(p, t.cores)
+            filled = outer * inner
+        else:
+            largest = max(p.group_rows)
+            filled = np.where(t.by_group, largest, rules.ceil_div(largest, t.cores))
+        if not len(rows):
+            return rows
+        kept = np.clip(np.maximum(filled, self._default_rows), self.tiles[0, 0], self.tiles[-1, 0])
+        return cast(Rows, rows[(t.rows < filled) | (t.rows == kept)])
+
+    def around(self, t: Tile, reach: int) -> Rows:
+        """Tilings whose cores and tile are each within `reach` places of these."""
+        core = int(np.searchsorted(self.cores, t.cores))
+        tile = self.place(t)
+        cores = self.cores[max(0, core - reach) : core + reach + 1]
+        return self.combine(cores, self.tiles[max(0, tile - reach) : tile + reach + 1], self.cuts)
+
+    def place(self, t: Tile) -> int:
+        """Of the tile whose size is nearest."""
+        return int(np.abs(self.tiles[:, 0] * self.tiles[:, 1] - t.rows * t.cols).argmin())
+
+
+def _pinned(values: Iterable[int], pin: Any) -> list[int]:
+    return [each for each in values if pin is None or each == pin]
+
+
+def spread(count: int, most: int) -> list[int]:
+    """Up to `most` places among `count`, with both ends, and denser near the start."""
+    if count <= most:
+        return list(range(count))
+    return sorted({round(count ** (step / (most - 1))) - 1 for step in range(most)})
