@@ -113,7 +113,7 @@ class Options:
         given = {name: raw for name, raw in row.items() if not is_blank(raw)}
         if "shape" in given:
             # A plain list, or a column of SHAPEs. Columns of sizes win over it.
-            operator = find_operator(given.get("op", self.values.get("op")))
+            operator = operator_of({**self.values, **given})
             if not given.keys() >= set(operator.shape_fields):
                 given = operator.parse_shape(str(given["shape"])) | given
         return parse_task({**self.values, **given}, self.chips, self.pins, self.allow)

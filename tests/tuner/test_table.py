@@ -80,7 +80,7 @@ def test_every_form_gives_the_same_shapes(text):
         ("some prose\n", "give the columns M, N, K"),
         ("M,N\n1,2\n", "line 1: the header 'M,N' has no column K"),
         ("N,M,depth\n1,2,3\n", "has no column K"),
-        ("height,inner,width\n1,2,3\n", "has no column M, N, K"),
+        ("rows,inner,cols\n1,2,3\n", "has no column M, N, K"),
         ("rows inner cols\n1 2 3\n", "has no column M, N, K"),
         ("KxNxM\n1x2x3\n", "does not match"),
         ("K N M dtype\n1 2 3\n", "does not match"),

@@ -10,6 +10,7 @@ from analytical.operators import OPERATORS
 SHAPE_FIELDS = [operator.shape_fields for operator in OPERATORS.values()]
 TIME_COLUMNS = ("task_us", "aicore_us", "mac_us", "vec_us", "mte1_us", "mte2_us", "mte3_us", "fixpipe_us")
 
+_THIRD_SIZES = {"inner", "inner_dim", "depth"}
 _FIELDS = [field for each in OPERATORS.values() for field in (*each.fields, *each.tiling_fields)]
 NUMERIC = frozenset((*TIME_COLUMNS, *(each.name for each in _FIELDS if each.kind != "string")))
 KNOWN = NUMERIC | {"op", "chip", "shape", "group", "id", *(each.name for each in _FIELDS)}
@@ -52,6 +53,9 @@ def name_columns(titles: Iterable[str], where: str) -> list[str]:
             raise InputError(f"{where}: columns {seen[name]} and {position} are both {name}; remove one")
         names.append("" if name in seen else name)
         seen[name] = position
+    # Rows and columns alone are a swiglu's; with a third size, a matmul was meant.
+    if seen.keys() >= {"rows", "cols"} and seen.keys() & _THIRD_SIZES and not seen.keys() & {"op", "K"}:
+        raise InputError(f"{where}: the header has no column M, N, K; for swiglu, add a column op")
     return names
 
 
