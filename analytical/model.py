@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -54,6 +54,8 @@ class Explanation:
     operations: int
     bottleneck: str
     """One sentence."""
+    details: dict[str, str] = field(default_factory=dict)
+    """What else this operator has to say, by a one-word title."""
 
 
 class Span(NamedTuple):

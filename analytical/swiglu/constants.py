@@ -12,7 +12,7 @@ _TABLE = {
     "core_launch_cycles": (Constant(30, 10, 100), Constant(120, 30, 350)),
     "count_read_cycles": (Constant(30, 10, 100), Constant(30, 10, 100)),
     "copy_start_cycles": (Constant(39, 25, 60), Constant(20, 15, 40)),
-    "burst_cycles": (Constant(3, 1, 10), Constant(3, 1, 10)),
+    "burst_cycles": (Constant(1.3, 0.6, 4.0), Constant(2.6, 1.0, 8.0)),
     "copy_latency_cycles": (Constant(350, 150, 700), Constant(200, 80, 500)),
     "miss_latency_cycles": (Constant(300, 100, 800), Constant(250, 80, 700)),
     "unaligned_latency_cycles": (Constant(100, 10, 1500), Constant(300, 10, 1500)),
@@ -27,7 +27,7 @@ _TABLE = {
     "reduce_pass_cycles": (Constant(1.0, 0.5, 2.2), Constant(7, 2, 14)),
     "vector_start_cycles": (Constant(34, 20, 100), Constant(22, 14, 35)),
     "column_loop_cycles": (Constant(4, 1, 16), Constant(4, 1, 16)),
-    "row_max_cycles": (Constant(20, 5, 60), Constant(180, 60, 400)),
+    "row_max_cycles": (Constant(10, 3, 40), Constant(180, 60, 400)),
 }
 
 CONSTANTS = {

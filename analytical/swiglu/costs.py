@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from analytical.jit import ceil_div, jit
 from analytical.swiglu.records import Workload
-from analytical.swiglu.schedule import Traffic
+from analytical.swiglu.schedule import Launch, Schedule, Traffic
 from analytical.swiglu.vector_work import LANES
 
 
@@ -14,7 +14,7 @@ class Memory(NamedTuple):
     cycles_per_byte: float
     latency_cycles: float
     busy_cycles: float
-    """How long HBM or L2 takes to serve all the cores."""
+    """How long HBM or L2 takes to serve all the cores, from the launch of the last."""
 
 
 class Stages(NamedTuple):
@@ -28,13 +28,18 @@ class Stages(NamedTuple):
 
 
 @jit
-def memory(w: Workload, moved: Traffic, buffers: int) -> Memory:
+def memory(w: Workload, t: Launch, plan: Schedule, moved: Traffic) -> Memory:
     missed = min(1.0, moved.hbm_read / moved.read)
     alone = missed / w.core_hbm_bytes_per_cycle + (1 - missed) / w.core_l2_bytes_per_cycle
+    buffers = w.buffers if t.cols < w.width else w.whole_row_buffers
+    # The stores of the last tiles come after every load, and delay none.
+    early = max(0.0, 1 - buffers * min(t.rows, ceil_div(plan.core_rows, plan.core_groups)) / plan.core_rows)
     busy = max(
-        (moved.hbm_read + moved.hbm_written) / w.hbm_bytes_per_cycle,
-        (moved.read + moved.written) / w.l2_bytes_per_cycle,
+        (moved.hbm_read + early * moved.hbm_written) / w.hbm_bytes_per_cycle,
+        (moved.read + early * moved.written) / w.l2_bytes_per_cycle,
     )
+    # The first cores load while the last are still being launched.
+    busy = max(0.0, busy - (t.cores - 1) * w.core_launch_cycles)
     # Single-buffered cores load in bursts. They drift apart, so that only some are loading at once.
     crowded = busy / moved.core_read * (w.lockstep_share if buffers == 1 else 1.0)
     miss_latency = w.miss_latency_cycles if moved.hbm_read else 0.0

@@ -10,6 +10,7 @@ from analytical.errors import InputError, NoTilingError
 from analytical.model import BufferUse, Explanation, Pick, Shortlist, Span, Tiling, Timing, Violation
 from analytical.operator import Task
 from analytical.swiglu import records, roofline, rules, vendor
+from analytical.swiglu.keys import tiling_key
 from analytical.swiglu.problem import Kernel, Swiglu
 from analytical.swiglu.rules import Tile
 from analytical.swiglu.schedule import Launch, schedule, traffic
@@ -18,7 +19,7 @@ from analytical.swiglu.space import Rows, Space, spread
 
 _INSTRUCTIONS = (("mte2", "copy parameters"), ("mte2", "copy x"), ("vec", "compute"), ("mte3", "store"))
 _NO_TRACE = np.empty(0, TRACE)
-_COARSE_CORES, _COARSE_TILES = 4, 8
+_COARSE_CORES, _COARSE_TILES, _FINE_TILES = 3, 8, 128
 
 
 class SwigluModel:
@@ -88,14 +89,15 @@ class SwigluModel:
         return Pick(tiling, self.simulate(tiling).task_us)
 
     def estimate(self) -> Pick:
-        """A coarse grid; then every core count for its best tile; then the tilings around that."""
+        """A coarse grid; then every core count for its best tile; then the tiles for those cores."""
         space = self._space
         cores = [space.cores[(len(space.cores) - 1) >> halvings] for halvings in range(_COARSE_CORES)]
         coarse = space.combine(cores, space.tiles[spread(len(space.tiles), _COARSE_TILES)], space.cuts)
         best, _ = self._fastest(np.vstack([self._baseline, coarse]))
         tile = np.array([(best.rows, best.cols)])
         best, _ = self._fastest(np.vstack([best, space.combine(space.cores, tile, [best.by_group])]))
-        best, time_us = self._fastest(np.vstack([best, space.around(best, 2)]))
+        tiles = space.tiles[:: rules.ceil_div(len(space.tiles), _FINE_TILES)]
+        best, time_us = self._fastest(np.vstack([best, space.combine([best.cores], tiles, [best.by_group])]))
         return Pick(self._tiling(best), time_us)
 
     def prune(self, margin: float, limit: int) -> Shortlist:
@@ -112,7 +114,7 @@ class SwigluModel:
 
     def neighbours(self, tiling: Tiling) -> NDArray[np.int64]:
         t = self._tile(tiling)
-        rows = self._space.distinct(self._space.around(t, 1))
+        rows = self._space.distinct(self._space.around(t))
         return cast(Rows, rows[(rows != t).any(axis=1)])
 
     def refit(self, tiling: Tiling) -> Tiling | None:
@@ -186,7 +188,18 @@ class SwigluModel:
             bottleneck=roofline.bottleneck(
                 p, t.cores, timing, moved.core_read * t.cores / moved.read, counts
             ),
+            details={
+                "kernel": f"{p.kernel}, tiling key {tiling_key(p, self._tile(tiling))}",
+                "vendor": self._describe_default(),
+            },
         )
+
+    def _describe_default(self) -> str:
+        tiling = self._tiling(self._default)
+        text = " ".join(f"{name}={value}" for name, value in tiling.items())
+        if broken := self.violations(tiling):
+            return f"its default, {text}, looks unsafe: {broken[0].message}"
+        return f"its default, {text}, takes {self.simulate(tiling).task_us:.2f} us, simulated"
 
     def timeline(self, tiling: Tiling, limit: int) -> list[Span]:
         """Groups are shown largest first."""

@@ -188,7 +188,7 @@ def _group(w: Workload, t: Launch, m: Memory, rows: int, now: float, trace: Trac
 def simulate(w: Workload, groups: Groups, t: Launch, trace: Trace) -> Outcome:
     plan = schedule(w, groups, t)
     moved = traffic(w, groups, t, plan)
-    m = costs.memory(w, moved, w.buffers if t.cols < w.width else w.whole_row_buffers)
+    m = costs.memory(w, t, plan, moved)
     launch = w.launch_cycles + t.cores * w.core_launch_cycles
     # Every core reads every count, the first from HBM.
     counting = w.counts * w.count_read_cycles + (m.latency_cycles if w.counts else 0.0)

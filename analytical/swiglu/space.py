@@ -37,8 +37,11 @@ class Space:
         widest, unit = rules.widest_piece(p), rules.piece_unit(p)
         one, two = (rules.ub_bytes(p, Tile(cores, rows, widest, 0)) for rows in (1, 2))
         most = min(rules.row_limit(p)[0], 1 + (p.chip.ub_bytes - one) // max(1, two - one))
-        # No piece has more columns than the buffer has fp32 elements.
-        pieces = np.arange(unit, min(widest, p.chip.ub_bytes // 4), unit) if unit else np.arange(0)
+        pieces = np.arange(0)
+        if unit:
+            # Every kernel takes over 16 bytes for each column.
+            pieces = np.arange(unit, min(widest, p.chip.ub_bytes // 16), unit)
+            pieces = pieces[rules.ub_bytes(p, Tile(cores, 1, pieces, 0)) <= p.chip.ub_bytes]
         tiles = np.empty((len(pieces) + max(0, most), 2), np.int64)
         tiles[: len(pieces), 0], tiles[: len(pieces), 1] = 1, pieces
         tiles[len(pieces) :, 0], tiles[len(pieces) :, 1] = np.arange(1, most + 1), widest
@@ -53,7 +56,8 @@ class Space:
         grid[..., 1:3] = tiles
         grid[..., 3] = np.array(cuts)[:, None, None]
         rows = grid.reshape(-1, 4)
-        if self._problem.kernel is not Kernel.A2_UNGROUPED and self._problem.kernel is not Kernel.SPLIT_ROW:
+        # Elsewhere, what fits does not depend on the cores.
+        if self._problem.kernel is not Kernel.A2_UNGROUPED:
             return rows
         return cast(Rows, rows[rules.ub_bytes(self._problem, Tile(*rows.T)) <= self._problem.chip.ub_bytes])
 
@@ -72,21 +76,15 @@ class Space:
         else:
             largest = max(p.group_rows)
             filled = np.where(t.by_group, largest, rules.ceil_div(largest, t.cores))
-        if not len(rows):
-            return rows
         kept = np.clip(np.maximum(filled, self._default_rows), self.tiles[0, 0], self.tiles[-1, 0])
         return cast(Rows, rows[(t.rows < filled) | (t.rows == kept)])
 
-    def around(self, t: Tile, reach: int) -> Rows:
-        """Tilings whose cores and tile are each within `reach` places of these."""
+    def around(self, t: Tile) -> Rows:
+        """Tilings whose cores and tile are each within one place of these."""
         core = int(np.searchsorted(self.cores, t.cores))
-        tile = self.place(t)
-        cores = self.cores[max(0, core - reach) : core + reach + 1]
-        return self.combine(cores, self.tiles[max(0, tile - reach) : tile + reach + 1], self.cuts)
-
-    def place(self, t: Tile) -> int:
-        """Of the tile whose size is nearest."""
-        return int(np.abs(self.tiles[:, 0] * self.tiles[:, 1] - t.rows * t.cols).argmin())
+        tile = int(np.abs(self.tiles[:, 0] * self.tiles[:, 1] - t.rows * t.cols).argmin())
+        cores = self.cores[max(0, core - 1) : core + 2]
+        return self.combine(cores, self.tiles[max(0, tile - 1) : tile + 2], self.cuts)
 
 
 def _pinned(values: Iterable[int], pin: Any) -> list[int]:

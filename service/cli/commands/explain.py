@@ -70,6 +70,8 @@ def _show_explanation(explanation: Document) -> None:
     traffic = (f"{name} {byte_size(count)}" for name, count in explanation["traffic_bytes"].items())
     say_entry("traffic", ", ".join(traffic))
     say_entry("bottleneck", explanation["bottleneck"])
+    for title, text in explanation["details"].items():
+        say_entry(title, text)
     say()
     pipes = [[name, microseconds(us), *_share(us, task_us)] for name, us in pipes_us.items()]
     say_table([["pipe", "simulated us", "busy", ""], *pipes], "<>><")

@@ -1,0 +1,78 @@
+"""Swiglu tasks for tests: one by its fields, or a seeded stream that covers every kernel."""
+
+import random
+
+from analytical.chips import Catalogue
+from analytical.errors import InputError
+from analytical.swiglu.operator import SWIGLU
+from analytical.swiglu.parameters import OUTPUT_TYPES
+
+CHIPS = Catalogue()
+
+
+def swiglu(shape, pins=None, **fields):
+    return SWIGLU.task({**SWIGLU.parse_shape(shape), **fields}, CHIPS, pins)
+
+
+def _random_fields(rng, rows, widths):
+    fields = {"rows": rng.choice(rows), "cols": 2 * rng.choice(widths)}
+    fields["chip"] = rng.choice(("950PR", "950PR", "950PR_9579", "910B2", "910B4"))
+    fields["dtype"] = rng.choice(("int32", "int32", "bf16", "fp16"))
+    dst_type = rng.choice(list(OUTPUT_TYPES))
+    options = (
+        {"smooth": True},
+        {"quant_mode": "static", "quant_scale": rng.choice(("scalar", "vector"))},
+        {"bias_dtype": rng.choice(("int32", "fp32", "fp16", "bf16"))},
+        {"activation_scale": False},
+        {"activate_left": True},
+        {"swiglu_mode": rng.randint(1, 3)},
+        {"dst_type": dst_type, "round_mode": rng.choice(OUTPUT_TYPES[dst_type].round_modes)},
+        {"l2": "warm"},
+    )
+    for option in options:
+        fields |= option if rng.random() < 0.25 else {}
+    form = rng.random()
+    if form < 0.55:
+        fields["groups"] = groups = rng.choice((1, 3, 8, 32, 128))
+        fields["group_pairs"] = rng.random() < 0.2
+        if form < 0.3:
+            weights = [rng.paretovariate(1.5) for _ in range(groups)]
+            fields["group_index"] = [int(fields["rows"] * each / sum(weights)) for each in weights]
+    elif form < 0.7:
+        outer, inner = rng.choice((1, 3, 70)), 2 * rng.choice((1, 5, max(1, fields["rows"] // 16)))
+        fields |= {"rows": outer * inner, "row_shape": f"{outer}x{inner}", "activate_dim": 1}
+    return fields
+
+
+def random_tasks(
+    count, seed, rows=(1, 7, 60, 128, 1000, 4096), widths=(96, 359, 768, 2048, 2880, 5500, 14336)
+):
+    rng = random.Random(seed)
+    while count:
+        try:
+            task = SWIGLU.task(_random_fields(rng, rows, widths), CHIPS)
+        except InputError:
+            continue
+        count -= 1
+        yield task
+
+
+def every_legal_tiling(task):
+    """By the rules alone, with none of the search's own lists of values."""
+    model, width = task.model(), task.problem.width
+
+    def is_legal(*values):
+        return not model.violations(dict(zip(SWIGLU.tiling_names, values, strict=True)))
+
+    default_cores = model.library_tiling()["cores"]
+    tiles = []
+    for cols in {width, *range(32, width + 64, 32)}:
+        rows = 1
+        while rows <= task.problem.rows and is_legal(default_cores, rows, cols, 0):
+            tiles.append((rows, cols))
+            rows += 1
+    cores = range(1, task.problem.chip.vector_cores + 1)
+    cuts = [cut for cut in (0, 1) if is_legal(default_cores, *tiles[0], cut)]
+    return [
+        (each, *tile, cut) for each in cores for tile in tiles if is_legal(each, *tile, 0) for cut in cuts
+    ]
