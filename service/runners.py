@@ -1,7 +1,7 @@
 """From a user's runner options to a runner. `tune` and `worker` share both."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
@@ -13,12 +13,13 @@ from analytical.errors import InputError
 from analytical.fields import quote, real_number
 from tuner.runners.base import Runner
 
-KINDS = ("simulator", "command")
+SOURCE_KINDS = ("npu", "cann-sim")
+KINDS = ("simulator", "command", *SOURCE_KINDS)
 DEFAULT_TIMEOUT_S = {"command": 300, "npu": 300, "cann-sim": 3600}
 _TAKEN_BY = {
     "command": ("command",),
-    "source": ("command", "npu", "cann-sim"),
-    "recipe": ("npu", "cann-sim"),
+    "source": ("command", *SOURCE_KINDS),
+    "recipe": SOURCE_KINDS,
     "device": ("command", "npu"),
 }
 _NEEDS = {"command": "command", "npu": "source", "cann-sim": "source"}
@@ -61,6 +62,16 @@ def open_runner(options: RunnerOptions, should_stop: Callable[[], bool] = lambda
         from tuner.runners.command import CommandRunner
 
         yield CommandRunner(options.command, source, device, timeout_s, should_stop)
+        return
+    from tuner.runners.cann_sim import CannSimRunner
+    from tuner.runners.npu import NpuRunner
+    from tuner.runners.recipe import load_recipe
+
+    assert source
+    recipe = load_recipe(options.recipe) if options.recipe else None
+    make = NpuRunner if options.kind == "npu" else CannSimRunner
+    with closing(make(source, recipe, device, timeout_s, should_stop)) as runner:
+        yield runner
 
 
 def seconds(text: str) -> float:
@@ -71,7 +82,7 @@ def seconds(text: str) -> float:
     return number
 
 
-_OPTIONS = (
+_CHOICE_OPTIONS = (
     click.option(
         "--runner",
         "kind",
@@ -84,6 +95,8 @@ _OPTIONS = (
         metavar="TEXT",
         help="Your benchmark, such as 'bench {M} {baseM} {stepKa}'. Its last line is a time in microseconds.",
     ),
+)
+_SOURCE_OPTIONS = (
     click.option("--source", metavar="DIR", help="The kernel's source. It is never changed."),
     click.option(
         "--recipe",
@@ -95,9 +108,16 @@ _OPTIONS = (
         "--timeout",
         type=seconds,
         metavar="SECONDS",
-        help="Seconds per run. Default: 300, or 3600 for cann-sim.",
+        help="Seconds for a run, and for each step around it. Default: 300, or 3600 for cann-sim.",
     ),
 )
+
+
+def source_options(callback: Callable[..., int]) -> Callable[..., int]:
+    """Adds `--source`, `--recipe`, `--device` and `--timeout`, each passed on by its name."""
+    for option in reversed(_SOURCE_OPTIONS):
+        callback = option(callback)
+    return callback
 
 
 def runner_options(callback: Callable[..., int]) -> Callable[..., int]:
@@ -109,7 +129,7 @@ def runner_options(callback: Callable[..., int]) -> Callable[..., int]:
         options.check()
         return callback(runner=options, **given)
 
-    decorated: Callable[..., int] = run
-    for option in reversed(_OPTIONS):
+    decorated = source_options(run)
+    for option in reversed(_CHOICE_OPTIONS):
         decorated = option(decorated)
     return decorated

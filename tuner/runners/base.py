@@ -15,6 +15,11 @@ class Interrupted(Exception):
     """The caller asked the runner to stop. Its processes are dead, and the run counts for nothing."""
 
 
+def cache_state(task: Task) -> str:
+    """An operator with no `l2` field starts with its inputs in HBM."""
+    return str(task.fields().get("l2", "cold"))
+
+
 class Runner(Protocol):
     """A runner may also have `prepare(task, tilings)`, which starts building the likely next candidates."""
 

@@ -2,10 +2,13 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
+from analytical.evidence import Outcome
 from tuner.runners.base import HostFault
 from tuner.runners.process import Finished, excerpt
+from tuner.runners.scratch import MOVE_IT
 
 SET_ENV = "run `source /usr/local/Ascend/cann/set_env.sh`"
 VISIBLE_DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
@@ -18,16 +21,28 @@ _VERSION_FILES = (
 )
 _VERSION = re.compile(r"^version=(\S+)", re.IGNORECASE | re.MULTILINE)
 _HOST_FAULTS = {
-    r"No space left on device|Disk quota exceeded": "the disk is full; free space, or point TMPDIR elsewhere",
+    r"No space left on device|Disk quota exceeded": f"the disk is full; {MOVE_IT}",
     r"ASC compiler not found|Cannot find msopprof|error while loading shared libraries": (
         f"CANN is not set up; {SET_ENV}"
     ),
+    r"ModuleNotFoundError: No module named '[\w.]+'": "install it for the Python that runs this script",
+}
+# Return codes of the runtime, seen only if the program prints them.
+_DEVICE_FAULTS = {
     r"\b207001\b": "the device is out of memory; end its other programs, or choose another with --device",
     r"\b(107001|507033|507899)\b": (
         "the device cannot be opened; check `npu-smi info`, or choose another with --device"
     ),
 }
 _DEVICE_TIMEOUT = re.compile(r"\b(507014|507034|507046|107019|107020)\b|\[(aicore|vector core) timeout\]")
+_DEVICE_FAILURE = re.compile(
+    r"\bEZ9999\b|aicore error|\[(aicore|vector core) (exception|timeout)\]|timeout or trap error"
+)
+_PROGRAMS = {
+    "cmake": "install CMake 3.16 or later",
+    "msprof": SET_ENV,
+    "npu-smi": "install the Ascend driver, or mount its npu-smi into the container",
+}
 
 
 def home() -> Path:
@@ -35,6 +50,12 @@ def home() -> Path:
     if not given or not Path(given).is_dir():
         raise HostFault(f"no CANN: ASCEND_HOME_PATH names no directory; install CANN and {SET_ENV}")
     return Path(given)
+
+
+def find_program(name: str) -> str:
+    if not (path := shutil.which(name)):
+        raise HostFault(f"{name} is not on PATH; {_PROGRAMS[name]}")
+    return path
 
 
 def version() -> str:
@@ -61,13 +82,29 @@ def host_device(device: int) -> int:
     return int(visible[device]) if visible else device
 
 
-def blame_host(failed: Finished) -> None:
-    """Raises `HostFault` if a failed program's output shows that the tiling was not the cause."""
-    for pattern, remedy in _HOST_FAULTS.items():
+def _blame(failed: Finished, faults: dict[str, str]) -> None:
+    for pattern, remedy in faults.items():
         if match := re.search(pattern, failed.text):
             raise HostFault(f"{match[0]}: {remedy}")
 
 
-def timed_out(failed: Finished) -> bool:
-    """By our clock or by the device's."""
-    return failed.status is None or bool(_DEVICE_TIMEOUT.search(failed.text))
+def blame_host(failed: Finished) -> None:
+    """Raises `HostFault` if a failed program's output shows that the tiling was not the cause."""
+    _blame(failed, _HOST_FAULTS)
+
+
+def blame_device(failed: Finished) -> None:
+    """The same for a program that used a device. Another's output may hold such numbers by chance."""
+    _blame(failed, _HOST_FAULTS | _DEVICE_FAULTS)
+
+
+def device_failed(finished: Finished) -> bool:
+    """Whether the runtime reported a kernel's failure, whatever the exit status."""
+    return bool(_DEVICE_FAILURE.search(finished.text))
+
+
+def outcome_of(failed: Finished) -> Outcome:
+    """Of a run on a device. Raises `HostFault` if the host is to blame."""
+    blame_device(failed)
+    timed_out = failed.status is None or _DEVICE_TIMEOUT.search(failed.text)
+    return Outcome.TIMEOUT if timed_out else Outcome.CRASHED

@@ -13,7 +13,7 @@ from analytical.evidence import Evidence, Measurement, Outcome, Setting
 from analytical.model import Tiling
 from analytical.operator import Task
 from tuner.runners import cann
-from tuner.runners.base import HostFault
+from tuner.runners.base import HostFault, cache_state
 from tuner.runners.lock import device_lock
 from tuner.runners.placeholders import fill, names_in, values_of
 from tuner.runners.process import ShouldStop, excerpt, execute
@@ -59,19 +59,14 @@ class CommandRunner:
 
     def setting(self, task: Task) -> Setting:
         self._arguments(task, None)
-        cache = str(task.fields().get("l2", "cold"))
-        return Setting(Evidence.MEASURED, self._toolchain, self._identity, cache)
+        return Setting(Evidence.MEASURED, self._toolchain, self._identity, cache_state(task))
 
     def run(self, task: Task, tiling: Tiling) -> Measurement:
         arguments = self._arguments(task, tiling)
         with device_lock(cann.host_device(self._device), self._should_stop) as lock:
             finished = execute(arguments, self._timeout_s, self._should_stop, lock=lock)
-        if finished.status is None:
-            return Measurement(tiling, Outcome.TIMEOUT, reason=f"no result within {self._timeout_s:g} s")
-        if finished.status:
-            cann.blame_host(finished)
-            outcome = Outcome.TIMEOUT if cann.timed_out(finished) else Outcome.CRASHED
-            return Measurement(tiling, outcome, reason=finished.complaint)
+        if finished.status != 0:
+            return Measurement(tiling, cann.outcome_of(finished), reason=finished.complaint)
         return _reported(tiling, (finished.out.strip().splitlines() or [""])[-1].strip())
 
     def _arguments(self, task: Task, tiling: Tiling | None) -> list[str]:

@@ -34,7 +34,8 @@ def _end_descendants(child: int) -> int:
         while True:
             os.waitpid(-1, os.WNOHANG)
             for pid in _children():
-                os.kill(pid, signal.SIGKILL)
+                with suppress(PermissionError):  # Under sudo. Our parent gives up waiting, and says so.
+                    os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
     return status
 

@@ -31,6 +31,7 @@ class Finished:
     out: str
     err: str
     """Both hold only the end of a long output."""
+    timeout_s: float
 
     @property
     def text(self) -> str:
@@ -39,7 +40,9 @@ class Finished:
     @property
     def complaint(self) -> str:
         """How it ended, with the line of output most likely to say why."""
-        number = (self.status or 0) - 128
+        if self.status is None:
+            return f"no result within {self.timeout_s:g} s"
+        number = self.status - 128
         ending = f"exit status {self.status}"
         if number in signal.valid_signals():
             ending += f" ({signal.strsignal(number)})"
@@ -99,7 +102,7 @@ def execute(
     if err.startswith(guard.CANNOT_START):
         why = err.removeprefix(guard.CANNOT_START).strip()
         raise HostFault(f"cannot start {command[0]}: {why}; check its path, its mode and PATH")
-    return Finished(process.returncode if in_time else None, out, err)
+    return Finished(process.returncode if in_time else None, out, err, timeout_s)
 
 
 def _drain(tails: dict[int, bytearray], deadline: float, should_stop: ShouldStop) -> bool:

@@ -1,8 +1,10 @@
 """Recipes: how to patch, build, run and check one kernel's source. docs/devices.md has the format."""
 
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Self
@@ -73,6 +75,12 @@ class Check(_Table):
     setup: list[_Command] = []
     verify: list[_Command] = []
 
+    @pydantic.model_validator(mode="after")
+    def _has_one_source_of_inputs(self) -> Self:
+        if self.outputs and not self.inputs:
+            raise ValueError("`outputs` are checked against `inputs`, which are missing")
+        return self
+
 
 class Recipe(_Table):
     name: str
@@ -84,7 +92,7 @@ class Recipe(_Table):
     build: list[_Command] = []
     directory: _Path = "."
     run: _Command
-    kernel: str = ""
+    kernel: Annotated[str, Field(pattern=r"^[A-Za-z0-9_]*$")] = ""
     """Part of the name of the kernel to time, for a program that launches several."""
     patch: list[Patch] = []
     check: Check = Check()
@@ -119,7 +127,7 @@ class Recipe(_Table):
         """The kernel's directory: `source`, or the place of `sample` below it."""
         parts = PurePosixPath(self.sample).parts
         for directory in (source.joinpath(*parts[start:]) for start in range(len(parts), -1, -1)):
-            if all((directory / name).is_file() for name in self.files):
+            if all(os.path.isfile(directory / name) for name in self.files):  # noqa: PTH113 - never raises
                 return directory
         raise InputError(f"{source} lacks {', '.join(self.files)}, which recipe {self.name} patches")
 
@@ -145,7 +153,22 @@ def recipe_for(task: Task, recipes: Iterable[Recipe] | None = None) -> Recipe:
         if (refusal := each.refusal(task)) is None:
             return each
         refusals.append(refusal)
-    raise InputError(f"{'; '.join(refusals)}; give another kernel its own --recipe")
+    raise InputError(f"{'; '.join(refusals)}; change the problem, or give another kernel's --recipe")
+
+
+def recipes_of(source: Path) -> list[Recipe]:
+    """The shipped recipes whose sample is in a directory. Raises `InputError` if there is none."""
+    found = []
+    for each in shipped_recipes():
+        with suppress(InputError):
+            each.locate(source)
+            found.append(each)
+    if not found:
+        samples = " or ".join(PurePosixPath(each.sample).name for each in shipped_recipes())
+        raise InputError(
+            f"--source {source} is no directory with {samples}; give another kernel its --recipe"
+        )
+    return found
 
 
 def _read(path: Path) -> Recipe:
@@ -192,6 +215,15 @@ def patch_source(
                     f"{file} has nothing like {quote(patch.find)}, which recipe {recipe.name} edits"
                 )
     return text.replace("\n", "\r\n") if crlf else text
+
+
+def without_constants(recipe: Recipe, file: str, text: str) -> str:
+    """One of `recipe.files`, less the values that every run sets."""
+    for patch in recipe.patch:
+        if patch.file == file and not patch.when:
+            for name in patch.constants:
+                text = _set_constant(text, name, "0")[0]
+    return text
 
 
 def _set_constant(text: str, name: str, value: str) -> tuple[str, int]:

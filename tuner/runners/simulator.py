@@ -3,13 +3,12 @@
 from analytical.evidence import Evidence, Measurement, Outcome, Setting
 from analytical.model import Tiling
 from analytical.operator import Task
+from tuner.runners.base import cache_state
 
 
 class SimulatorRunner:
     def setting(self, task: Task) -> Setting:
-        # An operator with no `l2` field is modelled with its inputs in HBM.
-        cache = str(task.fields().get("l2", "cold"))
-        return Setting(Evidence.SIMULATED, toolchain=task.model_version, identity="", cache=cache)
+        return Setting(Evidence.SIMULATED, toolchain=task.model_version, identity="", cache=cache_state(task))
 
     def run(self, task: Task, tiling: Tiling) -> Measurement:
         timing = task.model().simulate(tiling)

@@ -1,0 +1,101 @@
+"""Building candidates: ahead of their runs where the search says which are next, and never twice in a row."""
+
+import shutil
+import threading
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from analytical.errors import NoTilingError
+from analytical.model import Tiling
+from analytical.operator import Task
+from tuner.runners import cann
+from tuner.runners.kernel import Kernel
+from tuner.runners.process import ShouldStop, execute
+from tuner.runners.scratch import require_space
+
+_AHEAD, _KEPT = 2, 32
+
+_Key = tuple[str, frozenset[tuple[str, int]]]
+
+
+class Build(NamedTuple):
+    root: Path
+    failure: str | None
+
+
+class Builds:
+    """For one calling thread."""
+
+    def __init__(self, scratch: Path, timeout_s: float, should_stop: ShouldStop) -> None:
+        self._scratch, self._timeout_s = scratch, timeout_s
+        self._closing = threading.Event()
+        self._should_stop = lambda: self._closing.is_set() or should_stop()
+        self._pool = ThreadPoolExecutor(_AHEAD, "build")
+        self._builds: dict[_Key, Future[Build]] = {}
+        """The least recently used first."""
+        self._built_task = ""
+
+    def close(self) -> None:
+        self._closing.set()
+        self._pool.shutdown(cancel_futures=True)
+
+    def start(self, kernel: Kernel, task: Task, tilings: Iterable[Tiling]) -> None:
+        """These replace the builds that have not begun."""
+        self._builds = {key: build for key, build in self._builds.items() if not build.cancel()}
+        for tiling in tilings:
+            if (key := _key(task, tiling)) not in self._builds:
+                self._builds[key] = self._pool.submit(self._build, kernel, task, tiling)
+
+    def get(self, kernel: Kernel, task: Task, tiling: Tiling) -> Build:
+        """Raises `NoTilingError` for a failure that is not this tiling's, since others fail too."""
+        build = self._get(kernel, task, tiling)
+        if build.failure and self._built_task != task.key:
+            model = task.model()
+            controls = (model.baseline().tiling, model.refit(dict.fromkeys(tiling, 1)))
+            if all(self._get(kernel, task, each).failure for each in controls if each):
+                # The cause may be mended before the next try.
+                self._forget(keep=0)
+                raise NoTilingError(
+                    f"the source builds neither with the baseline nor with the smallest tiling: "
+                    f"{build.failure}; check that it builds by hand"
+                )
+        self._built_task = task.key
+        self._forget(keep=_KEPT)
+        return build
+
+    def _get(self, kernel: Kernel, task: Task, tiling: Tiling) -> Build:
+        key = _key(task, tiling)
+        future = self._builds.pop(key, None)
+        # What interrupted an earlier try may be over.
+        if future is None or future.cancel() or future.exception():
+            future = Future()
+            future.set_result(self._build(kernel, task, tiling))
+        self._builds[key] = future
+        return future.result()
+
+    def _forget(self, keep: int) -> None:
+        done = [key for key, build in self._builds.items() if build.done()]
+        for key in done[: max(0, len(done) - keep)]:
+            build = self._builds.pop(key)
+            if not build.exception():
+                shutil.rmtree(build.result().root, ignore_errors=True)
+
+    def _build(self, kernel: Kernel, task: Task, tiling: Tiling) -> Build:
+        root = kernel.copy(self._scratch, task, tiling)
+        try:
+            for command in kernel.commands(kernel.recipe.build, task, tiling):
+                finished = execute(command, self._timeout_s, self._should_stop, cwd=root)
+                if finished.status != 0:
+                    cann.blame_host(finished)
+                    require_space(self._scratch)
+                    return Build(root, finished.complaint)
+        except Exception:
+            shutil.rmtree(root, ignore_errors=True)
+            raise
+        return Build(root, None)
+
+
+def _key(task: Task, tiling: Tiling) -> _Key:
+    return task.key, frozenset(tiling.items())

@@ -1,0 +1,75 @@
+"""`--runner cann-sim`: build, check and time the user's source on CANN's instruction simulator."""
+
+import math
+import os
+import re
+from pathlib import Path
+
+from analytical.errors import InputError
+from analytical.evidence import Evidence
+from analytical.model import Timing
+from analytical.operator import Task
+from tuner.runners import cann
+from tuner.runners.base import HostFault, cache_state
+from tuner.runners.profiles import PROGRAM_DIED, simulated_timing
+from tuner.runners.staging import Failed, SourceRunner, Trial
+
+# The slow end of what users report, since most candidates take longer than the best.
+_TICKS_PER_S = {"950": 200, "910": 4000}
+# Models that are named after an architecture, and the SoC that each stands for.
+_ARCHITECTURE_MODELS = {"dav_3510": "Ascend950PR_9599", "dav_2201": "Ascend910B1"}
+
+
+def simulator_models() -> dict[str, Path]:
+    """By the SoC that each one models."""
+    found = sorted(path.parent for path in (cann.home() / "tools/simulator").glob("*/lib"))
+    if not found:
+        raise HostFault("this CANN has no tools/simulator; install the toolkit's full package")
+    return {_ARCHITECTURE_MODELS.get(path.name, path.name): path for path in reversed(found)}
+
+
+def require_flushing(soc: str, model: Path) -> None:
+    for config in (model / "lib/config.json", model / "config.json") if "950" in soc else ():
+        if config.is_file() and re.search(rb'"flush_level"\s*:\s*"?3', config.read_bytes()):
+            raise HostFault(f"the simulator will write no results; set flush_level to 2 in {config}")
+
+
+class CannSimRunner(SourceRunner):
+    evidence, mode = Evidence.CANN_SIM, "sim"
+
+    def _check_host(self) -> None:
+        self._models = simulator_models()
+
+    def _check_task(self, task: Task) -> None:
+        chip = task.problem.chip
+        if cache_state(task) != "cold":
+            raise InputError("CANN's simulator starts with an empty L2; give --l2 cold")
+        ticks = task.model().estimate().time_us * chip.mhz
+        needed_s = ticks / _TICKS_PER_S[chip.family]
+        if needed_s > self.timeout_s:
+            raise InputError(
+                f"simulating {task.shape} takes about {math.ceil(needed_s):,} s a run ({ticks:,.0f} cycles "
+                f"at {_TICKS_PER_S[chip.family]} a second), and the timeout is {self.timeout_s:g} s; "
+                "give a smaller shape or a longer --timeout"
+            )
+        if chip.soc not in self._models:
+            raise InputError(
+                f"this CANN cannot simulate {chip.soc}; give a --chip of {', '.join(sorted(self._models))}"
+            )
+        require_flushing(chip.soc, self._models[chip.soc])
+
+    def _measure(self, trial: Trial) -> Timing:
+        """One simulation gives both the output and the time: a second would double the hours."""
+        model = self._models[trial.task.problem.chip.soc]
+        # An architecture's model is chosen by the library path alone.
+        soc = [] if model.name in _ARCHITECTURE_MODELS else [f"--soc-version={model.name}"]
+        libraries = os.pathsep.join(filter(None, (str(model / "lib"), os.environ.get("LD_LIBRARY_PATH"))))
+        command = ["msprof", "op", "simulator", *soc, *trial.one_launch, *trial.program]
+        finished = self._execute(trial, command, LD_LIBRARY_PATH=libraries)
+        died = PROGRAM_DIED.search(finished.text)
+        if died or finished.status is None:
+            raise Failed(cann.outcome_of(finished), died[0] if died else finished.complaint)
+        self._require_profiled(finished)
+        timing = simulated_timing(finished.out)
+        self._require_right(trial, finished)
+        return timing

@@ -1,0 +1,178 @@
+"""What the `npu` and `cann-sim` runners share: from a source and a tiling to a checked, timed run."""
+
+import os
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from analytical.evidence import Evidence, Measurement, Outcome, Setting
+from analytical.model import Tiling, Timing
+from analytical.operator import Task
+from tuner.runners import cann
+from tuner.runners.base import HostFault, cache_state
+from tuner.runners.builds import Builds
+from tuner.runners.checking import Checker
+from tuner.runners.kernel import Kernel
+from tuner.runners.process import Finished, ShouldStop, execute
+from tuner.runners.profiles import BadProfile, require_clean
+from tuner.runners.recipe import Recipe, recipe_for, recipes_of
+from tuner.runners.scratch import host_files, require_space, restored, scratch_directory
+
+_MOST_REJECTIONS = 5
+
+
+class Failed(Exception):
+    def __init__(self, outcome: Outcome, reason: str) -> None:
+        super().__init__(reason)
+        self.outcome = outcome
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A built candidate with its inputs in place."""
+
+    kernel: Kernel
+    task: Task
+    tiling: Tiling
+    directory: Path
+    profile: Path
+    """An empty directory for the profiler."""
+
+    @property
+    def program(self) -> list[str]:
+        return self.kernel.commands([self.kernel.recipe.run], self.task, self.tiling)[0]
+
+    @property
+    def one_launch(self) -> list[str]:
+        """The options by which `msprof op` finds the kernel."""
+        name = self.kernel.recipe.kernel
+        return [
+            f"--output={self.profile}",
+            "--launch-count=1",
+            *([f"--kernel-name=*{name}*"] if name else []),
+        ]
+
+
+class SourceRunner(ABC):
+    evidence: ClassVar[Evidence]
+    mode: ClassVar[str]
+    """CMAKE_ASC_RUN_MODE."""
+
+    def __init__(
+        self, source: Path, recipe: Recipe | None, device: int, timeout_s: float, should_stop: ShouldStop
+    ) -> None:
+        """Raises `InputError` or `HostFault`. With no recipe, a task gets the shipped one for it."""
+        self.timeout_s, self._should_stop = timeout_s, should_stop
+        self._kernels = {
+            each.name: Kernel(each, source, self.mode, device)
+            for each in ([recipe] if recipe else recipes_of(source))
+        }
+        self._toolchain = cann.version()
+        cann.find_program("msprof")
+        self._check_host()
+        self._rejections = 0
+        self._cleanup = ExitStack()
+        self._scratch = self._cleanup.enter_context(scratch_directory())
+        self._checker = Checker(self._scratch, timeout_s, should_stop)
+        self._builds = Builds(self._scratch, timeout_s, should_stop)
+        self._cleanup.callback(self._builds.close)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    @abstractmethod
+    def _check_host(self) -> None:
+        """Raises `HostFault`."""
+
+    @abstractmethod
+    def _check_task(self, task: Task) -> None:
+        """Raises `InputError` or `HostFault`."""
+
+    @abstractmethod
+    def _measure(self, trial: Trial) -> Timing:
+        """Run, check and time. Raises `Failed` or `BadProfile`."""
+
+    def _kernel(self, task: Task) -> Kernel:
+        return self._kernels[recipe_for(task, (each.recipe for each in self._kernels.values())).name]
+
+    def setting(self, task: Task) -> Setting:
+        self._check_task(task)
+        kernel = self._kernel(task)
+        kernel.rehearse(task)
+        if cann.is_older(self._toolchain, kernel.recipe.cann):
+            raise HostFault(
+                f"recipe {kernel.recipe.name} needs CANN {kernel.recipe.cann}, not {self._toolchain}; "
+                "install a newer one"
+            )
+        return Setting(self.evidence, self._toolchain, kernel.identity, cache_state(task))
+
+    def prepare(self, task: Task, tilings: Iterable[Tiling]) -> None:
+        self._builds.start(self._kernel(task), task, tilings)
+
+    def run(self, task: Task, tiling: Tiling) -> Measurement:
+        kernel = self._kernel(task)
+        try:
+            with host_files():
+                timing = self._run(kernel, task, tiling)
+        except Failed as failed:
+            return Measurement(tiling, failed.outcome, None, failed.outcome is Outcome.WRONG, str(failed))
+        except BadProfile as error:
+            self._rejections += 1
+            if self._rejections % _MOST_REJECTIONS == 0:
+                raise HostFault(
+                    f"{_MOST_REJECTIONS} profiles in a row were unusable, the last as {error}; "
+                    "check the device and msprof with `tilewright doctor --source`"
+                ) from error
+            return Measurement(tiling, Outcome.REJECTED, reason=str(error))
+        self._rejections = 0
+        check = kernel.recipe.check
+        checked = bool(check.outputs or check.verify)
+        return Measurement(tiling, Outcome.OK, timing.task_us, checked, pipes_us=timing.pipes_us)
+
+    def _run(self, kernel: Kernel, task: Task, tiling: Tiling) -> Timing:
+        build = self._builds.get(kernel, task, tiling)
+        if build.failure:
+            raise Failed(Outcome.BUILD_FAILED, build.failure)
+        directory = build.root / kernel.recipe.directory
+        directory.mkdir(parents=True, exist_ok=True)
+        with restored(build.root), tempfile.TemporaryDirectory(dir=self._scratch) as profile:
+            self._checker.lend_inputs(kernel, task, directory)
+            try:
+                return self._measure(Trial(kernel, task, tiling, directory, Path(profile)))
+            except (Failed, BadProfile):
+                # Now, while the run's files still take their space.
+                require_space(self._scratch)
+                raise
+
+    def _execute(
+        self, trial: Trial, command: list[str], lock: int | None = None, **variables: str
+    ) -> Finished:
+        # CANN cannot profile renumbered devices, so the program gets the host's own number instead.
+        env = {name: value for name, value in os.environ.items() if name != cann.VISIBLE_DEVICES}
+        env |= {"TILEWRIGHT_LAUNCHES": "1", **variables}
+        return execute(command, self.timeout_s, self._should_stop, cwd=trial.directory, env=env, lock=lock)
+
+    def _require_right(self, trial: Trial, finished: Finished) -> None:
+        """Judges the program's run, and then its output."""
+        if finished.status != 0 or cann.device_failed(finished):
+            raise Failed(cann.outcome_of(finished), finished.complaint)
+        if fault := self._checker.fault(trial.kernel, trial.task, trial.tiling, trial.directory):
+            # Many programs print an error code and go on.
+            cann.blame_device(finished)
+            raise Failed(Outcome.WRONG, fault)
+
+    def _require_profiled(self, finished: Finished) -> None:
+        if cann.device_failed(finished):
+            raise Failed(cann.outcome_of(finished), finished.complaint)
+        try:
+            cann.blame_host(finished)
+            require_clean(finished.text)
+            if finished.status != 0:
+                raise BadProfile(f"the profiler failed: {finished.complaint}")
+        except BadProfile:
+            cann.blame_device(finished)
+            raise
