@@ -66,8 +66,13 @@ def command(
             for item in progress(wanted, "Tuning"):
                 documents.append(attempt(run, item))
     except HostFault as fault:
-        click.echo(f"error: {printable(str(fault))}. What had finished is kept", err=True)
-        documents += [_unfinished(item, fault) for item in wanted[len(documents) :]]
+        left = wanted[len(documents) :]
+        if as_json:
+            documents += [_unfinished(item, fault) for item in left]
+        show_results(documents, as_json)
+        stop = f"Not tuned: {len(left)} of {len(wanted)}. The same command goes on from the stored runs"
+        click.echo(f"error: {printable(str(fault))}. {stop}", err=True)
+        return 1
     show_results(documents, as_json)
     return exit_status(documents)
 

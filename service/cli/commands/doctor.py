@@ -1,0 +1,69 @@
+"""`tilewright doctor`."""
+
+import json
+from functools import partial
+
+import click
+
+from analytical.operator import Task
+from analytical.operators import find_operator
+from service.cli.options import json_option, problem_options
+from service.cli.text import say
+from service.request import Options
+from service.runners import SOURCE_KINDS, RunnerOptions, source_options
+
+_SIDE = "256"
+
+
+@click.command("doctor")
+@click.argument("shape", required=False)
+@click.option(
+    "--runner",
+    "kind",
+    type=click.Choice(SOURCE_KINDS, case_sensitive=False),
+    default="npu",
+    help="The runner to check for. Default: npu.",
+)
+@source_options
+@problem_options
+@json_option
+def command(
+    shape: str | None,
+    kind: str,
+    source: str | None,
+    recipe: str | None,
+    device: int | None,
+    timeout: float | None,
+    options: Options,
+    as_json: bool,
+) -> int:
+    """Check that this host can tune on a device.
+
+    With --source it also builds, runs, checks and times one tiling of SHAPE, by default a small one. Nothing
+    is stored.
+    """
+    from service.diagnosing import diagnose
+
+    runner = RunnerOptions(kind, source=source, recipe=recipe, device=device, timeout=timeout)
+    if source or recipe:
+        runner.check()
+    findings = []
+    for each in diagnose(runner, options, partial(_task, shape)):
+        findings.append(each)
+        if not as_json:
+            say(each.detail, f"{'ok' if each.ok else 'FAILED':<7} {each.check:<10} ", " " * 19)
+    ready = all(each.ok for each in findings)
+    if as_json:
+        click.echo(json.dumps({"ok": ready, "checks": [each._asdict() for each in findings]}, indent=2))
+    elif ready:
+        say(f"Ready for --runner {kind}." + ("" if source else " Add --source DIR to try a whole run."))
+    else:
+        say(f"Not ready for --runner {kind}. The simulator and command runners need none of this.")
+    return int(not ready)
+
+
+def _task(shape: str | None, options: Options) -> Task:
+    sizes = find_operator(options.values.get("op")).shape_fields
+    if shape is None and options.values.keys().isdisjoint(sizes):
+        shape = "x".join(_SIDE for _ in sizes)
+    return options.shape_task(shape)

@@ -1,0 +1,105 @@
+"""Use case: whether this host can tune on a device or on CANN's simulator, and what to mend if not."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from analytical.errors import InputError, NoTilingError
+from analytical.evidence import Outcome
+from analytical.operator import Task
+from service.request import Options
+from service.runners import RunnerOptions, open_runner
+from tuner.runners import cann
+from tuner.runners.base import HostFault
+from tuner.runners.cann_sim import require_flushing, simulator_models
+from tuner.runners.device import Watch
+from tuner.runners.lock import device_lock
+from tuner.runners.scratch import require_space, scratch_directory
+
+
+class Finding(NamedTuple):
+    check: str
+    ok: bool
+    detail: str
+    """What was found, or the fault and its remedy."""
+
+
+def diagnose(
+    runner: RunnerOptions, options: Options, task_of: Callable[[Options], Task]
+) -> Iterator[Finding]:
+    """With a source, a sound host also runs one trial. It stores nothing."""
+    checks: dict[str, Callable[[], str]] = {
+        "CANN": lambda: f"{cann.version()} in {cann.home()}",
+        "compiler": _compiler,
+        "cmake": partial(cann.find_program, "cmake"),
+        "msprof": partial(cann.find_program, "msprof"),
+        "scratch": _scratch,
+    }
+
+    def device() -> str:
+        nonlocal options
+        cann.find_program("npu-smi")
+        watch = Watch(cann.host_device(runner.device or 0), _never)
+        chip = options.chips.find(options.values.get("chip", watch.soc))
+        watch.require_soc(chip.soc)
+        options = replace(options, values={**options.values, "chip": chip.name})
+        with device_lock(watch.number, partial(_refuse_to_wait, watch.number)):
+            watch.require_idle()
+        return f"{watch.number} is idle and has {chip.cube_cores} Cube cores; tune with --chip {chip.name}"
+
+    checks |= {"device": device} if runner.kind == "npu" else {"simulator": _simulator}
+    sound = True
+    for name, check in checks.items():
+        yield (finding := _finding(name, check))
+        sound &= finding.ok
+    if sound and runner.source:
+        yield _finding("trial", partial(_trial, runner, task_of(options)))
+
+
+def _finding(name: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, True, check())
+    except (HostFault, InputError, NoTilingError) as error:
+        return Finding(name, False, str(error))
+
+
+def _never() -> bool:
+    return False
+
+
+def _refuse_to_wait(device: int) -> bool:
+    raise HostFault(f"another Tilewright is measuring on device {device}; runs would take turns with it")
+
+
+def _compiler() -> str:
+    found = next(cann.home().glob("*-linux/ccec_compiler/bin/bisheng"), None) or shutil.which("bisheng")
+    if not found:
+        raise HostFault("this CANN has no bisheng compiler; install the toolkit, not just the runtime")
+    return str(found)
+
+
+def _scratch() -> str:
+    with scratch_directory() as directory:
+        require_space(directory)
+        return f"{shutil.disk_usage(directory).free / 2**30:,.1f} GiB free in {directory.parent}"
+
+
+def _simulator() -> str:
+    models = simulator_models()
+    for soc, model in models.items():
+        require_flushing(soc, model)
+    return f"models {', '.join(sorted(models))}"
+
+
+def _trial(options: RunnerOptions, task: Task) -> str:
+    with open_runner(options) as runner:
+        setting = runner.setting(task)
+        run = runner.run(task, task.model().baseline().tiling)
+    if run.outcome is not Outcome.OK:
+        raise NoTilingError(f"the baseline of {task.shape} ended as {run.outcome}: {run.reason}")
+    return (
+        f"the baseline of {task.shape} takes {run.time_us:.2f} us ({setting.evidence}), "
+        f"output {'checked' if run.checked else 'NOT checked'}; source hash {setting.identity}"
+    )
