@@ -11,7 +11,15 @@ import pytest
 from service.cli import main
 from service.workspace import Workspace
 from storage.database import URL_VARIABLE
+from tests.support.cann import host  # noqa: F401 - a fixture
 from tests.support.postgres import REQUIRE_VARIABLE, find_programs, running_postgres
+from tuner.runners.lock import LOCK_VARIABLE
+
+
+@pytest.fixture(autouse=True)
+def private_locks(tmp_path_factory, monkeypatch):
+    """No test waits for a real device's lock, or holds one."""
+    monkeypatch.setenv(LOCK_VARIABLE, str(tmp_path_factory.getbasetemp()))
 
 
 @pytest.fixture(autouse=True)

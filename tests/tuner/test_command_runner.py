@@ -1,0 +1,72 @@
+"""`--runner command`."""
+
+import json
+import shlex
+
+import pytest
+
+from analytical.errors import InputError
+from analytical.evidence import Outcome
+from tests.support.matmul_tasks import matmul
+
+TASK = matmul(64, 64, 256)
+
+
+@pytest.mark.parametrize(
+    ("output", "outcome", "time_us", "checked"),
+    [
+        ("noise\n 12.5 \n\n", Outcome.OK, 12.5, False),
+        ("1e2\r\n", Outcome.OK, 100, False),
+        ('{"time_us": 7}', Outcome.OK, 7, False),
+        ('{"time_us": 7, "correct": true}', Outcome.OK, 7, True),
+        ('{"correct": false}', Outcome.WRONG, None, True),
+        ('{"time_us": 7, "correct": "false"}', Outcome.CRASHED, None, False),
+        ('{"time_us": true}', Outcome.CRASHED, None, False),
+        *(
+            (line, Outcome.CRASHED, None, False)
+            for line in ("", "12 ms", "nan", "inf", "0", "-1", "12,5", "{")
+        ),
+    ],
+)
+def test_the_last_line_is_the_result(host, tmp_path, output, outcome, time_us, checked):
+    (tmp_path / "output").write_text(output)
+    run = host.run(TASK, "command", command=f"cat {tmp_path / 'output'}")
+    assert (run.outcome, run.time_us, run.checked) == (outcome, time_us, checked)
+
+
+def test_a_time_does_not_count_after_a_failing_exit(host):
+    run = host.run(TASK, "command", command="sh -c 'echo 5; echo bad error >&2; exit 3'")
+    assert (run.outcome, run.reason) == (Outcome.CRASHED, "exit status 3: bad error")
+
+
+def test_endless_output_is_bounded_and_timed_out(host):
+    assert host.run(TASK, "command", command="yes", timeout=0.3).outcome is Outcome.TIMEOUT
+
+
+def test_placeholders_are_filled_and_all_else_stays_text(host, tmp_path):
+    script, seen = tmp_path / "my bench.sh", tmp_path / "seen"
+    script.write_text(f"printf '%s\\n' \"$@\" > {seen}; echo 1")
+    texts = ["$HOME", "${M}", "a;b|c", "*", json.dumps({"m": 1})]
+    command = shlex.join(["sh", str(script), "{M}x{N}", "-b={baseK}", "{dtype} {bias}", "{{M}}", *texts])
+    run = host.run(TASK, "command", command=command)
+    assert seen.read_text().splitlines() == ["64x64", f"-b={run.tiling['baseK']}", "mxfp4 0", "{M}", *texts]
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [("echo {basem}", "allowed: .*baseM"), ("echo 'a", "cannot be split"), ("no-such {M}", "no executable")],
+)
+def test_a_bad_command_is_refused_before_any_run(host, command, words):
+    with pytest.raises(InputError, match=words), host.runner("command", command=command) as runner:
+        runner.setting(TASK)
+
+
+def test_a_rebuilt_program_is_another_kernel(host):
+    def identity():
+        with host.runner("command") as runner:
+            return runner.setting(TASK).identity
+
+    before = identity()
+    with (host.bin / "bench").open("a") as file:
+        file.write("# faster\n")
+    assert identity() != before
