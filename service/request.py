@@ -1,14 +1,15 @@
 """What a caller asks for, turned into tasks. The command line and the REST API share these names."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from analytical.chips import DEFAULT_CHIP, Catalogue
 from analytical.errors import InputError, NoTilingError
 from analytical.evidence import Evidence
-from analytical.fields import Field, Value, choice, is_blank, quote
-from analytical.operator import Task
+from analytical.fields import Field, Value, choice, is_blank, quote, size
+from analytical.operator import Operator, Task
 from analytical.operators import OP_FIELD, OPERATORS, operator_of, parse_task
 from service.results import Failure, failure
 from storage.ladder import Filters
@@ -39,10 +40,17 @@ FILTER_FIELDS = (
     LABEL_FIELD,
     choice("cache", "Only results timed with L2 in this state.", ("cold", "warm")),
 )
+DEFAULT_MISSES = 100
+MISS_FIELDS = (
+    size("limit", f"How many of the most wanted. Default: {DEFAULT_MISSES}.", high=10_000),
+    replace(OP_FIELD, help="Only this operator's."),
+    replace(CHIP_FIELD, help="Only this chip's."),
+)
 PINS_HELP = "Pin a tiling field, as in baseM=256. Repeat it, or separate with commas."
 ALLOW_HELP = "Also search what not every kernel has: {}. Repeat it, or separate with commas."
 
 
+@cache
 def problem_fields() -> dict[str, dict[str, Field]]:
     """Every field of every operator: by its name, then by the operators that have it."""
     fields: dict[str, dict[str, Field]] = {}
@@ -102,9 +110,9 @@ class Options:
         """Refuse what no row could use, so that one bad option does not fail each row in turn."""
         fields = problem_fields()
         for name, raw in self.values.items():
-            _accepted([each.parse for each in fields[name].values()], raw)
+            first_accepted([each.parse for each in fields[name].values()], raw)
         self.chips.find(self.values.get("chip", DEFAULT_CHIP))
-        _accepted([each.parse_tiling for each in OPERATORS.values()], self.pins)
+        first_accepted([each.parse_tiling for each in OPERATORS.values()], self.pins)
         known = dict.fromkeys(name for each in OPERATORS.values() for name in each.allowances)
         for name in filter(str.strip, ",".join(self.allow).split(",")):
             choice("allowance", "", known).parse(name)
@@ -131,16 +139,16 @@ class Options:
             )
         return self.task(sizes)
 
-    def listed_tasks(self, shapes: Iterable[str | Mapping[str, object]]) -> Iterator[Wanted | Failure]:
-        """Each a SHAPE, or a problem's fields. One that cannot be read fails alone."""
+    def listed_tasks(self, shapes: Iterable[object]) -> Iterator[Wanted | Failure]:
+        """Each a SHAPE, a list of sizes or a problem's fields. One that cannot be read fails alone."""
         known = problem_fields()
         for shape in shapes:
             try:
-                if isinstance(shape, str):
-                    yield Wanted(self.shape_task(shape))
-                else:
+                if isinstance(shape, dict):
                     refuse_unknown(shape, known, "field")
                     yield Wanted(self.task(shape))
+                else:
+                    yield Wanted(self.shape_task("x".join(_texts(shape))))
             except InputError as error:
                 yield failure(error)
 
@@ -152,12 +160,34 @@ class Options:
                 yield row_failure(error, row)
 
 
-def _accepted(parsers: list[Callable[[T], object]], raw: T) -> None:
+def parse_options(values: Mapping[str, object], chips: Catalogue) -> Options:
+    """From the problem fields, `set` and `allow` among a request's `values`. Raises `InputError`."""
+    fields = problem_fields()
+    given = {name: raw for name, raw in values.items() if name in fields and not is_blank(raw)}
+    options = Options(chips, given, parse_pins(_texts(values.get("set"))), _texts(values.get("allow")))
+    options.check()
+    return options
+
+
+def request_task(operator: Operator, values: Mapping[str, str], chips: Catalogue) -> Task:
+    """The one task of a URL's parameters, with `set` and `allow` as lists with commas."""
+    pins = parse_pins([values["set"]]) if "set" in values else None
+    return operator.task(values, chips, pins, [values["allow"]] if "allow" in values else ())
+
+
+def _texts(raw: object) -> tuple[str, ...]:
+    """JSON may give pins as an object, and one text in place of a list."""
+    if isinstance(raw, dict):
+        return tuple(f"{name}={value}" for name, value in raw.items())
+    return tuple(str(each) for each in (raw if isinstance(raw, list) else [raw]) if each is not None)
+
+
+def first_accepted(parsers: Iterable[Callable[[T], object]], raw: T) -> object:
+    """For a name that several operators have. If all refuse, the `InputError` has all their reasons."""
     errors = []
     for parse in parsers:
         try:
-            parse(raw)
-            return
+            return parse(raw)
         except InputError as error:
             errors.append(str(error))
     raise InputError("; or ".join(dict.fromkeys(errors)))

@@ -7,8 +7,11 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 import pytest
+from fastapi.testclient import TestClient
 
+from service.api import create_app
 from service.cli import main
+from service.tokens import READ_VARIABLE, WRITE_VARIABLE
 from service.workspace import Workspace
 from storage.database import URL_VARIABLE
 from tests.support.cann import host  # noqa: F401 - a fixture
@@ -28,6 +31,12 @@ def sqlite_url(tmp_path_factory, monkeypatch):
     url = f"sqlite:///{tmp_path_factory.mktemp('store') / 'tilewright.db'}"
     monkeypatch.setenv(URL_VARIABLE, url)
     return url
+
+
+@pytest.fixture(autouse=True)
+def no_tokens(monkeypatch):
+    for variable in (READ_VARIABLE, WRITE_VARIABLE):
+        monkeypatch.delenv(variable, raising=False)
 
 
 @pytest.fixture(scope="session")
@@ -63,6 +72,13 @@ def workspace(database_url):
 @pytest.fixture
 def store(workspace):
     return workspace.store
+
+
+@pytest.fixture
+def client(workspace):
+    """The REST API in this process, with no worker."""
+    with TestClient(create_app(workspace)) as client:
+        yield client
 
 
 class Run(NamedTuple):

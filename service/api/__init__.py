@@ -1,45 +1,55 @@
-"""The REST API. It serves the routers that `service.api.routes` holds."""
+"""The REST API. It serves lookups, and the routers that `service.api.routes` holds."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 
-from analytical.errors import InputError, NoTilingError
-from analytical.operators import OPERATORS
-from service.api import errors, routes
-from service.api.routes import tilings
+from service.api import errors, routes, tilings
+from service.api.access import Guard
+from service.api.answering import Answerer
+from service.api.openapi import add_common_parts
 from service.discovery import modules_of
-from service.lookup import estimate
+from service.tokens import Tokens
 from service.workspace import Workspace
 
-_WARM_UP_SIZE = 1024
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        known = self.openapi_schema
+        if (document := super().openapi()) is not known:
+            add_common_parts(document)
+        return document
 
 
-def create_app(workspace: Workspace) -> FastAPI:
-    """Opens the store and compiles the models, so that no request waits for either. Raises `StoreError`."""
+def create_app(workspace: Workspace, compiled: Callable[[], bool] | None = None) -> FastAPI:
+    """With the environment's tokens. `compiled` is from `service.warmup.compiling`. Raises `StoreError`."""
+    tokens = Tokens()
     workspace.watch_chips()
-    for operator in OPERATORS.values():
-        with suppress(InputError, NoTilingError):
-            estimate(operator.task(dict.fromkeys(operator.shape_fields, _WARM_UP_SIZE), workspace.chips))
+    answerer = Answerer(workspace, compiled)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
+        answerer.close()
         workspace.close()
 
-    app = FastAPI(
+    app = _App(
         title="Tilewright",
         summary="The best known tilings of Huawei Ascend kernels.",
         version=version("tilewright"),
         redoc_url=None,
         lifespan=lifespan,
     )
+    app.state.tokens = tokens
     errors.install(app)
-    # Routes are tried in order, and lookups are the hot path.
-    app.router.routes[:0] = tilings.router(workspace).routes
+    lookups, endpoints = tilings.router(workspace, answerer)
+    app.include_router(lookups)
     for module in modules_of(routes):
-        if module is not tilings:
-            app.include_router(module.router(workspace))
+        app.include_router(module.router(workspace))
+    # The last one added sees a request first.
+    app.add_middleware(tilings.Shortcut, endpoints=endpoints)
+    app.add_middleware(Guard, tokens=tokens)
     return app

@@ -1,44 +1,51 @@
 """Every error leaves the API as a `Failure`."""
 
+import json
 import logging
+from collections.abc import Mapping
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from analytical.errors import InputError, NoTilingError
-from service.jobs.documents import NoSuchJobError
-from service.results import failure
+from service.api.metrics import ERRORS
+from service.results import NotFoundError, failure
 from storage.errors import StoreError
+
+EXPECTED = (InputError, NoTilingError, RequestValidationError, HTTPException, StoreError)
 
 _log = logging.getLogger(__name__)
 
 
-def _error(code: int, reason: str) -> JSONResponse:
-    return JSONResponse({"status": "error", "reason": reason}, code)
+def error_response(code: int, reason: str, headers: Mapping[str, str] | None = None) -> Response:
+    return _response(code, {"status": "error", "reason": reason}, headers)
 
 
-async def _respond(request: Request, error: Exception) -> JSONResponse:
+def _response(code: int, document: object, headers: Mapping[str, str] | None = None) -> Response:
+    ERRORS.labels(code).inc()
+    # Escaped to ASCII, because a reason may quote text that is not valid Unicode.
+    return Response(json.dumps(document), code, headers, "application/json")
+
+
+async def respond(request: Request, error: Exception) -> Response:
     match error:
-        case NoSuchJobError():
-            return _error(404, str(error))
+        case NotFoundError():
+            return error_response(404, str(error))
         case InputError() | NoTilingError():
-            return JSONResponse(failure(error), 422)
+            return _response(422, failure(error))
         case RequestValidationError():
             faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-            return JSONResponse(failure(InputError("; ".join(faults))), 422)
+            return _response(422, failure(InputError("; ".join(faults))))
         case HTTPException():
-            response = _error(error.status_code, error.detail)
-            response.headers.update(error.headers or {})
-            return response
+            return error_response(error.status_code, error.detail, error.headers)
         case StoreError():
             # The cause names the server's files or hosts, which are not the caller's business.
             _log.error("%s", error)
-            return _error(503, "the store is unavailable; the server's log has the cause")
-    return _error(500, "internal error; the server's log has the cause")
+            return error_response(503, "the store is unavailable; the server's log has the cause")
+    return error_response(500, "internal error; the server's log has the cause")
 
 
 def install(app: FastAPI) -> None:
-    for kind in (InputError, NoTilingError, RequestValidationError, HTTPException, StoreError, Exception):
-        app.add_exception_handler(kind, _respond)
+    for kind in (*EXPECTED, Exception):
+        app.add_exception_handler(kind, respond)

@@ -92,10 +92,18 @@ def filter_options(command: Command) -> Command:
         filters = parse_filters({each.name: given.pop(each.name) for each in FILTER_FIELDS})
         return command(filters=filters, **given)
 
-    decorated: Command = run
-    for each in reversed(FILTER_FIELDS):
-        decorated = _field_option(each, each.name, _describe(each))(decorated)
-    return decorated
+    return field_options(FILTER_FIELDS)(run)
+
+
+def field_options(fields: Sequence[Field]) -> Callable[[Callable[..., Any]], Command]:
+    """Adds an option for each field. The command gets its text under the field's name, or None."""
+
+    def decorate(command: Command) -> Command:
+        for each in reversed(fields):
+            command = _field_option(each, each.name, _describe(each))(command)
+        return command
+
+    return decorate
 
 
 def existing_file(name: str) -> Path:

@@ -4,14 +4,14 @@ from typing import Literal, get_args
 
 from typing_extensions import TypedDict
 
-from analytical.errors import InputError
+from service.results import NotFoundError
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 STATES: tuple[str, ...] = get_args(State)
 OPEN_STATES = STATES[:2]
 
 
-class NoSuchJobError(InputError):
+class NoSuchJobError(NotFoundError):
     """The message names the id."""
 
 

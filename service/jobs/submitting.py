@@ -1,17 +1,16 @@
 """Use case: submit problems as a job. It only writes to the store; workers find the job there."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import BinaryIO
 
 from analytical.errors import InputError
-from analytical.fields import is_blank, quote
 from analytical.operator import Task
 from service.jobs.documents import Submitted
 from service.jobs.following import job_status
 from service.jobs.settings import MAX_SHAPES, SUBMISSION_FIELDS, Submission, parse_submission, queue_name
-from service.request import Options, Wanted, parse_pins, problem_fields
-from service.results import Failure, failure
+from service.request import Options, Wanted, parse_options, problem_fields, refuse_unknown
+from service.results import Failure
 from service.sources import Workload, read_source
 from service.workspace import Workspace
 from storage.jobs.ledger import Jobs, NewRow
@@ -62,7 +61,7 @@ def submit_shapes(workspace: Workspace, shapes: Sequence[object], values: Mappin
     options, submission = _parse_values(workspace, values)
     if len(shapes) > MAX_SHAPES:
         raise InputError(_TOO_MANY)
-    return submit(workspace, _shape_items(shapes, options), submission)
+    return submit(workspace, options.listed_tasks(shapes), submission)
 
 
 def submit_file(workspace: Workspace, file: BinaryIO, name: str, values: Mapping[str, object]) -> Submitted:
@@ -74,37 +73,6 @@ def submit_file(workspace: Workspace, file: BinaryIO, name: str, values: Mapping
 
 
 def _parse_values(workspace: Workspace, values: Mapping[str, object]) -> tuple[Options, Submission]:
-    fields = problem_fields()
-    _refuse_unknown(values, [*(each.name for each in SUBMISSION_FIELDS), *fields, "set", "allow"])
-    given = {name: raw for name, raw in values.items() if name in fields and not is_blank(raw)}
-    options = Options(
-        workspace.chips, given, parse_pins(_texts(values.get("set"))), _texts(values.get("allow"))
-    )
-    options.check()
-    return options, parse_submission(values)
-
-
-def _texts(raw: object) -> tuple[str, ...]:
-    if isinstance(raw, dict):
-        return tuple(f"{name}={value}" for name, value in raw.items())
-    return tuple(str(each) for each in (raw if isinstance(raw, list) else [raw]) if each is not None)
-
-
-def _refuse_unknown(names: Iterable[str], known: Sequence[str]) -> None:
-    """A misspelt field would quietly tune another problem."""
-    for name in names:
-        if name not in known:
-            raise InputError(f"unknown field {quote(name)}; allowed: {', '.join(known)}")
-
-
-def _shape_items(shapes: Iterable[object], options: Options) -> Iterator[Task | Failure]:
-    known = list(problem_fields())
-    for shape in shapes:
-        try:
-            if isinstance(shape, dict):
-                _refuse_unknown(shape, known)
-                yield options.task(shape)
-            else:
-                yield options.shape_task("x".join(_texts(shape)))
-        except InputError as error:
-            yield failure(error)
+    known = [*(each.name for each in SUBMISSION_FIELDS), *problem_fields(), "set", "allow"]
+    refuse_unknown(values, known, "field")
+    return parse_options(values, workspace.chips), parse_submission(values)

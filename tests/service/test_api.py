@@ -4,20 +4,12 @@ import time
 from dataclasses import replace
 
 import pytest
-from fastapi.testclient import TestClient
 
-from service.api import create_app
 from tests.support.server import serving
 
 URL = "/v1/tilings/matmul"
 SIZES = {"M": 128, "N": 7168, "K": 2048}
 SHAPE = "128x7168x2048"
-
-
-@pytest.fixture
-def client(workspace):
-    with TestClient(create_app(workspace)) as client:
-        yield client
 
 
 def test_an_untuned_shape_gets_the_command_lines_estimate_and_stores_nothing(client, cli):
@@ -77,16 +69,12 @@ def test_the_docs_describe_every_field_of_a_result(client, cli):
     assert client.get("/docs").status_code == 200
 
 
-def test_lookups_are_the_first_routes_tried(client):
-    assert client.app.routes[0].path.startswith("/v1/tilings/")
-
-
 def test_chips_are_those_of_the_command_line(client, cli):
     assert client.get("/v1/chips").json() == cli("chips", "--json").json
 
 
 def test_a_server_sees_new_results_and_chips_and_keeps_them_through_a_crash(cli, workspace):
-    with serving(stop=signal.SIGKILL) as client:
+    with serving("--no-worker", stop=signal.SIGKILL) as client:
         assert client.get(URL, params=SIZES).json()["evidence"] == "estimated"
         (tuned,) = cli("tune", SHAPE, "--json").json
         assert client.get(URL, params=SIZES).json() == tuned
@@ -98,7 +86,7 @@ def test_a_server_sees_new_results_and_chips_and_keeps_them_through_a_crash(cli,
                 assert time.monotonic() < deadline
                 time.sleep(0.05)
     workspace.close()
-    with serving() as client:
+    with serving("--no-worker") as client:
         assert client.get(URL, params=SIZES).json() == tuned
         assert client.get(URL, params=query).json()["chip_cores"]["cube"] == 5
 

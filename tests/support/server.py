@@ -15,7 +15,7 @@ TILEWRIGHT = (sys.executable, "-m", "service")
 
 @contextmanager
 def serving(*options, stop=signal.SIGINT):
-    """Yields a client. `stop` is the signal that ends the server."""
+    """Yields a client. `stop` is the signal that ends the server; the client then has `log` and `status`."""
     command = (*TILEWRIGHT, "serve", "--port", "0", *options)
     with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -27,5 +27,6 @@ def serving(*options, stop=signal.SIGINT):
             process.send_signal(stop)
             _, log = process.communicate(timeout=30)
             assert "Traceback" not in log, log
+            client.log, client.status = banner + log, process.returncode
         finally:
             process.kill()

@@ -9,10 +9,10 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import ConfigDict, with_config
 from starlette.datastructures import UploadFile
-from starlette.types import Message
 
 from analytical.errors import InputError
 from analytical.fields import Field
+from service.api.requests import limited
 from service.jobs import following
 from service.jobs.documents import Job, JobSettings, State, Submitted, Worker
 from service.jobs.settings import MAX_PRIORITY, MAX_SHAPES, MAX_UPLOAD_BYTES, SUBMISSION_FIELDS
@@ -138,20 +138,7 @@ def _add_following(routes: APIRouter, workspace: Workspace) -> None:
 
 
 def _limited(request: Request) -> Request:
-    """The same request, refused as soon as its body is known to be too large."""
-    room = MAX_UPLOAD_BYTES + _ENVELOPE_BYTES
-    if int(request.headers.get("content-length", 0)) > room:
-        raise _too_large()
-
-    async def receive() -> Message:
-        nonlocal room
-        message = await request.receive()
-        room -= len(message.get("body", b""))
-        if room < 0:
-            raise _too_large()
-        return message
-
-    return Request(request.scope, receive)
+    return limited(request, MAX_UPLOAD_BYTES + _ENVELOPE_BYTES, _too_large().detail)
 
 
 def _too_large() -> HTTPException:

@@ -1,17 +1,26 @@
 """`tilewright serve`."""
 
+import ipaddress
+import signal
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import click
 
 from analytical.errors import InputError
 from analytical.fields import quote
+from service.tokens import HOW_TO_MAKE_ONE, READ_VARIABLE, WRITE_VARIABLE, Tokens
 from service.workspace import Workspace
 
+_GRACE_S = 10
 
-@click.command("serve")
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+
+@click.command(
+    "serve", epilog=f"{WRITE_VARIABLE} holds the read-write tokens, and {READ_VARIABLE} the read-only ones."
+)
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help="Any address but loopback needs a token."
+)
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -20,27 +29,51 @@ from service.workspace import Workspace
     metavar="N",
     help="0 picks a free port.",
 )
+@click.option("--no-worker", is_flag=True, help="Leave all jobs to `tilewright worker` processes.")
 @click.pass_obj
-def command(workspace: Workspace, host: str, port: int) -> None:
-    """Serve lookups over REST, with OpenAPI docs at /docs."""
-    with _listen(host, port) as listener:
+def command(workspace: Workspace, host: str, port: int, no_worker: bool) -> None:
+    """Serve lookups and jobs over REST, with OpenAPI docs at /docs.
+
+    A child process runs the jobs that use the simulator.
+    """
+    from service.warmup import compiling
+
+    # Uvicorn shuts down cleanly on either signal and then raises it again, which must unwind this stack.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        stack.callback(signal.signal, signal.SIGTERM, before)
+        listener = stack.enter_context(_listen(host, port, anywhere=bool(Tokens())))
+        compiled = stack.enter_context(compiling())
+
         import uvicorn
 
         from service.api import create_app
+        from service.jobs.child import child_worker
 
-        config = uvicorn.Config(create_app(workspace), log_level="warning", access_log=False)
+        config = uvicorn.Config(
+            create_app(workspace, compiled),
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            timeout_graceful_shutdown=_GRACE_S,
+        )
+        if not no_worker:
+            stack.enter_context(child_worker(workspace))
         address = f"[{host}]" if ":" in host else host
         url = f"http://{address}:{listener.getsockname()[1]}"
         click.echo(f"Serving {workspace.store.database.name} at {url} (docs: {url}/docs)", err=True)
-        # Uvicorn shuts down cleanly on Ctrl-C, and then raises it again.
-        with suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run([listener])
+        uvicorn.Server(config).run([listener])
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int, anywhere: bool) -> socket.socket:
     """Before the slow start-up: a busy port is reported at once, and early callers wait in the backlog."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not anywhere and not ipaddress.ip_address(address[0]).is_loopback:
+            raise InputError(
+                f"other machines can reach {quote(host)}, so it needs a token: set {WRITE_VARIABLE}, "
+                f"or {READ_VARIABLE} for a read-only one; {HOW_TO_MAKE_ONE}"
+            )
         return socket.create_server(address[:2], family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (")[0]

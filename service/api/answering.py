@@ -1,0 +1,78 @@
+"""Lookups on the event loop, where nothing may wait: for the model, or for a database across a network."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+from analytical.operator import Task
+from service.api.metrics import LOOKUPS
+from service.lookup import count_miss, estimated_answer, stored_answer
+from service.warmup import warm_up
+from service.workspace import Workspace
+from storage.ladder import Filters, Stored
+
+_counter = cache(LOOKUPS.labels)
+
+
+class Answerer:
+    def __init__(self, workspace: Workspace, compiled: Callable[[], bool] | None) -> None:
+        """`compiled` waits until the models' code is on disk. Without it, the first miss loads them."""
+        self._workspace = workspace
+        self._store = workspace.store
+        # One thread each: more would only take the interpreter's lock from stored lookups.
+        self._estimator = ThreadPoolExecutor(1, "estimates")
+        self._reader = ThreadPoolExecutor(1, "reads")
+        self._waiting: list[tuple[str, asyncio.Future[list[Stored]]]] = []
+        self._reading: asyncio.Task[None] | None = None
+        if compiled:
+            self._estimator.submit(lambda: warm_up() if compiled() else None)
+
+    def close(self) -> None:
+        for executor in (self._estimator, self._reader):
+            executor.shutdown(wait=False, cancel_futures=True)
+
+    async def one(self, task: Task, filters: Filters) -> str:
+        """`lookup_json`, counted."""
+        if self._store.database.is_sqlite:
+            # Quicker than a hop to a thread, and in WAL mode no writer holds it up.
+            results = self._store.results(task)
+        else:
+            results = await self._read_with_others(task.key)
+        return await self.from_results(task, results, filters)
+
+    async def read(self, tasks: Sequence[Task]) -> list[list[Stored]]:
+        return await self._read([each.key for each in tasks])
+
+    async def from_results(self, task: Task, results: list[Stored], filters: Filters) -> str:
+        if not (answer := stored_answer(task, results, filters)):
+            estimate = self._estimator.submit(estimated_answer, self._workspace, task, filters)
+            answer = await asyncio.wrap_future(estimate)
+        count_miss(self._workspace, task, results, answer)
+        _counter(task.operator.name, answer.source).inc()
+        return answer.text
+
+    def _read(self, keys: list[str]) -> asyncio.Future[list[list[Stored]]]:
+        return asyncio.wrap_future(self._reader.submit(self._store.results_of, keys))
+
+    def _read_with_others(self, key: str) -> asyncio.Future[list[Stored]]:
+        """The lookups that arrive during one round trip share the next."""
+        future: asyncio.Future[list[Stored]] = asyncio.get_running_loop().create_future()
+        self._waiting.append((key, future))
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(self._read_waiting())
+        return future
+
+    async def _read_waiting(self) -> None:
+        while self._waiting:
+            batch, self._waiting = self._waiting, []
+            try:
+                found = await self._read([key for key, _ in batch])
+            except Exception as error:  # noqa: BLE001 - each waiting request raises it
+                for _, future in batch:
+                    if not future.done():
+                        future.set_exception(error)
+            else:
+                for (_, future), results in zip(batch, found, strict=True):
+                    if not future.done():
+                        future.set_result(results)

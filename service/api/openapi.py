@@ -1,0 +1,95 @@
+"""The parts of the OpenAPI document that FastAPI cannot work out from signatures."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from pydantic import ConfigDict, with_config
+
+from analytical.fields import Field
+from analytical.operator import Operator
+from service.api.access import is_open, needed_access
+from service.request import ALLOW_HELP, CHIP_FIELD, PINS_HELP
+from service.tokens import READ_VARIABLE, WRITE_VARIABLE, Access
+
+Schemas = dict[str, dict[str, Any]]
+"""JSON schemas, by the name of their parameter or property."""
+
+_ERRORS = {
+    401: "The server has tokens, and the request has none of them",
+    403: "The token is read-only, or a page of another site sent the request",
+    404: "Nothing has this id",
+    413: "The body is too large",
+    422: "The request is invalid, or its problem has no legal tiling",
+    503: "The store is unavailable",
+}
+_FAILURE = {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}}
+
+
+def use_docstrings(*documents: type) -> None:
+    """Done apart from the classes, because the command line shares them and must not import pydantic."""
+    for each in documents:
+        with_config(ConfigDict(use_attribute_docstrings=True))(each)
+
+
+def schemas(fields: Iterable[Field]) -> Schemas:
+    return {
+        each.name: {"type": each.kind, "description": each.help}
+        | ({"enum": list(each.choices)} if each.choices else {})
+        for each in fields
+    }
+
+
+def task_schemas(operator: Operator) -> Schemas:
+    """All that identifies one task."""
+    texts = {"type": "array", "items": {"type": "string"}}
+    return {
+        **schemas((*operator.fields, CHIP_FIELD)),
+        "set": {**texts, "description": f"{PINS_HELP} Fields: {', '.join(operator.tiling_names)}."},
+        "allow": {**texts, "description": ALLOW_HELP.format(", ".join(operator.allowances) or "nothing")},
+    }
+
+
+def in_query(parameters: Schemas, required: Collection[str] = ()) -> dict[str, Any]:
+    """A route's `openapi_extra`."""
+    return {
+        "parameters": [
+            {
+                "name": name,
+                "in": "query",
+                "required": name in required,
+                "description": schema["description"],
+                "schema": {key: value for key, value in schema.items() if key != "description"},
+            }
+            for name, schema in parameters.items()
+        ]
+    }
+
+
+def in_body(properties: Schemas, example: dict[str, Any], required: Collection[str] = ()) -> dict[str, Any]:
+    """A route's `openapi_extra`."""
+    schema = {"type": "object", "properties": properties, "required": list(required)}
+    content = {"schema": schema | {"additionalProperties": False}, "example": example}
+    return {"requestBody": {"required": bool(required), "content": {"application/json": content}}}
+
+
+def add_common_parts(document: dict[str, Any]) -> None:
+    """Give every operation its tokens and its errors."""
+    description = f"One of {WRITE_VARIABLE} or {READ_VARIABLE}, if the server has any."
+    components = document["components"]
+    components["securitySchemes"] = {
+        "token": {"type": "http", "scheme": "bearer", "description": description}
+    }
+    for name in ("HTTPValidationError", "ValidationError"):
+        components["schemas"].pop(name, None)
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            applies = {401: not is_open(path), 404: "{" in path, 413: "requestBody" in operation}
+            operation["responses"] |= {
+                str(code): {"description": text, "content": _FAILURE}
+                for code, text in _ERRORS.items()
+                if applies.get(code, True)
+            }
+            if not is_open(path):
+                operation["security"] = [{"token": []}, {}]
+            if needed_access(method.upper(), path) is Access.WRITE:
+                operation["description"] = f"{operation.get('description', '')}\n\nNot for a read-only token."

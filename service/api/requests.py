@@ -1,0 +1,58 @@
+"""Reading requests whose parameters are `Field`s, which get the command line's parsers and messages."""
+
+import json
+from collections.abc import Collection
+from typing import Any
+from urllib.parse import parse_qsl
+
+from fastapi import HTTPException, Request
+from starlette.types import Message
+
+from analytical.errors import InputError
+from service.request import refuse_unknown
+
+_LISTS = ("set", "allow")
+
+
+def query_values(request: Request, known: Collection[str]) -> dict[str, str]:
+    """Repeats of `set` and `allow` are joined with commas. Raises `InputError`."""
+    values: dict[str, str] = {}
+    for name, value in parse_qsl(request.scope["query_string"].decode("latin-1"), keep_blank_values=True):
+        if name in _LISTS and name in values:
+            values[name] += f",{value}"
+        elif values.setdefault(name, value) != value and name in known:
+            raise InputError(f"{name} is given two values")
+    refuse_unknown(values, known, "parameter")
+    return values
+
+
+def limited(request: Request, most_bytes: int, reason: str = "") -> Request:
+    """The same request, refused with 413 as soon as its body is known to be too large."""
+    too_large = HTTPException(413, reason or f"the body holds at most {most_bytes:,} bytes")
+    if int(request.headers.get("content-length", 0)) > most_bytes:
+        raise too_large
+    room = most_bytes
+
+    async def receive() -> Message:
+        nonlocal room
+        message = await request.receive()
+        room -= len(message.get("body", b""))
+        if room < 0:
+            raise too_large
+        return message
+
+    return Request(request.scope, receive)
+
+
+async def json_values(request: Request, known: Collection[str], most_bytes: int = 64 << 10) -> dict[str, Any]:
+    """The body's object, over the URL's parameters. A bare list means `shapes`. Raises `InputError`."""
+    try:
+        body = json.loads(await limited(request, most_bytes).body() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the body is not JSON: {error}") from None
+    if isinstance(body, list) and "shapes" in known:
+        body = {"shapes": body}
+    if not isinstance(body, dict):
+        raise InputError("the body must be a JSON object")
+    refuse_unknown(body, known, "field")
+    return query_values(request, known) | body

@@ -1,0 +1,66 @@
+"""`/login` and `/logout`: a browser keeps its token in a cookie."""
+
+import re
+from html import escape
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from service.api.access import COOKIE
+from service.api.requests import limited
+from service.tokens import Tokens
+from service.workspace import Workspace
+
+_MAX_FORM_BYTES = 16 << 10
+_REMEMBERED_S = 30 * 86400
+_FORM = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>Sign in to Tilewright</title>
+<form method="post" action="/login">
+<p role="alert">{message}</p>
+<label>Token <input name="token" type="password" required autofocus></label>
+<input name="next" type="hidden" value="{next}">
+<button>Sign in</button>
+</form></html>"""
+
+
+def router(workspace: Workspace) -> APIRouter:
+    routes = APIRouter(include_in_schema=False)
+
+    @routes.get("/login")
+    def ask(request: Request, next: str = "/") -> Response:
+        return _form(next) if request.app.state.tokens else _go(next)
+
+    @routes.post("/login")
+    async def login(request: Request) -> Response:
+        tokens: Tokens = request.app.state.tokens
+        async with limited(request, _MAX_FORM_BYTES).form(max_files=0) as form:
+            token, next = str(form.get("token", "")).strip(), str(form.get("next", "/"))
+        if not tokens.access(token):
+            return _form(next, "This server does not know that token.", 401)
+        response = _go(next)
+        # Lax, so that a link from a chat opens signed in. Such a request is a GET, and changes nothing.
+        secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+        response.set_cookie(COOKIE, token, _REMEMBERED_S, httponly=True, samesite="lax", secure=secure)
+        return response
+
+    @routes.post("/logout")
+    def logout() -> Response:
+        response = _go("/login")
+        response.delete_cookie(COOKIE, httponly=True)
+        return response
+
+    return routes
+
+
+def _form(next: str, message: str = "", code: int = 200) -> Response:
+    return HTMLResponse(_FORM.format(message=message, next=escape(_own_path(next))), code)
+
+
+def _go(next: str) -> Response:
+    return RedirectResponse(_own_path(next), 303)
+
+
+def _own_path(text: str) -> str:
+    """Browsers take `//host` and `/\\host` for another site, and drop tabs and line ends first."""
+    return text if re.fullmatch(r"/(?![/\\])[!-~]*", text) else "/"

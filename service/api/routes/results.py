@@ -1,0 +1,69 @@
+"""`/v1/results`, `/v1/history` and `/v1/trials`: what the store holds, and withdrawing a result."""
+
+from fastapi import APIRouter, Request
+from fastapi.concurrency import run_in_threadpool
+
+from analytical.operator import Operator
+from analytical.operators import OPERATORS
+from service import browsing, history
+from service.api.openapi import in_body, in_query, schemas, task_schemas, use_docstrings
+from service.api.requests import json_values, query_values
+from service.browsing import PAGE_FIELDS, SEARCH_FIELDS, Group, ResultPage
+from service.history import REASON_FIELD, PastResult, TaskHistory, TrialPage
+from service.request import request_task
+from service.workspace import Workspace
+
+use_docstrings(ResultPage, PastResult, TaskHistory)
+
+
+def router(workspace: Workspace) -> APIRouter:
+    routes = APIRouter(prefix="/v1", tags=["results"])
+    search = schemas(SEARCH_FIELDS)
+    reason = schemas([REASON_FIELD])
+
+    @routes.get("/results", operation_id="search_results", openapi_extra=in_query(search))
+    def search_results(request: Request) -> ResultPage:
+        """The best stored result of each problem that matches, a page at a time."""
+        return browsing.search_results(workspace, query_values(request, search))
+
+    @routes.get("/results/groups", operation_id="list_result_groups")
+    def list_result_groups() -> list[Group]:
+        """How many problems are tuned, by operator, chip, dtype and kernel."""
+        return browsing.result_groups(workspace)
+
+    body = in_body(reason, {"reason": "hangs on driver 25.2"}, reason)
+
+    @routes.post("/results/{id}/withdrawal", operation_id="withdraw_result", openapi_extra=body)
+    async def withdraw_result(id: int, request: Request) -> TaskHistory:
+        """Stop serving this result's tiling for its problem. Nothing is deleted. The history has the ids."""
+        values = await json_values(request, reason)
+        return await run_in_threadpool(history.withdraw, workspace, id, values.get("reason") or "")
+
+    @routes.delete("/results/{id}/withdrawal", operation_id="restore_result")
+    def restore_result(id: int) -> TaskHistory:
+        """Undo a withdrawal."""
+        return history.restore(workspace, id)
+
+    for operator in OPERATORS.values():
+        _add_history(routes, workspace, operator)
+    return routes
+
+
+def _add_history(routes: APIRouter, workspace: Workspace, operator: Operator) -> None:
+    name, sizes = operator.name, operator.shape_fields
+    task = task_schemas(operator)
+    paged = task | schemas(PAGE_FIELDS)
+
+    @routes.get(f"/history/{name}", operation_id=f"history_{name}", openapi_extra=in_query(task, sizes))
+    def get_history(request: Request) -> TaskHistory:
+        """Every result and withdrawal of one problem."""
+        return history.history(
+            workspace, request_task(operator, query_values(request, task), workspace.chips)
+        )
+
+    @routes.get(f"/trials/{name}", operation_id=f"trials_{name}", openapi_extra=in_query(paged, sizes))
+    def get_trials(request: Request) -> TrialPage:
+        """The runs of one problem, failed ones included, a page at a time."""
+        values = query_values(request, paged)
+        wanted = request_task(operator, values, workspace.chips)
+        return history.trials(workspace, wanted, *browsing.parse_page(values))

@@ -1,0 +1,127 @@
+"""`/v1/tilings/{op}`: lookups of one problem and of many, with parameters made from the operator's fields."""
+
+import json
+from collections.abc import AsyncIterator, Callable, Coroutine
+from itertools import islice
+from time import perf_counter
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from analytical.errors import InputError, NoTilingError
+from analytical.operator import Operator
+from analytical.operators import OPERATORS
+from service.api import errors
+from service.api.answering import Answerer
+from service.api.metrics import LOOKUP_SECONDS
+from service.api.openapi import in_body, in_query, schemas, task_schemas, use_docstrings
+from service.api.requests import json_values, query_values
+from service.request import FILTER_FIELDS, Options, Wanted, parse_filters, parse_options, request_task
+from service.results import Baseline, Failure, Neighbour, Result, Search, Subject, failure
+from service.workspace import Workspace
+from storage.ladder import ANY, Filters
+
+Endpoint = Callable[[Request], Coroutine[Any, Any, Response]]
+
+MAX_SHAPES = 10_000
+_MAX_BODY_BYTES = 400 * MAX_SHAPES
+# Other requests get their turn after each of these.
+_SHAPES_AT_ONCE = 64
+_FILTER_NAMES = frozenset(Filters._fields)
+_SHAPES = {
+    "type": "array",
+    "maxItems": MAX_SHAPES,
+    "description": "Each a SHAPE, a list of sizes, or a problem's fields, which win over the body's.",
+    "items": {"anyOf": [{"type": "string"}, {"type": "array"}, {"type": "object"}]},
+}
+
+use_docstrings(Subject, Baseline, Search, Neighbour, Result, Failure)
+
+
+class Shortcut:
+    """Hands the GETs of some paths straight to their endpoints: routing costs as much as a whole lookup."""
+
+    def __init__(self, app: ASGIApp, endpoints: dict[str, Endpoint]) -> None:
+        self._app = app
+        self._endpoints = endpoints
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "GET" or not (endpoint := self._endpoints.get(scope["path"])):
+            return await self._app(scope, receive, send)
+        request = Request(scope)
+        try:
+            response = await endpoint(request)
+        except errors.EXPECTED as error:
+            response = await errors.respond(request, error)
+        return await response(scope, receive, send)
+
+
+def router(workspace: Workspace, answerer: Answerer) -> tuple[APIRouter, dict[str, Endpoint]]:
+    """The routes, and the endpoints for `Shortcut`."""
+    routes = APIRouter(tags=["tilings"])
+    endpoints = {}
+    for operator in OPERATORS.values():
+        path = f"/v1/tilings/{operator.name}"
+        parameters = task_schemas(operator) | schemas(FILTER_FIELDS)
+        endpoints[path] = _one(workspace, answerer, operator, dict.fromkeys(parameters))
+        routes.get(
+            path,
+            operation_id=f"lookup_{operator.name}",
+            summary=f"The best known tiling of one {operator.name} problem",
+            response_model=Result,
+            openapi_extra=in_query(parameters, operator.shape_fields),
+        )(endpoints[path])
+        properties = {"shapes": _SHAPES, **parameters}
+        example = {"shapes": ["x".join(["1024"] * len(operator.shape_fields))]}
+        routes.post(
+            path,
+            operation_id=f"lookup_many_{operator.name}",
+            summary=f"The best known tilings of many {operator.name} problems",
+            response_model=list[Result | Failure],
+            openapi_extra=in_body(properties, example, ["shapes"]),
+        )(_many(workspace, answerer, operator, dict.fromkeys(properties)))
+    return routes, endpoints
+
+
+def _one(workspace: Workspace, answerer: Answerer, operator: Operator, known: dict[str, None]) -> Endpoint:
+    async def endpoint(request: Request) -> Response:
+        """The stored best, or else an instant estimate. A lookup never measures."""
+        started = perf_counter()
+        values = query_values(request, known)
+        filters = ANY if _FILTER_NAMES.isdisjoint(values) else parse_filters(values)
+        text = await answerer.one(request_task(operator, values, workspace.chips), filters)
+        LOOKUP_SECONDS.observe(perf_counter() - started)
+        return Response(text, media_type="application/json")
+
+    return endpoint
+
+
+def _many(workspace: Workspace, answerer: Answerer, operator: Operator, known: dict[str, None]) -> Endpoint:
+    async def endpoint(request: Request) -> Response:
+        """One result or failure for each shape, in order."""
+        values = await json_values(request, known, _MAX_BODY_BYTES)
+        if not isinstance(shapes := values.get("shapes"), list) or len(shapes) > MAX_SHAPES:
+            example = "x".join(operator.shape_fields)
+            raise InputError(f'the body must be like {{"shapes": ["{example}"]}}, with up to {MAX_SHAPES:,}')
+        options = parse_options({**values, "op": operator.name}, workspace.chips)
+        texts = [text async for text in _answers(answerer, options, shapes, parse_filters(values))]
+        return Response(f"[{','.join(texts)}]", media_type="application/json")
+
+    return endpoint
+
+
+async def _answers(
+    answerer: Answerer, options: Options, shapes: list[object], filters: Filters
+) -> AsyncIterator[str]:
+    items = options.listed_tasks(shapes)
+    while part := list(islice(items, _SHAPES_AT_ONCE)):
+        stored = iter(await answerer.read([each.task for each in part if isinstance(each, Wanted)]))
+        for item in part:
+            if not isinstance(item, Wanted):
+                yield json.dumps(item)
+                continue
+            try:
+                yield await answerer.from_results(item.task, next(stored), filters)
+            except (InputError, NoTilingError) as error:
+                yield json.dumps(failure(error, item.task.fields()))

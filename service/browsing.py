@@ -1,0 +1,135 @@
+"""Use case: page through the best stored result of each problem."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from typing_extensions import TypedDict
+
+from analytical.errors import InputError
+from analytical.evidence import Evidence
+from analytical.fields import MAX_SIZE, choice, is_blank, quote, size, whole_number
+from analytical.operators import OP_FIELD, OPERATORS
+from service.lookup import marked_stale, stored_answer
+from service.request import (
+    CHIP_FIELD,
+    first_accepted,
+    parse_values,
+    problem_fields,
+    refuse_unknown,
+    text_field,
+)
+from service.results import Result
+from service.workspace import Workspace
+from storage.ladder import Stored, best_of
+from storage.listing import FACETS, ORDERS, Criteria, Listed, count_by_facets, find_tasks
+
+MAX_PAGE = 1000
+
+PAGE_FIELDS = (
+    size("offset", "How many to skip. Default: 0.", 0, 2**31 - 1),
+    size("limit", f"The most to return, up to {MAX_PAGE}. Default: 50.", 1, MAX_PAGE),
+)
+_SIZE_NAMES = dict.fromkeys(name for each in OPERATORS.values() for name in each.shape_fields)
+SEARCH_FIELDS = (
+    replace(OP_FIELD, help="Default: any, or the one that has the sizes given."),
+    replace(CHIP_FIELD, help="A CANN SoC name. Default: any."),
+    text_field("dtype", "Default: any."),
+    text_field("kernel", "Default: any."),
+    *(text_field(name, "A size, or a range such as 64..256, 64.. or ..256.") for name in _SIZE_NAMES),
+    choice(
+        "evidence", "What the best result rests on.", (e.value for e in Evidence if e != Evidence.ESTIMATED)
+    ),
+    choice("order", "Default: newest.", ORDERS),
+    *PAGE_FIELDS,
+)
+
+
+class ResultPage(TypedDict):
+    """The best result of some of the problems that match."""
+
+    total: int
+    """How many match in all."""
+    results: list[Result]
+
+
+class Group(TypedDict):
+    """A combination that has stored results."""
+
+    op: str
+    chip: str
+    dtype: str
+    kernel: str
+    problems: int
+
+
+def parse_page(values: Mapping[str, object]) -> tuple[int, int]:
+    """The offset and the limit."""
+    given = parse_values(PAGE_FIELDS, values)
+    return given.get("offset", 0), given.get("limit", 50)
+
+
+def search_results(workspace: Workspace, values: Mapping[str, object]) -> ResultPage:
+    """`values` are `SEARCH_FIELDS` as a user gives them. Raises `InputError`."""
+    refuse_unknown(values, [each.name for each in SEARCH_FIELDS], "parameter")
+    given = parse_values(SEARCH_FIELDS, values)
+    criteria, order = _criteria(workspace, given), given.get("order", "newest")
+    total, page = find_tasks(workspace.store.database, criteria, order, *parse_page(values))
+    stored = workspace.store.results_of([each.key for each in page])
+    # A result may have been withdrawn since the page was read.
+    texts = (
+        _best_json(workspace, each, results) for each, results in zip(page, stored, strict=True) if results
+    )
+    return {"total": total, "results": [json.loads(text) for text in texts]}
+
+
+def result_groups(workspace: Workspace) -> list[Group]:
+    """What `search_results` can find, for menus and overviews."""
+    return [
+        Group(op=op, chip=chip, dtype=dtype, kernel=kernel, problems=count)
+        for op, chip, dtype, kernel, count in count_by_facets(workspace.store.database)
+    ]
+
+
+def _criteria(workspace: Workspace, given: Mapping[str, str]) -> Criteria:
+    facets = {name: given[name] for name in FACETS if name in given}
+    if "chip" in facets:
+        facets["chip"] = workspace.chips.find(facets["chip"]).name
+    if "dtype" in facets:
+        parsers = (each.parse for each in problem_fields()["dtype"].values())
+        facets["dtype"] = str(first_accepted(parsers, facets["dtype"]))
+    if "kernel" in facets:
+        facets["kernel"] = facets["kernel"].lower()
+    spans = []
+    if sized := [name for name in _SIZE_NAMES if name in given]:
+        candidates = [OPERATORS[facets["op"]]] if "op" in facets else OPERATORS.values()
+        operator = next((each for each in candidates if set(sized) <= set(each.shape_fields)), None)
+        if operator is None:
+            raise InputError(f"no {facets.get('op', 'operator')} has the sizes {', '.join(sized)}")
+        facets["op"] = operator.name
+        spans = [_span(name, given[name]) if name in given else None for name in operator.shape_fields]
+    return Criteria(facets, spans, given.get("evidence"))
+
+
+def _span(name: str, text: str) -> tuple[int, int]:
+    low, dots, high = text.partition("..")
+    bound = partial(whole_number, name)
+    if not dots:
+        return bound(text), bound(text)
+    span = 1 if is_blank(low) else bound(low), MAX_SIZE if is_blank(high) else bound(high)
+    if span[0] > span[1]:
+        raise InputError(f"{name} must run from the smaller size to the larger, not {quote(text)}")
+    return span
+
+
+def _best_json(workspace: Workspace, listed: Listed, results: list[Stored]) -> str:
+    try:
+        task = workspace.task(listed.definition)
+    except InputError:
+        task = None
+    if task and task.key == listed.key and (answer := stored_answer(task, results)):
+        return answer.text
+    best = best_of(results, "")
+    assert best
+    return marked_stale(best.document, "its chip has been redefined, so no lookup serves it")

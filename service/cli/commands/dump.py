@@ -1,0 +1,41 @@
+"""`tilewright dump`."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from analytical.errors import InputError
+from analytical.fields import quote
+from service.workspace import Workspace
+
+
+@click.command("dump")
+@click.argument("file")
+@click.pass_obj
+def command(workspace: Workspace, file: str) -> None:
+    """Write the whole store to FILE, or with - to standard output.
+
+    It is safe while servers and workers run. `tilewright load` reads it into an empty store of either kind.
+    """
+    from storage.dump import dump
+
+    lines = (f"{line}\n" for line in dump(workspace.store.database))
+    if file == "-":
+        sys.stdout.writelines(lines)
+        return
+    path = Path(file)
+    try:
+        output = path.open("x", encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot create {quote(file)}: {error.strerror}") from None
+    try:
+        with output:
+            output.writelines(lines)
+            output.flush()
+            os.fsync(output.fileno())
+    except BaseException:
+        path.unlink()
+        raise
+    click.echo(f"Wrote {workspace.store.database.name} to {file}", err=True)

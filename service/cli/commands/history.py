@@ -1,0 +1,31 @@
+"""`tilewright history`."""
+
+import json
+
+import click
+
+from service.cli.history_report import show_history, show_trials
+from service.cli.options import json_option, single_task, task_options
+from service.cli.text import say_json_list
+from service.request import Options
+from service.workspace import Workspace
+
+
+@click.command("history")
+@click.argument("shape", required=False)
+@task_options
+@click.option("--trials", "of_trials", is_flag=True, help="List every run instead, failed ones included.")
+@json_option
+@click.pass_obj
+def command(workspace: Workspace, shape: str | None, options: Options, of_trials: bool, as_json: bool) -> int:
+    """List a shape's results and withdrawals, newest first."""
+    from service.history import MAX_ID, history, trials
+
+    task = single_task(shape, options)
+    if of_trials:
+        (say_json_list if as_json else show_trials)(trials(workspace, task, 0, MAX_ID)["trials"])
+    elif as_json:
+        click.echo(json.dumps(history(workspace, task), indent=2))
+    else:
+        show_history(history(workspace, task))
+    return 0

@@ -1,0 +1,19 @@
+"""`tilewright load`."""
+
+from typing import BinaryIO
+
+import click
+
+from service.workspace import Workspace
+
+
+@click.command("load")
+@click.argument("file", type=click.File("rb"))
+@click.pass_obj
+def command(workspace: Workspace, file: BinaryIO) -> None:
+    """Fill an empty store from a dump in FILE, or with - on standard input."""
+    from storage.dump import load
+
+    database = workspace.store.database
+    counts = ", ".join(f"{name} {count:,}" for name, count in load(database, file).items() if count)
+    click.echo(f"Loaded into {database.name}: {counts or 'nothing'}")

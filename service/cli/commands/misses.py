@@ -1,0 +1,45 @@
+"""`tilewright misses`."""
+
+import json
+
+import click
+
+from analytical.errors import InputError
+from service.cli.history_report import short_time
+from service.cli.options import field_options, json_option
+from service.cli.report import setting_text, shape_text
+from service.cli.text import say, say_json_list, say_table
+from service.jobs.settings import SUBMISSION_FIELDS
+from service.request import MISS_FIELDS
+from service.workspace import Workspace
+
+
+@click.command("misses")
+@field_options(MISS_FIELDS)
+@click.option(
+    "--tune", is_flag=True, help="Submit them as one job, under the options below, and print its id."
+)
+@field_options(SUBMISSION_FIELDS)
+@json_option
+@click.pass_obj
+def command(workspace: Workspace, /, tune: bool, as_json: bool, **options: object) -> None:
+    """List the untuned shapes that lookups ask for most, or tune them."""
+    from service.misses import most_wanted, tune_most_wanted
+
+    values = {name: raw for name, raw in options.items() if raw is not None}
+    if tune:
+        job = tune_most_wanted(workspace, values)
+        waiting = f" Waiting: {job['blocked']}" if job["blocked"] else ""
+        click.echo(f"Problems queued: {job['total']:,}.{waiting}", err=True)
+        click.echo(json.dumps(job) if as_json else job["id"])
+        return
+    if stray := [each.name for each in SUBMISSION_FIELDS if each.name in values]:
+        raise InputError(f"--{stray[0].replace('_', '-')} goes with --tune")
+    misses = most_wanted(workspace, values)
+    if as_json:
+        say_json_list(misses)
+    elif misses:
+        rows = [[f"{each['lookups']:,}", short_time(each["last_at"]), shape_text(each)] for each in misses]
+        say_table([["lookups", "last (UTC)", "shape"], *rows], "><<", map(setting_text, misses))
+    else:
+        say("No lookup has missed.")

@@ -1,0 +1,57 @@
+"""`tilewright withdraw`."""
+
+import json
+
+import click
+
+from analytical.errors import InputError
+from service.cli.history_report import show_history
+from service.cli.options import json_option, single_task, task_options
+from service.request import Options
+from service.workspace import Workspace
+
+
+@click.command("withdraw")
+@click.argument("shape", required=False)
+@task_options
+@click.option(
+    "--result", "result_id", type=int, metavar="ID", help="An id from `history`, in place of SHAPE."
+)
+@click.option("--reason", default="", help="Why it must not be served. It stays in the history.")
+@click.option("--undo", is_flag=True, help="Serve it again. With SHAPE, undo the latest withdrawal.")
+@json_option
+@click.pass_obj
+def command(
+    workspace: Workspace,
+    shape: str | None,
+    options: Options,
+    result_id: int | None,
+    reason: str,
+    undo: bool,
+    as_json: bool,
+) -> int:
+    """Stop serving a bad result, without deleting it.
+
+    Withdraws the tiling that `best` gives for SHAPE, in every result of that problem. Lookups then get the
+    next best.
+    """
+    from service.history import history, restore, withdraw
+
+    if result_id is None:
+        past = history(workspace, single_task(shape, options))
+        if undo:
+            latest = next((each["tiling"] for each in past["withdrawals"] if not each["restored_at"]), None)
+            ids = [each["id"] for each in past["results"] if each["result"]["tiling"] == latest]
+        else:
+            ids = [each["id"] for each in past["results"] if each["state"] == "best"]
+        if not ids:
+            raise InputError(f"this problem has no {'withdrawn' if undo else 'stored'} result")
+        result_id = ids[0]
+    elif shape or options.values:
+        raise InputError("give a problem or --result, not both")
+    after = restore(workspace, result_id) if undo else withdraw(workspace, result_id, reason)
+    if as_json:
+        click.echo(json.dumps(after, indent=2))
+    else:
+        show_history(after)
+    return 0

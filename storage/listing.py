@@ -1,0 +1,60 @@
+"""Paging through the tasks that have a standing result."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import func, select
+
+from storage.database import Database
+from storage.ladder import RUNGS
+from storage.rows import SIZES
+from storage.tables import tasks
+
+FACETS = ("op", "chip", "dtype", "kernel")
+
+_ORDERS: dict[str, list[Any]] = {
+    "newest": [tasks.c.newest_result.desc()],
+    "shape": [tasks.c[name] for name in (*FACETS, *SIZES, "newest_result")],
+}
+ORDERS = tuple(_ORDERS)
+_TUNED = tasks.c.rung > 0
+
+
+class Criteria(NamedTuple):
+    facets: Mapping[str, str]
+    """Values of some of `FACETS`."""
+    spans: Sequence[tuple[int, int] | None] = ()
+    """The least and the greatest value of each of the operator's shape fields."""
+    evidence: str | None = None
+    """That of the task's best result."""
+
+
+class Listed(NamedTuple):
+    key: str
+    definition: dict[str, Any]
+
+
+def find_tasks(
+    database: Database, criteria: Criteria, order: str, offset: int, limit: int
+) -> tuple[int, list[Listed]]:
+    """How many match, and one page of them."""
+    conditions = [
+        tasks.c.rung == RUNGS[criteria.evidence] if criteria.evidence else _TUNED,
+        *(tasks.c[name] == value for name, value in criteria.facets.items()),
+        *(tasks.c[name].between(*span) for name, span in zip(SIZES, criteria.spans, strict=False) if span),
+    ]
+    # `newest_result` identifies a task as well as its key does, and `ix_tasks_search` alone can give it.
+    page = select(tasks.c.newest_result).where(*conditions).order_by(*_ORDERS[order])
+    ids = page.offset(offset).limit(limit)
+    query = select(*tasks.c[Listed._fields]).where(_TUNED, tasks.c.newest_result.in_(ids))
+    with database.transaction() as connection:
+        total = connection.scalar(select(func.count()).where(*conditions)) or 0
+        return total, [Listed(*each) for each in connection.execute(query.order_by(*_ORDERS[order]))]
+
+
+def count_by_facets(database: Database) -> Sequence[Any]:
+    """Each combination of `FACETS` that occurs, followed by its number of tasks."""
+    facets = tasks.c[FACETS]
+    query = select(*facets, func.count()).where(_TUNED).group_by(*facets).order_by(*facets)
+    with database.transaction() as connection:
+        return connection.execute(query).all()

@@ -1,0 +1,84 @@
+"""Moving a store from one database to another."""
+
+import json
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from analytical.evidence import Measurement, Outcome
+from service.jobs.following import list_jobs
+from service.jobs.submitting import submit
+from service.workspace import Workspace
+from storage.dump import dump, load
+from tests.support.matmul_tasks import matmul
+from tests.support.results import put
+
+TASK = matmul(128, 512, 512)
+
+
+@pytest.fixture
+def source(tmp_path):
+    with closing(Workspace(f"sqlite:///{tmp_path / 'source.db'}")) as workspace:
+        store = workspace.store
+        run = Measurement({"baseM": 16}, Outcome.CRASHED, reason="it's \u574f\n\u2028")
+        put(store, TASK, time_us=1 / 3, runs=[run])
+        put(store, TASK, time_us=2.0, supersedes=1)
+        store.withdraw(TASK, {"baseM": 16}, "hangs")
+        store.add_chip(replace(TASK.problem.chip, name="lab"))
+        store.misses.count(matmul(1, 512, 512), 0)
+        store.misses.flush()
+        submit(workspace, [TASK])
+        yield workspace
+
+
+@pytest.fixture
+def file(source, tmp_path):
+    path = tmp_path / "store.jsonl"
+    path.write_text("\n".join(dump(source.store.database)))
+    return path
+
+
+def test_a_loaded_store_is_the_same_and_goes_on_from_there(source, file, workspace, store, cli, tmp_path):
+    cli("best", "7x512x512")
+    assert cli("load", file).status == 0
+    assert cli("dump", tmp_path / "again").status == 0
+    assert (tmp_path / "again").read_text() == cli("dump", "-").out == file.read_text() + "\n"
+    assert list_jobs(workspace) == list_jobs(source)
+    assert store.best(TASK) == source.store.best(TASK)
+    put(store, TASK, time_us=1.0)
+    assert (store.best(TASK).id, store.best(TASK).time_us) == (3, 1.0)
+
+
+def test_a_dump_shows_one_moment_whatever_is_written_meanwhile(store):
+    put(store, TASK)
+    before, lines = list(dump(store.database)), dump(store.database)
+    started = [next(lines) for _ in range(len(before) // 2)]
+    put(store, matmul(1, 512, 512))
+    assert [*started, *lines] == before
+
+
+def test_a_damaged_dump_loads_nothing(file, store, cli):
+    empty, text = list(dump(store.database)), file.read_text()
+    lines = text.split("\n")
+    row = next(number for number, line in enumerate(lines) if line.startswith("["))
+    damaged = {
+        "cut short": [text[: len(text) // 2], "\n".join(lines[:-1]), text.replace(lines[row], "")],
+        "damaged": [text.replace(lines[row], f"{lines[row]}\n{each}") for each in (lines[row], "[1]", "7")],
+        "not a file that": ["", "M,N,K\n1,2,3", "[]"],
+        "same version": [json.dumps({**json.loads(lines[0]), "schema": "9999"})],
+    }
+    for words, texts in damaged.items():
+        for each in texts:
+            file.write_text(each)
+            run = cli("load", file)
+            assert (run.status, words in run.err) == (2, True), run.err
+    assert list(dump(store.database)) == empty
+
+
+def test_neither_command_overwrites_anything(file, store, cli):
+    text = file.read_text()
+    load(store.database, text.encode().split(b"\n"))
+    assert "needs an empty store" in cli("load", file).err
+    assert "File exists" in cli("dump", file).err
+    assert file.read_text() == text

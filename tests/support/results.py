@@ -1,0 +1,18 @@
+"""Putting results into a store without a search."""
+
+from analytical.evidence import Evidence, Setting
+from analytical.model import Pick
+from service.results import result
+
+
+def measured(toolchain="9.0.0", label=""):
+    return Setting(Evidence.MEASURED, toolchain, label, "cold")
+
+
+def put(store, task, setting=None, tiling=None, time_us=10.0, **options):
+    """Stores and returns a result: by default the baseline's tiling, as if a device had timed it."""
+    model, setting = task.model(), setting or measured()
+    document = result(task, model, Pick(tiling or model.baseline().tiling, time_us), setting.evidence)
+    document |= {"toolchain": setting.toolchain, "label": setting.identity, "cache": setting.cache}
+    store.add_result(task, setting, document, **options)
+    return document
