@@ -159,6 +159,7 @@ def workload(problem: Matmul) -> Any:
     batch = min(problem.groups, problem.M) if problem.groups else problem.batch
     a_km, b_nk = problem.a_layout == "km", problem.b_layout == "nk"
     c0 = 256 // dtype.bits  # elements in the 32 bytes that L1 is addressed in
+    whole_c0 = problem.kernel == "tiles" and problem.chip.family == "910"  # catlass asserts it of every side
     values = {
         "kernel": _KERNELS[problem.kernel],
         "M": -(-problem.M // batch) if problem.groups else problem.M,
@@ -175,8 +176,8 @@ def workload(problem: Matmul) -> Any:
         "b_nz": problem.b_layout == "nz",
         "bias": problem.bias,
         "warm": problem.l2 == "warm",
-        "unit_m": max(FRACTAL, c0) if a_km else FRACTAL,
-        "unit_n": FRACTAL if b_nk else max(FRACTAL, c0),
+        "unit_m": max(FRACTAL, c0) if a_km or whole_c0 else FRACTAL,
+        "unit_n": FRACTAL if b_nk and not whole_c0 else max(FRACTAL, c0),
         "unit_k": 64 if dtype.mx else c0 if b_nk and not a_km else max(FRACTAL, c0),
         "cube_k": problem.chip.macs_per_cycle[problem.dtype] // FRACTAL**2,
     }

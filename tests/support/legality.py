@@ -55,7 +55,8 @@ def _sizes(p, t):
     yield "cores on the chip", t["cores"] <= p.chip.cube_cores
     for axis, contiguous in (("M", p.a_layout == "km"), ("N", p.b_layout != "nk")):
         side, slab, block = getattr(p, axis), t[f"singleCore{axis}"], t[f"base{axis}"]
-        unit = max(16, c0) if contiguous else 16
+        catlass_a2 = p.kernel == "tiles" and p.chip.family == "910"
+        unit = max(16, c0) if contiguous or catlass_a2 else 16
         yield f"slab {axis}", slab == side or (slab < side and slab % 16 == 0)
         yield f"base{axis} in whole fractals", block % unit == 0
         yield f"base{axis} inside its slab", block <= ceil(slab, unit) * unit
