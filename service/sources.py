@@ -1,6 +1,6 @@
 """Use case: the distinct problems of a user's file, with how often each runs and how long it took."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,6 +23,9 @@ class Workload:
     """Of profiles: the skipped rows by reason, and the device."""
     assumed: dict[str, str] = field(default_factory=dict)
     """By task key: the fields that a profile left open, such as the layout of a square operand."""
+    likely_chips: list[str] = field(default_factory=list)
+    """Those that a profile's device could be."""
+    chip_guessed: bool = False
     _loads: dict[str, Load] = field(default_factory=dict)
 
     @property
@@ -36,6 +39,20 @@ class Workload:
     def load(self, task: Task) -> Load:
         """`calls`, `calls_per_second` and `measured_us`, over all the rows that gave this task."""
         return self._loads[task.key]
+
+    def notes(self) -> list[str]:
+        """What whoever gave a profile should know: the rows that were skipped, and doubts about the chip."""
+        notes = [f"Rows skipped: {self.remarks.skipped_text()}."] if self.remarks.skipped else []
+        if device := self.remarks.device:
+            seen = f"The profile's counters show {device}"
+            chips = {item.task.problem.chip for item in self.wanted}
+            if wrong := sorted(chip.name for chip in chips if not device.could_be(chip)):
+                hint = f"; it could be {', '.join(self.likely_chips)}" if self.likely_chips else ""
+                notes.append(f"{seen}, which is not {wrong[0]}{hint}. Name the chip that you mean.")
+            elif self.chip_guessed and len(self.likely_chips) > 1:
+                first, *others = self.likely_chips
+                notes.append(f"{seen}. It is taken as {first}, but could be {', '.join(others)}.")
+        return notes
 
     def add(self, item: Wanted, load: Load | None = None) -> None:
         key = item.task.key
@@ -52,18 +69,31 @@ def read_source(
     *,
     limit: int = MAX_SHAPES,
     into: Workload | None = None,
+    profiled_chip: bool = False,
 ) -> Workload:
     """Read a table, a list or a profile. `name` is for messages, and `into` is a workload to add to.
 
+    With `profiled_chip`, a profile's problems are on the chip that it shows, unless `options` name one.
     A bad row becomes a failure. Raises `InputError` for an unreadable file, or one of over `limit` items.
     """
     workload = into or Workload()
+    known = None
     for row in read_rows(source, name, workload.remarks):
+        # A profile has been read to its end before it gives its first row.
+        if (device := workload.remarks.device) is not known:
+            known = device
+            workload.likely_chips = device.likely_chips(options.chips) if device else []
+            if profiled_chip and workload.likely_chips and "chip" not in options.values:
+                options = replace(options, values={**options.values, "chip": workload.likely_chips[0]})
+                workload.chip_guessed = True
         try:
-            task = options.task(row.values)
+            # An option can tell what a profile does not show.
+            unsure = row.values.get("assumed", "").split()
+            told = {name: options.values[name] for name in unsure if name in options.values}
+            task = options.task(row.values | told)
             workload.add(Wanted(task, row.line), row_load(row.values))
-            if "assumed" in row.values:
-                workload.assumed[task.key] = row.values["assumed"]
+            if assumed := [name for name in unsure if name not in told]:
+                workload.assumed[task.key] = " ".join(assumed)
         except InputError as error:
             workload.items.append(row_failure(error, row))
         if len(workload.items) > limit:

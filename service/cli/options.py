@@ -13,6 +13,7 @@ from analytical.errors import InputError
 from analytical.fields import Field, is_blank, quote
 from analytical.operator import Task
 from analytical.operators import OPERATORS
+from service.cli.text import printable
 from service.request import (
     ALLOW_HELP,
     FILTER_FIELDS,
@@ -118,7 +119,13 @@ def file_rows(name: str) -> Iterator["Row"]:
     return read_rows(existing_file(name), name)
 
 
-def read_workload(sources: Sequence[str], options: Options) -> "Workload":
+def names_file(source: str) -> bool:
+    """A shape stays a shape even if a file or folder has been named after it."""
+    exists = os.path.exists(source) and not re.fullmatch(r"\d+([xX]\d+)+", source)  # noqa: PTH110
+    return exists or _FILE_NAME.search(source) is not None
+
+
+def read_workload(sources: Sequence[str], options: Options, *, profiled_chip: bool = False) -> "Workload":
     """The distinct problems of shapes and files. A bad shape or an unreadable file raises `InputError`."""
     from service.sources import Workload, read_source
 
@@ -126,24 +133,23 @@ def read_workload(sources: Sequence[str], options: Options) -> "Workload":
     if not sources:
         workload.add(Wanted(single_task(None, options)))
     for source in sources:
-        if _FILE_NAME.search(source) or (os.path.exists(source) and not _is_shape(source)):  # noqa: PTH110
-            read_source(existing_file(source), source, options, into=workload)
+        if names_file(source):
+            read_source(existing_file(source), source, options, into=workload, profiled_chip=profiled_chip)
         else:
             workload.add(Wanted(options.shape_task(source)))
     return workload
 
 
 def read_sources(sources: Sequence[str], options: Options) -> list[Wanted | Failure]:
-    """The items of `read_workload`. Rows that a profile skipped are counted on standard error."""
+    """The items of `read_workload`, with its remarks shown."""
     workload = read_workload(sources, options)
-    if workload.remarks.skipped:
-        click.echo(f"Rows skipped: {workload.remarks.skipped_text()}.", err=True)
+    show_remarks(workload)
     return workload.items
 
 
-def _is_shape(text: str) -> bool:
-    """A shape stays a shape even if a file or folder has been named after it."""
-    return re.fullmatch(r"\d+([xX]\d+)+", text) is not None
+def show_remarks(workload: "Workload") -> None:
+    for note in workload.notes():
+        click.echo(printable(note), err=True)
 
 
 def single_task(shape: str | None, options: Options) -> Task:

@@ -10,6 +10,7 @@ from analytical.dtypes import ALIASES, DTYPES
 
 _NZ = "FRACTAL_NZ"
 _DIMS = re.compile(r"\d{1,18}(,\d{1,18}){0,8}", re.ASCII)
+_NO_SHAPES = "no shapes were recorded"
 _MISFIT = "the shapes do not fit the operator"
 
 
@@ -22,6 +23,8 @@ class Tensor(NamedTuple):
     """Empty for a scalar or an absent input."""
     dtype: str
     nz: bool
+    spelling: str
+    """The dtype as written, which tells the two FP8 types apart."""
 
 
 class Kernel(NamedTuple):
@@ -41,16 +44,16 @@ def tensors(shapes: str, dtypes: str, formats: str) -> list[Tensor]:
     cells = (re.sub(r'["\s]', "", each).split(";") for each in (shapes, dtypes, formats))
     for dims, dtype, layout in zip_longest(*cells, fillvalue=""):
         sizes = tuple(map(int, dims.split(","))) if _DIMS.fullmatch(dims) else ()
-        found.append(Tensor(sizes, ALIASES.get(dtype.lower(), dtype.lower()), _NZ in layout.upper()))
+        found.append(Tensor(sizes, ALIASES.get(dtype.lower(), dtype.lower()), _NZ in layout.upper(), dtype))
     return found
 
 
 def _operands(kernel: Kernel) -> tuple[Tensor, Tensor, Tensor]:
     if len(kernel.inputs) < 2:
-        raise UnusableError("no shapes were recorded")
+        raise UnusableError(_NO_SHAPES)
     a, b, out = *kernel.inputs[:2], kernel.outputs[0]
     if not (a.dims and b.dims and out.dims):
-        raise UnusableError("no shapes were recorded")
+        raise UnusableError(_NO_SHAPES)
     if 0 in (*a.dims, *b.dims, *out.dims):
         raise UnusableError("an empty matrix")
     if a.nz or out.nz:
@@ -157,6 +160,64 @@ def _grouped(kernel: Kernel) -> Values:
     return values | {"groups": str(b.dims[0]), "bias": str(_has_row(third, out.dims[-1]))}
 
 
+def _swiglu(kernel: Kernel) -> Values:
+    """The attributes are not recorded. Only an offset or a scalar scale shows that quantisation is static."""
+    (x, *optional), y = kernel.inputs, kernel.outputs[0]
+    if not (x.dims and y.dims):
+        raise UnusableError(_NO_SHAPES)
+    halved = [axis for axis, (a, b) in enumerate(zip(x.dims, y.dims, strict=False)) if a != b]
+    if len(x.dims) < 2 or len(y.dims) != len(x.dims) or len(halved) != 1 or 0 in x.dims:
+        raise UnusableError(_MISFIT)
+    rows, cols = math.prod(x.dims[:-1]), x.dims[-1]
+    given = _swiglu_inputs(optional, x)
+    index, scale = given.get("group_index"), given.get("quant_scale")
+    groups = index.dims[0] if index else 0
+    scalar = scale is not None and math.prod(scale.dims) <= max(1, groups)
+    values: dict[str, object] = {
+        "op": "swiglu",
+        "rows": rows,
+        "cols": cols,
+        "dtype": x.dtype,
+        "groups": groups,
+    }
+    values |= {name: name in given for name in ("weight_scale", "activation_scale", "bias", "quant_offset")}
+    values |= {f"{name}_dtype": given[name].dtype for name in ("bias", "quant_scale") if name in given}
+    values |= {
+        "quant_mode": "static" if scalar or "quant_offset" in given else "dynamic",
+        "quant_scale": "scalar" if scalar else "vector" if scale else "none",
+        "dst_type": y.spelling,
+        "group_pairs": index is not None and index.dims[1:] == (2,),
+        "assumed": "swiglu_mode" + " quant_mode" * bool(scale and not scalar and "quant_offset" not in given),
+    }
+    if halved[0] != len(x.dims) - 1:
+        values |= {"row_shape": "x".join(map(str, x.dims[:-1])), "activate_dim": halved[0]}
+    return {name: str(value) for name, value in values.items()}
+
+
+def _swiglu_inputs(optional: list[Tensor], x: Tensor) -> dict[str, Tensor]:
+    """By name. Absent ones may leave no gap, so each takes the first free place that its shape suits."""
+    rows, cols, dequantises = math.prod(x.dims[:-1]), x.dims[-1], x.dtype == "int32"
+    places: dict[str, Callable[[Tensor], bool]] = {
+        "weight_scale": lambda t: dequantises,
+        "activation_scale": lambda t: dequantises and t.dtype == "fp32" and math.prod(t.dims) == rows,
+        "bias": lambda t: dequantises and t.dims[-1] == cols,
+        "quant_scale": lambda t: "int" not in t.dtype,
+        "quant_offset": lambda t: "int" not in t.dtype,
+        "group_index": lambda t: "int" in t.dtype,
+    }
+    given, left = {}, optional[::-1]
+    for name, suits in places.items():
+        if left and (not left[-1].dims or suits(left[-1])) and (tensor := left.pop()).dims:
+            given[name] = tensor
+    if any(each.dims for each in left):
+        raise UnusableError(_MISFIT)
+    return given
+
+
+def _untyped(kernel: Kernel) -> Values:
+    raise UnusableError("no operator type, as at profiler level 0")
+
+
 def _weight_only(kernel: Kernel) -> Values:
     raise UnusableError("A and B differ in data type, which is not modelled")
 
@@ -171,8 +232,10 @@ _READERS: dict[str, Callable[[Kernel], Values]] = {
     r"quantbatchmatmulv4": _matmul,
     r"transposebatchmatmul": _transposed_batch,
     r"groupedmatmul(v\d)?": _grouped,
+    r"dequantswigluquant(v\d)?": _swiglu,
     r"weightquantbatchmatmul(v\d)?": _weight_only,
     r".*matmul.*|superkernel": _fused,
+    r"n/a": _untyped,
 }
 
 

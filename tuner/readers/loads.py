@@ -1,7 +1,7 @@
 """How often a row's problem runs and how long it took, under the many titles that tables give these."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -16,6 +16,13 @@ _TITLES = {
 }
 _NOTHING = frozenset(("", "-", "--", "n/a", "na", "#n/a", "nan", "null", "none"))
 _MAX = 10**15
+
+_GROUPED = r"[1-9]\d{0,2}(?:[,. '\u00a0\u202f]\d{3})+"
+_THOUSANDS = re.compile(_GROUPED, re.ASCII)
+_EITHER = re.compile(r"[1-9]\d{0,2}[,.]\d{3}", re.ASCII)
+# The mark is the last separator, and is not used before it.
+_FRACTION = re.compile(rf"(?=[^,]*,\d+$|[^.]*\.\d+$)(?:\d+|{_GROUPED})([,.])\d+", re.ASCII)
+_PLAIN = str.maketrans("_", ".", ",. '\u00a0\u202f")
 
 
 @dataclass(slots=True)
@@ -62,15 +69,25 @@ def row_load(values: Mapping[str, str]) -> Load:
     return load
 
 
-def with_point(number: str) -> str:
-    """`12,5` and `1,635.5` as plain numbers. `1,635` could be either, and stays for its parser to refuse."""
-    if re.fullmatch(r"[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})", number):
-        return number.replace(",", "")
-    return number if re.fullmatch(r"[1-9]\d{0,2},\d{3}", number) else number.replace(",", ".")
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """That of a file's numbers, if some show it and those agree. `1,635` and `1.635` show nothing."""
+    marks = {
+        match[1] for cell in cells if (match := _FRACTION.fullmatch(cell)) and not _EITHER.fullmatch(cell)
+    }
+    return marks.pop() if len(marks) == 1 else None
+
+
+def with_point(number: str, mark: str | None = None) -> str:
+    """`12,5`, `1 635,5` and `1,635.5` as plain numbers. With no `mark`, `1,635` stays, to be refused."""
+    if _EITHER.fullmatch(number):
+        return number if mark is None else number.replace(mark, "_").translate(_PLAIN)
+    if match := _FRACTION.fullmatch(number):
+        return number.replace(match[1], "_").translate(_PLAIN)
+    return number.translate(_PLAIN) if _THOUSANDS.fullmatch(number) else number
 
 
 def _amount(name: str, raw: str) -> float:
-    number = real_number(name, with_point(raw))
+    number = real_number(name, raw)
     if not 0 <= number <= _MAX:
         raise InputError(f"{name} must be from 0 to {_MAX:.0e}, not {quote(raw)}")
     return number

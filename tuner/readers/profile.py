@@ -1,18 +1,19 @@
 """msprof's op_summary and torch_npu's kernel_details.csv: one row per launch, summed as they stream by."""
 
-import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain, islice
 from operator import itemgetter
 from typing import NamedTuple
 
-from analytical.chips import Chip
+from analytical.chips import DEFAULT_CHIP, Chip
 from analytical.errors import InputError
-from tuner.readers.cells import Line
+from tuner.readers.cells import HEADER_WINDOW, Line
 from tuner.readers.columns import column_name
 from tuner.readers.kernels import Kernel, UnusableError, Values, kernel_reader, tensors
+from tuner.readers.loads import decimal_mark, with_point
 
 MAX_KERNELS = 1_000_000
 OTHER_OPERATOR = "another operator"
@@ -45,6 +46,16 @@ class Device(NamedTuple):
             and abs(chip.mhz / self.mhz - 1) < 0.02
         )
 
+    def likely_chips(self, chips: Iterable[Chip]) -> list[str]:
+        """Those that it could be with the fewest idle cores. Plain names, which are commoner, come first."""
+        fits = [chip for chip in chips if self.could_be(chip)]
+        fewest = min((chip.cube_cores for chip in fits), default=0)
+        names = (chip.name for chip in fits if chip.cube_cores == fewest)
+        return sorted(names, key=lambda name: (name != DEFAULT_CHIP, len(name)))
+
+    def __str__(self) -> str:
+        return f"a {self.family} with at least {self.cores} Cube cores at {self.mhz} MHz"
+
 
 @dataclass
 class Remarks:
@@ -60,7 +71,7 @@ class Remarks:
         total.time_us += tally.time_us
 
     def skipped_text(self) -> str:
-        return "; ".join(f"{each.rows:,} for {reason}" for reason, each in self.skipped.items())
+        return "; ".join(f"{each.rows:,} ({reason})" for reason, each in self.skipped.items())
 
 
 def _titles(cells: list[str]) -> list[str]:
@@ -74,7 +85,7 @@ def is_profile(header: list[str]) -> bool:
 
 
 def profile_rows(
-    header: Line, lines: Iterable[Line], name: str, remarks: Remarks
+    header: Line, lines: Iterator[Line], name: str, remarks: Remarks
 ) -> Iterator[tuple[int, Values]]:
     """Each distinct kernel's first line and its problem, with its `calls` and their mean `task_us`."""
     titles = _titles(header.cells)
@@ -103,20 +114,24 @@ def profile_rows(
 
 
 def _tallies(
-    titles: list[str], lines: Iterable[Line], name: str, remarks: Remarks
+    titles: list[str], lines: Iterator[Line], name: str, remarks: Remarks
 ) -> dict[tuple[str, ...], tuple[int, Tally]]:
     type_at, time_at = titles.index("type"), titles.index("durationus")
     name_at = titles.index("name") if "name" in titles else type_at
     tensor_cells = itemgetter(*map(titles.index, _TENSORS))
     is_wanted = lru_cache(maxsize=4096)(kernel_reader)
     kernels: dict[tuple[str, ...], tuple[int, Tally]] = {}
-    for number, cells in lines:
+    head = list(islice(lines, HEADER_WINDOW))
+    mark = _decimal_mark(titles, head)
+    for number, cells in chain(head, lines):
         if len(cells) < len(titles) or any(cells[len(titles) :]):
             remarks.skip("a row that is cut short or too long", Tally(1))
             continue
-        time_us = _duration(cells[time_at])
+        time_us = _positive(cells[time_at], mark)
         if not is_wanted(cells[type_at]):
-            if time_us or not is_profile(cells):
+            if not cells[type_at]:
+                remarks.skip("no operator, as in a row of totals", Tally(1))
+            elif time_us or not is_profile(cells):
                 remarks.skip(OTHER_OPERATOR, Tally(1, time_us))
             elif _titles(cells) != titles:
                 raise InputError(
@@ -132,29 +147,37 @@ def _tallies(
             if len(kernels) == MAX_KERNELS:
                 raise InputError(f"{name} holds over {MAX_KERNELS:,} distinct kernels; split it")
             kernels[key] = number, Tally()
-            _note_device(dict(zip(titles, cells, strict=False)), remarks)
+            _note_device(dict(zip(titles, cells, strict=False)), mark, remarks)
         tally = kernels[key][1]
         tally.rows += 1
         tally.time_us += time_us
     return kernels
 
 
-def _duration(cell: str) -> float:
-    """0 if there is none. The profilers write three decimals and no thousands, so `1,635` is a fraction."""
+def _decimal_mark(titles: list[str], head: list[Line]) -> str:
+    """The profilers write three decimals and no thousands, so `1,635` alone is a fraction."""
+    timed = [at for at, title in enumerate(titles) if title.endswith(("us", "ratio"))]
+    cells = [line.cells[at] for line in head if len(line.cells) >= len(titles) for at in timed]
+    return decimal_mark(cells) or ("." if any("." in cell for cell in cells) else ",")
+
+
+def _positive(cell: str, mark: str) -> float:
+    """0 if there is no such number."""
     try:
-        number = float(cell.replace(",", "" if "." in cell else "."))
+        # As the profilers write it, which is nearly always.
+        number = float(cell if mark == "." and cell.replace(".", "", 1).isdigit() else with_point(cell, mark))
     except ValueError:
         return 0.0
     return number if 0 < number < 1e15 else 0.0
 
 
-def _note_device(row: dict[str, str], remarks: Remarks) -> None:
+def _note_device(row: dict[str, str], mark: str, remarks: Remarks) -> None:
     """Cycles are summed over the blocks. Only the 950 counts a Cube core's MTE3."""
     blocks, cycles, time_us = (
-        _duration(row.get(each, "")) for each in ("blockdim", "aictotalcycles", "aicoretimeus")
+        _positive(row.get(each, ""), mark) for each in ("blockdim", "aictotalcycles", "aicoretimeus")
     )
     if not (blocks and cycles and time_us and "aicmte2timeus" in row):
         return
     if remarks.device is None or blocks > remarks.device.cores:
         family = "950" if "aicmte3timeus" in row else "910"
-        remarks.device = Device(family, int(blocks), math.ceil(round(cycles / blocks / time_us, -1)) or 1)
+        remarks.device = Device(family, int(blocks), int(round(cycles / blocks / time_us, -1)) or 1)

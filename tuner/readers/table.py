@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from functools import lru_cache
 from itertools import chain, islice, pairwise, starmap
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from analytical.errors import InputError
 from analytical.fields import quote
+from analytical.operators import OPERATORS
 from tuner.readers.cells import HEADER_WINDOW, Line, Table, decoded, is_comment, text_lines, text_table
 from tuner.readers.columns import (
     KNOWN,
@@ -20,11 +22,17 @@ from tuner.readers.columns import (
     name_columns,
 )
 from tuner.readers.documents import MAX_JSON_CHARS, is_json, json_rows
-from tuner.readers.loads import with_point
+from tuner.readers.loads import decimal_mark, load_column, with_point
 from tuner.readers.profile import Remarks, is_profile, profile_rows
 from tuner.readers.workbook import is_workbook, workbook_table
 
 _SIZE_COLUMNS = frozenset(name for fields in SHAPE_FIELDS for name in fields)
+_REAL_COLUMNS = frozenset(
+    (
+        *TIME_COLUMNS,
+        *(field.name for each in OPERATORS.values() for field in each.fields if field.kind == "number"),
+    )
+)
 _EXPECTED = (
     f"give the columns {' or '.join(', '.join(fields) for fields in SHAPE_FIELDS)}, "
     f"a shape column, or one {'x'.join(SHAPE_FIELDS[0])} a line"
@@ -96,6 +104,9 @@ def _table_rows(table: Table, name: str, remarks: Remarks, grid: bool) -> Iterat
     numeric = NUMERIC.union(
         key for line in head for key, cell in zip(names, line.cells, strict=False) if _NUMBER.fullmatch(cell)
     )
+    mark = decimal_mark(
+        cell for line in head for key, cell in zip(names, line.cells, strict=False) if _is_real(key)
+    )
     for line in chain(head, table.lines):
         if not any(map(str.isdigit, line.cells)) and _header_score(line.cells):
             # Tables that were joined end to end.
@@ -108,8 +119,14 @@ def _table_rows(table: Table, name: str, remarks: Remarks, grid: bool) -> Iterat
             )
         values = {key: cell for key, cell in zip(names, line.cells, strict=False) if key and cell}
         if values and not _TOTAL.fullmatch(next(filter(None, line.cells))):
-            values |= {key: with_point(values[key]) for key in TIME_COLUMNS if "," in values.get(key, "")}
+            values |= {key: with_point(cell, mark) for key, cell in values.items() if _is_real(key)}
             yield Row(line.number, values)
+
+
+@lru_cache(maxsize=1024)
+def _is_real(column: str) -> bool:
+    """Whether its numbers may have fractions."""
+    return column in _REAL_COLUMNS or load_column(column) in ("calls_per_second", "task_us")
 
 
 def _may_be_shifted(cells: list[str], names: list[str], numeric: frozenset[str]) -> bool:

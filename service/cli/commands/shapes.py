@@ -1,0 +1,102 @@
+"""`tilewright shapes`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from analytical.operators import OPERATORS
+from service.cli.options import json_option, read_workload, show_remarks, sources_argument, task_options
+from service.cli.report import chip_text, shape_text, show_failures
+from service.cli.text import microseconds, say, say_entry, say_json_list, say_table
+from service.request import Options
+from service.workspace import Workspace
+
+if TYPE_CHECKING:
+    from service.ranking import Opportunity, Ranking
+
+_NAMED_ELSEWHERE = {"dtype", "kernel", *(name for each in OPERATORS.values() for name in each.shape_fields)}
+
+
+@click.command("shapes")
+@sources_argument
+@click.option("--top", type=click.IntRange(min=1), metavar="N", help="Only the first N.")
+@task_options
+@json_option
+@click.pass_obj
+def command(
+    workspace: Workspace, sources: tuple[str, ...], top: int | None, options: Options, as_json: bool
+) -> int:
+    """Rank a profile's shapes by the time that tuning could save.
+
+    FILE is msprof's op_summary, torch_npu's kernel_details.csv, or a table of shapes with their calls.
+    Without --chip, a profile's own counters choose the chip. `tune` reads the output of --json.
+    """
+    from service.ranking import rank
+
+    workload = read_workload(sources, options, profiled_chip=True)
+    show_remarks(workload)
+    ranking = rank(workspace, workload)
+    if as_json:
+        say_json_list([*ranking.ranked[:top], *ranking.failures])
+    else:
+        if ranking.ranked:
+            _show_table(ranking.ranked[:top])
+            _show_totals(ranking, sum(each.time_us for each in workload.remarks.skipped.values()))
+        show_failures([*ranking.ranked, *ranking.failures])
+    return int(bool(ranking.failures))
+
+
+def _show_table(ranked: Sequence["Opportunity"]) -> None:
+    say("; ".join(dict.fromkeys(map(chip_text, ranked))), bold=True)
+    rows = [["shape", "calls", "now us", "", "best us", "", "saving us", "at most"]]
+    for each in ranked:
+        rate = each["calls_per_second"]
+        rows.append(
+            [
+                shape_text(each),
+                f"{each['calls']:,}" if rate is None else f"{rate:,.6g}/s",
+                microseconds(each["current_us"]),
+                each["current_evidence"],
+                microseconds(each["best_us"]),
+                each["best_evidence"],
+                f"{each['saving_us']:,.1f}",
+                f"{each['saving_limit_us']:,.1f}",
+            ]
+        )
+    say_table(rows, "<>><><>>", _descriptions(ranked))
+    say()
+
+
+def _descriptions(ranked: Sequence["Opportunity"]) -> list[str]:
+    """The dtype and kernel, and the fields that tell a problem from the others of its operator."""
+    seen: dict[tuple[object, str], set[object]] = {}
+    for each in ranked:
+        for name, value in each["problem"].items():
+            seen.setdefault((each["problem"]["op"], name), set()).add(value)
+    texts = []
+    for each in ranked:
+        problem = each["problem"]
+        words = [str(problem["dtype"]), str(problem.get("kernel", problem["op"]))]
+        for name, value in problem.items():
+            varies = len(seen[problem["op"], name]) > 1 and name not in _NAMED_ELSEWHERE
+            if (value and varies) or name in each["assumed"]:
+                words.append((name if value is True else f"{name}={value}") + "?" * (name in each["assumed"]))
+        texts.append(" ".join(words))
+    return texts
+
+
+def _show_totals(ranking: "Ranking", skipped_us: float) -> None:
+    ranked, unit = ranking.ranked, "us a second" if ranking.per_second else "us"
+    total_us = sum(each["total_us"] for each in ranked)
+    share = f", {total_us / (total_us + skipped_us):.0%} of the kernel time profiled" if skipped_us else ""
+    say_entry("in all", f"{len(ranked):,} shapes take {total_us:,.1f} {unit}{share}")
+    measured = all(each["current_evidence"] == each["best_evidence"] == "measured" for each in ranked)
+    band = max(each["error_band"] or 0 for each in ranked)
+    doubt = f"; the model's times may be off by {band:.0%}" if band else ""
+    saving = f"{sum(each['saving_us'] for each in ranked):,.1f} {unit}"
+    say_entry("saving", f"{saving}, {'measured' if measured else 'predicted'}{doubt}")
+    limit = f"{sum(each['saving_limit_us'] for each in ranked):,.1f} {unit}"
+    say_entry("at most", f"{limit}, if every shape reached its physical bound")
+    if any(each["assumed"] for each in ranked):
+        say_entry("?", "assumed: the profile does not show it")
