@@ -67,7 +67,7 @@ class SwigluModel:
 
     def _nearest(self, t: Tile) -> Tile:
         space = self._space
-        if self._is_allowed(t):
+        if t.by_group in space.cuts and self._is_allowed(t):
             return t
         cuts = [t.by_group] if t.by_group in space.cuts else space.cuts
         rows = space.combine([min(space.cores, key=lambda each: abs(each - t.cores))], space.tiles, cuts)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from analytical.swiglu import rules
 from analytical.swiglu.problem import Kernel, Swiglu
 from analytical.swiglu.rules import Tile
+from analytical.swiglu.vendor import has_small_groups
 
 Rows = NDArray[np.int64]
 """Tilings, one to a row."""
@@ -20,7 +21,7 @@ class Space:
     def __init__(self, problem: Swiglu, pins: Tile, default: Tile) -> None:
         self._problem = problem
         self.cores = _pinned(self._core_counts(pins), pins.cores)
-        self.cuts = _pinned(range(1 + rules.can_cut_by_group(problem)), pins.by_group)
+        self.cuts = _pinned(self._cuts(pins), pins.by_group)
         self.tiles = self._tiles(pins)
         self._default_rows = default.rows
 
@@ -31,6 +32,12 @@ class Space:
             return sorted(set(rules.slab(p, np.array(counts))[2].tolist()))
         # By group, a core more than there are rows can still part two groups.
         return counts if pins.cores else counts[: max(p.rows, p.groups or 0)]
+
+    def _cuts(self, pins: Tile) -> Iterable[int]:
+        # Giving large groups a core each wins a little if they are even, and loses severalfold if not.
+        p = self._problem
+        is_safe = pins.by_group or p.group_index or has_small_groups(p)
+        return (0, 1) if is_safe and rules.can_cut_by_group(p) else (0,)
 
     def _tiles(self, pins: Tile) -> Rows:
         p, cores = self._problem, self._problem.chip.vector_cores

@@ -15,6 +15,7 @@ from analytical.swiglu.rules import (
 )
 
 _RESERVE_BYTES = 1024
+_SMALL_GROUP_ROWS = 16
 _A2_GROUPED_CORES, _A2_SMALL_CORES, _A2_SMALL_ROWS = 36, 12, 128
 _A2_FIXED_ROWS = {2048: 8, 4096: 4}
 """By `cols`: where the vendor sets its formula aside."""
@@ -85,8 +86,12 @@ def _tile_rows(p: Swiglu) -> int:
     return int(min(max(1, fitting // inner), outer) * min(fitting, inner))
 
 
+def has_small_groups(p: Swiglu) -> bool:
+    return p.rows // (p.groups or 1) <= _SMALL_GROUP_ROWS
+
+
 def _cuts_by_group(p: Swiglu) -> bool:
-    if not p.groups or not can_cut_by_group(p) or p.rows // p.groups > 16:
+    if not (p.groups and can_cut_by_group(p) and has_small_groups(p)):
         return False
     if p.group_pairs:
         return p.groups >= 64

@@ -58,7 +58,7 @@ def random_tasks(
 
 
 def every_legal_tiling(task):
-    """By the rules alone, with none of the search's own lists of values."""
+    """By the rules, with none of the search's own lists. Large groups of unknown size go by rows."""
     model, width = task.model(), task.problem.width
 
     def is_legal(*values):
@@ -72,7 +72,9 @@ def every_legal_tiling(task):
             tiles.append((rows, cols))
             rows += 1
     cores = range(1, task.problem.chip.vector_cores + 1)
-    cuts = [cut for cut in (0, 1) if is_legal(default_cores, *tiles[0], cut)]
+    p = task.problem
+    searched = (0, 1) if p.group_index or p.rows // (p.groups or 1) <= 16 else (0,)
+    cuts = [cut for cut in searched if is_legal(default_cores, *tiles[0], cut)]
     return [
         (each, *tile, cut) for each in cores for tile in tiles if is_legal(each, *tile, 0) for cut in cuts
     ]

@@ -98,6 +98,18 @@ def test_small_even_groups_go_to_a_core_each_and_a_dominant_one_is_spread():
     assert skewed.estimate().tiling["isSpecialCoreCut"] == 0
 
 
+def test_large_groups_get_a_core_each_only_if_their_sizes_are_known_or_it_is_pinned():
+    known = swiglu("4096x4096", group_index=[128] * 32, smooth=True).model().estimate().tiling
+    assert known["isSpecialCoreCut"] == 1
+    unknown = swiglu("4096x4096", groups=32, smooth=True).model()
+    assert not unknown.prune(10, 10_000).rows[:, 3].any()
+    assert unknown.refit(known)["isSpecialCoreCut"] == 0
+    assert (
+        swiglu("4096x4096", {"isSpecialCoreCut": 1}, groups=32, smooth=True).model().estimate().tiling
+        == known
+    )
+
+
 def test_groups_that_share_a_core_take_longer():
     by_group = tiling(2, 4, 1024, 1)
     apart, together = (
