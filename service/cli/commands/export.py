@@ -1,0 +1,134 @@
+"""`tilewright export`."""
+
+import os
+import sys
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from analytical.errors import InputError, NoTilingError
+from analytical.fields import quote
+from service.cli.options import (
+    existing_file,
+    filter_options,
+    names_file,
+    read_sources,
+    sources_argument,
+    task_options,
+)
+from service.cli.text import printable
+from service.exporting import FORMAT_FIELD, FORMATS, Export, Target, export, stored_problems
+from service.request import Options
+from service.workspace import Workspace
+from storage.ladder import Filters
+from tuner.exporters.entry import failure_text
+
+_FORMATS = "; ".join(f"{name}: {each.help}" for name, each in FORMATS.items())
+
+
+@click.command("export")
+@sources_argument
+@click.option("--all", "everything", is_flag=True, help="Every stored result that the other options admit.")
+@click.option("--format", "format_name", metavar="NAME", help=f"{_FORMATS}.")
+@click.option("-o", "--output", metavar="FILE", help="Write here, not to standard output.")
+@click.option(
+    "--source", metavar="DIR|FILE", help="The kernel's source, to make a patch. It is never changed."
+)
+@click.option(
+    "--recipe", metavar="NAME|FILE", help="How your kernel names its constants. Default: the vendor's."
+)
+@click.option("--namespace", metavar="NAME", help="The header's C++ namespace. Default: tilewright.")
+@click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
+@task_options
+@filter_options
+@click.pass_obj
+def command(
+    workspace: Workspace,
+    sources: tuple[str, ...],
+    everything: bool,
+    format_name: str | None,
+    output: str | None,
+    source: str | None,
+    recipe: str | None,
+    namespace: str | None,
+    as_json: bool,
+    options: Options,
+    filters: Filters,
+) -> int:
+    """Write the best tilings as code or as a table.
+
+    One SHAPE gives C++ to paste into its kernel, or with --source a patch. Several, a FILE or --all give a
+    C++ lookup table, unless --format or the suffix of --output says otherwise. An untuned shape gets an
+    estimate, and is marked so.
+    """
+    if everything and sources:
+        raise InputError("give shapes or --all, not both")
+    if as_json and format_name not in (None, "json"):
+        raise InputError("give --json or --format, not both")
+    if output and any(_is_same(output, each) for each in (*sources, source, recipe) if each):
+        raise InputError(f"--output would overwrite the input {quote(output)}; name another file")
+    many = everything or len(sources) > 1 or any(map(names_file, sources))
+    implied = "patch" if source else "header" if many or namespace else "snippet"
+    chosen = str(FORMAT_FIELD.parse("json" if as_json else format_name or _suffix_format(output) or implied))
+    loaded = None
+    if recipe:
+        from tuner.runners.recipe import load_recipe
+
+        loaded = load_recipe(recipe)
+    target = Target(chosen, namespace, loaded, existing_file(source) if source else None)
+    items = stored_problems(workspace, options, filters) if everything else read_sources(sources, options)
+    made = export(workspace, items, target, filters)
+    for failure in made.failures:
+        click.echo(f"left out: {printable(failure_text(failure))}", err=True)
+    if not made.entries:
+        raise NoTilingError("nothing to export" + ("" if made.failures else ": no stored result matches"))
+    _write(made.text.encode(errors="surrogateescape"), output)
+    if not made.text:
+        click.echo("The source has this tiling already.", err=True)
+    elif output or many:
+        click.echo(_summary(made), err=True)
+    return int(bool(made.failures))
+
+
+def _suffix_format(output: str | None) -> str | None:
+    with suppress(InputError):
+        return str(FORMAT_FIELD.parse(Path(output or "").suffix[1:]))
+    return None
+
+
+def _is_same(first: str, second: str) -> bool:
+    with suppress(OSError):
+        return Path(first).samefile(second)
+    return False
+
+
+def _write(data: bytes, output: str | None) -> None:
+    """A build that reads the file sees the old table or the new one, never a part."""
+    if output in (None, "-"):
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)
+        return
+    try:
+        path = Path(str(output))
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)
+            return
+        path = path.resolve()
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        try:
+            draft.write_bytes(data)
+            if path.exists():
+                draft.chmod(path.stat().st_mode)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {quote(output)}: {error.strerror}") from None
+
+
+def _summary(made: Export) -> str:
+    counts = Counter(each.result["evidence"] + " and stale" * each.result["stale"] for each in made.entries)
+    kinds = ", ".join(f"{count:,} {evidence}" for evidence, count in counts.items())
+    return f"Exported {kinds}" + (f"; {len(made.failures):,} left out." if made.failures else ".")

@@ -1,0 +1,173 @@
+"""Use case: the best tilings as code to paste, a patch, or a table that works with the service down."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from analytical.errors import InputError, NoTilingError
+from analytical.evidence import Evidence
+from analytical.fields import choice, quote
+from analytical.operator import Task
+from analytical.operators import OP_FIELD, OPERATORS
+from service.lookup import lookup, stored_json
+from service.request import Options, Wanted, attempt, parse_values
+from service.results import Failure
+from service.workspace import Workspace
+from storage.ladder import ANY, Filters
+from tuner.exporters.entry import Entry, failure_text
+from tuner.exporters.text import comments
+
+if TYPE_CHECKING:
+    from tuner.runners.recipe import Recipe
+
+_NO_LIMIT = 1 << 62
+_NAMESPACE = re.compile(r"[A-Za-z]\w*(::[A-Za-z]\w*)*", re.ASCII)
+
+
+class Format(NamedTuple):
+    help: str
+    suffix: str
+    media_type: str = "text/plain"
+
+
+FORMATS = {
+    "snippet": Format("C++ to paste into the kernel", ".inc"),
+    "static": Format("the same for the Matmul API's compile-time tiling", ".inc"),
+    "patch": Format("a diff of your source", ".patch"),
+    "header": Format("a C++ lookup table", ".h"),
+    "csv": Format("a table", ".csv", "text/csv"),
+    "json": Format("a list of results", ".json", "application/json"),
+}
+FORMAT_FIELD = choice("format", "", FORMATS, {"diff": "patch", "h": "header", "hpp": "header"})
+
+
+@dataclass(frozen=True)
+class Target:
+    """What to make. Raises `InputError` for a setting that the format would ignore."""
+
+    format: str
+    namespace: str | None = None
+    recipe: "Recipe | None" = None
+    source: Path | None = None
+
+    def __post_init__(self) -> None:
+        takers = {"namespace": ("header",), "recipe": ("snippet", "patch"), "source": ("patch",)}
+        for name, formats in takers.items():
+            if getattr(self, name) is not None and self.format not in formats:
+                raise InputError(f"{name} is for format {' or '.join(formats)}, not {self.format}")
+        if self.format == "patch" and self.source is None:
+            raise InputError("format patch needs the source to patch")
+        if self.namespace is not None and not _NAMESPACE.fullmatch(self.namespace):
+            raise InputError(
+                f"namespace must be a C++ name, such as my::tilings, not {quote(self.namespace)}"
+            )
+
+
+class Export(NamedTuple):
+    text: str
+    """Encode it with `surrogateescape`: a patch keeps its source's bytes."""
+    entries: list[Entry]
+    failures: list[Failure]
+    """The problems that were left out. The text names them too."""
+
+
+def export(
+    workspace: Workspace, items: Iterable[Wanted | Failure], target: Target, filters: Filters = ANY
+) -> Export:
+    """Each problem's lookup answer, checked again. One that fails is left out, and the others go on."""
+    # Not at the top: these import numpy, and `--help` imports this module.
+    from tuner.exporters.header import header
+    from tuner.exporters.tables import csv_table, json_table
+
+    items = list(items)
+    if target.format == "patch" and len(items) > 1:
+        raise InputError(f"a patch sets a source to one shape, not {len(items)}; use format header")
+    blocks: list[str] = []
+
+    def prepare(task: Task) -> Entry:
+        entry = _checked_entry(workspace, task, filters)
+        if target.format in ("snippet", "static", "patch"):
+            blocks.append(_code(entry, target))
+        return entry
+
+    outcomes = [attempt(prepare, item) for item in items]
+    entries = [each for each in outcomes if isinstance(each, Entry)]
+    failures = [each for each in outcomes if not isinstance(each, Entry)]
+    match target.format:
+        case "header":
+            text = header(entries, failures, target.namespace or "tilewright")
+        case "csv":
+            text = csv_table(outcomes)
+        case "json":
+            text = json_table(outcomes)
+        case _:
+            left_out = comments([f"Left out: {failure_text(each)}" for each in failures])
+            text = "".join(f"{line}\n" for line in left_out) + "\n".join(blocks)
+    return Export(text, entries, failures)
+
+
+def snippets(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[str, str]:
+    """By format, each block of code that suits the task's kernel. Raises `NoTilingError`."""
+    entry = _checked_entry(workspace, task, filters)
+    formats = ("snippet", "static") if task.problem.kernel_name == "api" else ("snippet",)
+    return {name: _code(entry, Target(name)) for name in formats}
+
+
+def _checked_entry(workspace: Workspace, task: Task, filters: Filters) -> Entry:
+    result = lookup(workspace, task, filters)
+    # A lookup falls back on an estimate, which nobody who asked for measured tilings wants in their code.
+    if result["evidence"] == Evidence.ESTIMATED and filters not in (ANY, Filters(Evidence.ESTIMATED)):
+        asked = ", ".join(f"{name} {value}" for name, value in filters._asdict().items() if value)
+        raise NoTilingError(f"no stored result has {asked}; tune it, or export without that filter")
+    # A stored result may be older than a rule, or come from another store's dump.
+    if broken := task.model().violations(result["tiling"]):
+        reasons = "; ".join(each.message for each in broken)
+        raise NoTilingError(f"the stored tiling is not legal: {reasons}; withdraw it and tune again")
+    return Entry(task, result)
+
+
+def _code(entry: Entry, target: Target) -> str:
+    # These import pydantic, for the recipes, which a table does not need.
+    from tuner.exporters.patch import patch
+    from tuner.exporters.snippets import snippet, static_snippet
+
+    if target.source is not None:
+        return patch(entry, target.source, target.recipe)
+    return static_snippet(entry) if target.format == "static" else snippet(entry, target.recipe)
+
+
+def stored_problems(workspace: Workspace, options: Options, filters: Filters = ANY) -> Iterator[Wanted]:
+    """Every problem with a stored result that the filters admit, and with the fields that `options` gives.
+
+    Pins and allowances, if given, must be exactly those that it was tuned with.
+    """
+    from storage.listing import FACETS, Criteria, find_tasks
+
+    store, given = workspace.store, options.values
+    for operator in OPERATORS.values():
+        fields = (OP_FIELD, *operator.fields)
+        try:
+            wanted = parse_values(fields, given)
+            pins = tuple(sorted(operator.parse_tiling(options.pins).items()))
+        except InputError:
+            continue  # Such as a dtype that only another operator has.
+        if "chip" in given:
+            wanted["chip"] = options.chips.find(given["chip"]).name
+        if wanted.keys() != given.keys() or wanted.setdefault("op", operator.name) != operator.name:
+            continue
+        allow = {part.strip().lower() for each in options.allow for part in each.split(",")} - {""}
+        criteria = Criteria({name: wanted[name] for name in FACETS if name in wanted})
+        for key, definition in find_tasks(store.database, criteria, "shape", 0, _NO_LIMIT)[1]:
+            problem = definition["problem"]
+            if any((problem[name] or None) != (value or None) for name, value in wanted.items()):
+                continue
+            try:
+                task = workspace.task(definition)
+            except InputError:
+                continue  # Its chip has been redefined, so no lookup serves it either.
+            if task.key != key or (pins and task.pins != pins) or (allow and set(task.allow) != allow):
+                continue
+            if filters == ANY or stored_json(workspace, task, filters):
+                yield Wanted(task)

@@ -1,0 +1,42 @@
+import shutil
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from analytical.evidence import Evidence, Setting
+from analytical.operators import parse_task
+from service.lookup import estimate
+from service.workspace import Workspace
+
+
+@pytest.fixture
+def run_cpp(tmp_path):
+    """Compiles a program beside the test's files, with every warning an error, and gives its output."""
+    if not shutil.which("g++"):
+        pytest.skip("needs g++")
+
+    def run(source, given=""):
+        (tmp_path / "main.cpp").write_text(source)
+        flags = ["-std=c++17", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror"]
+        built = subprocess.run(["g++", *flags, "main.cpp"], cwd=tmp_path, capture_output=True, text=True)
+        assert built.returncode == 0, built.stderr
+        return subprocess.check_output([tmp_path / "a.out"], input=given, text=True)
+
+    return run
+
+
+@pytest.fixture
+def add_measured(sqlite_url):
+    """Stores the model's pick for a matmul as if a device had timed it, with some fields changed."""
+
+    def add(shape, label="v1", **changes):
+        with closing(Workspace(sqlite_url)) as workspace:
+            task = parse_task(dict(zip("MNK", shape.split("x"), strict=True)), workspace.chips)
+            found = estimate(task)
+            setting = {"evidence": "measured", "toolchain": "9.1.0", "label": label, "cache": "cold"}
+            document = {**found, **setting, "tiling": found["tiling"] | changes, "error_band": None}
+            document |= {"checked": True, "origin": "stored"}
+            workspace.store.add_result(task, Setting(Evidence.MEASURED, "9.1.0", label, "cold"), document)
+
+    return add

@@ -1,0 +1,76 @@
+"""One tiling on its way out, and the words that say what it is for and what it rests on."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from analytical.model import Tiling
+from analytical.operator import Task
+
+Document = Mapping[str, Any]
+
+_EVIDENCE = {
+    "estimated": "a prediction for an untuned shape, never run on a chip",
+    "simulated": "a prediction of Tilewright's simulator, never run on a chip",
+    "cann-sim": "from CANN's simulator, never run on a chip",
+    "measured": "timed on a device",
+}
+
+
+class Entry(NamedTuple):
+    task: Task
+    result: Document
+    """As a lookup gives it."""
+
+    @property
+    def tiling(self) -> Tiling:
+        tiling: Tiling = self.result["tiling"]
+        return tiling
+
+
+def kind_text(task: Task) -> str:
+    """All that a tiling is for, but for the shape."""
+    chip, skipped = task.problem.chip, ("op", "chip", *task.operator.shape_fields)
+    fields = [
+        name if value is True else f"{name}={value}"
+        for name, value in task.fields().items()
+        if name not in skipped and value is not None and value is not False
+    ]
+    text = f"{task.operator.name} on {chip.name} ({chip.cube_cores} Cube, {chip.vector_cores} vector cores)"
+    pinned = f"; pinned {pins_text(dict(task.pins))}" if task.pins else ""
+    allowing = f"; allowing {','.join(task.allow)}" if task.allow else ""
+    return f"{text}: {' '.join(fields)}{pinned}{allowing}"
+
+
+def pins_text(pins: Mapping[str, int]) -> str:
+    """As `--set` takes them."""
+    return ",".join(f"{name}={value}" for name, value in pins.items())
+
+
+def setting_text(result: Document) -> str:
+    """The toolchain and label of a tuned result; our own model's version would tell a reader nothing."""
+    names = ("label",) if result["evidence"] == "simulated" else ("toolchain", "label", "cache")
+    return ", ".join(f'{name} "{result[name]}"' for name in names if result.get(name))
+
+
+def provenance(entry: Entry) -> list[str]:
+    task, result = entry
+    band = f" +/- {result['error_band']:.0%}" if result["error_band"] else ""
+    evidence = result["evidence"]
+    check = "Its output matched a reference" if result["checked"] else "Nothing has checked its output"
+    setting = setting_text(result)
+    lines = [
+        f"Tilewright: {task.shape} {kind_text(task)}.",
+        f"Legal for this shape on kernel {task.problem.kernel_name}; another shape needs another export.",
+        f"{result['time_us']:.2f} us{band}, {evidence}: {_EVIDENCE[evidence]}. {check}.",
+    ]
+    if setting:
+        lines.append(f"Tuned with {setting}.")
+    if result["stale"]:
+        lines.append(f"STALE, so tune it again: {result.get('stale_reason', 'the model has changed')}.")
+    return lines
+
+
+def failure_text(failure: Document) -> str:
+    """A problem that has no tiling, as it was asked for, and why."""
+    asked = " ".join(f"{name}={value}" for name, value in failure.get("problem", {}).items() if value)
+    return f"{asked}: {failure['reason']}" if asked else failure["reason"]

@@ -1,0 +1,136 @@
+"""Many tilings as a header-only C++17 lookup table, which needs neither Tilewright nor CANN."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+
+from analytical.evidence import Evidence
+from analytical.operator import Task
+from tuner.exporters.entry import Document, Entry, failure_text, kind_text, setting_text
+from tuner.exporters.tables import derived
+from tuner.exporters.text import comment, comments
+
+_MAX_NAME = 150
+_PLAIN_SIZE = 1024
+_EVIDENCE = {each.value: each.value.replace("-", "_") for each in Evidence}
+_PREAMBLE = [
+    "Tilings exported by Tilewright. Do not edit: export again.",
+    "Each namespace holds one chip, dtype and kernel. Its find() returns the entry of exactly that shape, or "
+    "nullptr: a tiling is never lent to a shape that it was not checked for. A time is a prediction unless "
+    "its evidence is `measured`.",
+]
+_SEARCH = """\
+namespace detail {
+template <class Entry, std::size_t Count, std::size_t Rank>
+constexpr const Entry* search(const Entry (&entries)[Count], const std::int64_t (&shape)[Rank])
+{
+    std::size_t low = 0, high = Count;
+    while (low < high) {
+        const std::size_t middle = low + (high - low) / 2;
+        std::size_t axis = 0;
+        while (axis < Rank && entries[middle].shape[axis] == shape[axis]) {
+            ++axis;
+        }
+        if (axis == Rank) {
+            return &entries[middle];
+        }
+        if (entries[middle].shape[axis] < shape[axis]) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return nullptr;
+}
+}  // namespace detail
+"""
+
+
+def header(entries: Sequence[Entry], failures: Sequence[Document], namespace: str) -> str:
+    """The same entries give the same text in any order, so that a new export is a readable diff."""
+    kinds: dict[str, list[Entry]] = {}
+    for entry in entries:
+        kinds.setdefault(entry.task.kind, []).append(entry)
+    tables: dict[str, list[Entry]] = {}
+    for kind in sorted(kinds):
+        name = _table_name(kinds[kind][0].task)
+        if name in tables or len(name) > _MAX_NAME:
+            name = f"{name[:_MAX_NAME].rstrip('_')}_{hashlib.sha256(kind.encode()).hexdigest()[:8]}"
+        tables[name] = sorted(kinds[kind], key=_shape)
+    lines = [
+        *comments(_PREAMBLE + [f"Left out: {failure_text(each)}" for each in failures]),
+        "#pragma once\n\n#include <cstddef>\n#include <cstdint>\n",
+        f"namespace {namespace} {{\n",
+        f"enum class Evidence : std::uint8_t {{ {', '.join(_EVIDENCE.values())} }};\n",
+    ]
+    for sample in {table[0].task.operator.name: table[0] for table in tables.values()}.values():
+        lines += _struct(sample)
+    lines.append(_SEARCH)
+    for name, table in tables.items():
+        lines += _table(name, table)
+    if len(tables) == 1:
+        lines.append(f"using {next(iter(tables))}::find;\n")
+    return "\n".join([*lines, f"}}  // namespace {namespace}\n"])
+
+
+def _table_name(task: Task) -> str:
+    """The operator, chip, dtype and kernel, then whatever is not the default for those."""
+    fields, operator = task.fields(), task.operator
+    named = {name: fields[name] for name in ("dtype", "kernel") if name in fields}
+    defaults = named | dict.fromkeys(operator.shape_fields, _PLAIN_SIZE)
+    plain = operator.make_problem(task.problem.chip, defaults)
+    words = [operator.name, task.problem.chip.name, *map(str, named.values())]
+    for name, value in ((each.name, fields[each.name]) for each in operator.fields):
+        if name not in defaults and value not in (None, getattr(plain, name)):
+            words.append(name if value is True else f"no_{name}" if value is False else f"{name}_{value}")
+    words += [*(f"{name}_{value}" for name, value in task.pins), *task.allow]
+    return "_".join(re.findall(r"[A-Za-z0-9]+", "_".join(words).replace("_-", "_minus")))
+
+
+def _shape(entry: Entry) -> list[int]:
+    return [getattr(entry.task.problem, name) for name in entry.task.operator.shape_fields]
+
+
+def _struct_name(task: Task) -> str:
+    return f"{task.operator.name.title()}Entry"
+
+
+def _struct(sample: Entry) -> Iterator[str]:
+    operator = sample.task.operator
+    yield f"struct {_struct_name(sample.task)} {{"
+    yield f"    std::int32_t shape[{len(operator.shape_fields)}];  // {', '.join(operator.shape_fields)}"
+    for field in operator.tiling_fields:
+        yield f"    std::int32_t {field.name};  {comment(field.help)}"
+    yield f"    std::int32_t {', '.join(derived(sample))};  // Derived; 0 where the kernel has no such field."
+    yield "    float time_us;"
+    yield "    Evidence evidence;"
+    yield "    bool checked;  // Whether anything compared the kernel's output with a reference."
+    yield "    bool stale;  // Tuned under another model, toolchain or label."
+    yield "};\n"
+
+
+def _table(name: str, entries: Sequence[Entry]) -> Iterator[str]:
+    task = entries[0].task
+    struct, axes = _struct_name(task), [each.lower() for each in task.operator.shape_fields]
+    yield from comments([kind_text(task)])
+    yield f"namespace {name} {{"
+    yield f"inline constexpr {struct} entries[] = {{"
+    yield from map(_row, entries)
+    yield "};"
+    yield f"constexpr const {struct}* find({', '.join(f'std::int64_t {each}' for each in axes)})"
+    yield f"{{\n    return detail::search(entries, {{{', '.join(axes)}}});\n}}"
+    yield f"}}  // namespace {name}\n"
+
+
+def _row(entry: Entry) -> str:
+    result = entry.result
+    numbers = [*(entry.tiling[name] for name in entry.task.operator.tiling_names), *derived(entry).values()]
+    cells = (
+        f"{{{', '.join(map(str, _shape(entry)))}}}",
+        *map(str, numbers),
+        f"{result['time_us']:.3f}f",
+        f"Evidence::{_EVIDENCE[result['evidence']]}",
+        *("true" if result[name] else "false" for name in ("checked", "stale")),
+    )
+    setting = setting_text(result)
+    return f"    {{{', '.join(cells)}}},{f'  {comment(setting)}' if setting else ''}"

@@ -1,0 +1,157 @@
+"""A matmul tiling as the Matmul API and catlass spell it."""
+
+from typing import cast
+
+from analytical.dtypes import DTYPES
+from analytical.matmul.problem import Matmul
+from analytical.model import Tiling
+from analytical.operator import Task
+from tuner.exporters.text import comments
+
+_MAX_PLAIN_ROW = 65535
+"""From this many elements in a row of A or B, the Matmul API needs `intrinsicsCheck`."""
+
+
+def derived(task: Task, tiling: Tiling) -> dict[str, int]:
+    """What a kernel takes besides the tiling's own fields. 0 where this kernel has no such field."""
+    problem = cast(Matmul, task.problem)
+    api, tiles = problem.kernel == "api", problem.kernel == "tiles"
+    # Seven bits each for Ka, Kb, M and N, a byte apart. Scales are never fetched ahead along M or N.
+    factors = tiling["scaleFactorKa"] | tiling["scaleFactorKb"] << 8 | 1 << 16 | 1 << 24
+    return {
+        "depthA1": api * tiling["stepKa"] * tiling["l1Buffers"],
+        "depthB1": api * tiling["stepKb"] * tiling["l1Buffers"],
+        "mxTypePara": api * DTYPES[problem.dtype].mx * factors,
+        "kL1": tiles * tiling["stepKa"] * tiling["baseK"],
+    }
+
+
+def _overrides(task: Task, tiling: Tiling) -> dict[str, str]:
+    """The TCubeTiling fields that neither of CANN's tiling functions can be told."""
+    more = derived(task, tiling)
+    fields = {
+        "depthA1": more["depthA1"],
+        "depthB1": more["depthB1"],
+        "stepM": 1,
+        "stepN": 1,
+        "stepKa": tiling["stepKa"],
+        "stepKb": tiling["stepKb"],
+        "iterateOrder": 0,
+        "dbL0A": tiling["l0Buffers"],
+        "dbL0B": tiling["l0Buffers"],
+        "dbL0C": tiling["l0cBuffers"],
+    }
+    scales = {"mxTypePara": f"0x{more['mxTypePara']:08X}"} if more["mxTypePara"] else {}
+    return {name: str(value) for name, value in fields.items()} | scales
+
+
+def _config(problem: Matmul, tiling: Tiling) -> dict[str, str]:
+    """The MatmulConfig fields that the tiling relies on."""
+    rows = (
+        problem.M if problem.a_layout == "km" else problem.K,
+        {"nk": problem.K, "kn": problem.N, "nz": 0}[problem.b_layout],
+    )
+    long_rows = {"intrinsicsCheck": "true"} if max(rows) >= _MAX_PLAIN_ROW else {}
+    return {"enUnitFlag": _flag(tiling["unitFlag"])} | long_rows
+
+
+def _flag(value: int) -> str:
+    return "true" if value else "false"
+
+
+def _sizes(tiling: Tiling, *families: str) -> str:
+    return ", ".join(str(tiling[family + axis]) for family in families for axis in "MNK")
+
+
+def _batch_note(problem: Matmul) -> list[str]:
+    return [f"Each core runs its slab of all {problem.batch} matmuls in turn."] if problem.batch > 1 else []
+
+
+def tcube_tiling(task: Task, tiling: Tiling) -> list[str]:
+    """Host code for the Matmul API's run-time tiling."""
+    problem = cast(Matmul, task.problem)
+    config = " and ".join(f"{name} = {value}" for name, value in _config(problem, tiling).items())
+    shape = f"{problem.M}, {problem.N}, {problem.K}"
+    # The calls are only requests: GetTiling may choose other sizes, which the steps would not fit.
+    sizes = {family + axis: tiling[family + axis] for family in ("singleCore", "base") for axis in "MNK"}
+    fields = {"usedCoreNum": tiling["cores"], **sizes, **_overrides(task, tiling)}
+    usage = [
+        "`api` is a MultiCoreMatmulTiling whose types are set, and `tiling` an optiling::TCubeTiling.",
+        f"Launch {tiling['cores']} blocks of a kernel whose MatmulConfig is MDL, with {config}.",
+    ]
+    return [
+        *comments(usage + _batch_note(problem)),
+        "template <class Api, class Tiling>",
+        "bool GetTunedTiling(Api& api, Tiling& tiling)",
+        "{",
+        f"    api.SetDim({tiling['cores']});",
+        f"    api.SetOrgShape({shape});",
+        f"    api.SetShape({shape});",
+        f"    api.SetSingleShape({_sizes(tiling, 'singleCore')});",
+        f"    api.SetFixSplit({_sizes(tiling, 'base')});",
+        f"    api.EnableBias({_flag(problem.bias)});",
+        "    if (api.GetTiling(tiling) == -1) {",
+        "        return false;",
+        "    }",
+        *(f"    tiling.set_{name}({value});" for name, value in fields.items()),
+        "    return true;",
+        "}",
+    ]
+
+
+def static_tiling(task: Task, tiling: Tiling) -> list[str]:
+    """Kernel code for the Matmul API's compile-time tiling."""
+    problem = cast(Matmul, task.problem)
+    config = _config(problem, tiling) | {"enableSetBias": _flag(problem.bias)}
+    usage = [f"The kernel must also call SetOrgShape({problem.M}, {problem.N}, {problem.K})."]
+    if problem.M % tiling["singleCoreM"] or problem.N % tiling["singleCoreN"]:
+        usage.append("The slabs do not divide the matrix: the edge cores must call SetTail with their sizes.")
+    return [
+        *comments(usage + _batch_note(problem)),
+        f"constexpr uint32_t numBlocks = {tiling['cores']};",
+        f"constexpr MatmulShapeParams shapeParams = {{{_sizes(tiling, 'singleCore', 'base')}}};",
+        "",
+        "template <class AType, class BType, class CType, class BiasType>",
+        "__aicore__ inline constexpr MatmulApiStaticTiling GetTunedTiling()",
+        "{",
+        "    MatmulConfig config = GetMMConfig<MatmulConfigMode::CONFIG_MDL>(shapeParams);",
+        *(f"    config.{name} = {value};" for name, value in config.items()),
+        "    auto tiling = AscendC::GetMatmulApiTiling<AType, BType, CType, BiasType>(config);",
+        *(f"    tiling.{name} = {value};" for name, value in _overrides(task, tiling).items()),
+        "    return tiling;",
+        "}",
+    ]
+
+
+def catlass_types(task: Task, tiling: Tiling) -> list[str]:
+    """The aliases at the top of a catlass TLA example."""
+    problem = cast(Matmul, task.problem)
+    a2, dtype = problem.chip.family == "910", DTYPES[problem.dtype]
+    policy, third = ("MmadMx", "l1ScaleFactorK") if dtype.mx else ("MmadPingpong", "useHF32")
+    arguments = {
+        "enableUnitFlag": _flag(tiling["unitFlag"]),
+        third: tiling["scaleFactorKa"] if dtype.mx else "false",
+        "l0CStages": tiling["l0cBuffers"],
+        "enableL1Resident": "false",
+        **dict.fromkeys(("l1AStages", "l1BStages"), tiling["l1Buffers"]),
+        **dict.fromkeys(("l0AStages", "l0BStages"), tiling["l0Buffers"]),
+    }
+    block = f"Int<{tiling['baseM']}>, Int<{tiling['baseN']}>"
+    lines = [
+        f"using ArchTag = Arch::{'AtlasA2' if a2 else 'Ascend950'};",
+        *(
+            f"constexpr {'bool' if isinstance(value, str) else 'uint32_t'} {name} = {value};"
+            for name, value in arguments.items()
+        ),
+        f"using DispatchPolicy = Gemm::{policy}<",
+        f"    ArchTag, {', '.join(arguments)}>;",
+        f"using L1TileShape = Shape<{block}, Int<{derived(task, tiling)['kL1']}>>;",
+        f"using L0TileShape = Shape<{block}, Int<{tiling['baseK']}>>;",
+        f"constexpr uint32_t numBlocks = {tiling['cores']};",
+    ]
+    if (share := tiling["singleCoreK"]) < problem.K:
+        lines += comments([f"This needs a split-K kernel, in which each part covers {share} of K."])
+        lines.append(f"constexpr uint32_t splitkFactor = {-(-problem.K // share)};")
+    if tiling["tailSplit"]:
+        lines += comments(["This needs a scheduler that cuts the last round's blocks over the idle cores."])
+    return lines

@@ -1,0 +1,58 @@
+"""One tiling as a unified diff of the user's source: the edits of the NPU runner, less its harness."""
+
+import difflib
+import io
+from collections.abc import Iterator
+from pathlib import Path
+
+from analytical.errors import InputError
+from tuner.exporters.entry import Entry, provenance
+from tuner.exporters.text import comments
+from tuner.runners.recipe import Recipe, patch_source, recipe_for
+
+MAX_SOURCE_BYTES = 16 << 20
+
+
+def patch(entry: Entry, source: Path, recipe: Recipe | None = None) -> str:
+    """Its paths are relative to `source`, or to its folder if it is a file. Raises `InputError`.
+
+    Bytes of the source that are not UTF-8 come back as surrogate escapes.
+    """
+    recipe = recipe_for(entry.task, [recipe] if recipe else None)
+    lines: list[str] = []
+    try:
+        for name, path, shown in _files(recipe, source):
+            old = _read(path)
+            lines += _diff(old, patch_source(recipe, name, old, entry.task, entry.tiling), shown)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or source}: {error.strerror}") from None
+    if not lines:
+        return ""
+    return "".join([*(f"{line}\n" for line in comments(provenance(entry), "#")), *lines])
+
+
+def _files(recipe: Recipe, source: Path) -> list[tuple[str, Path, str]]:
+    """Each file's name in the recipe, its path, and its name in the diff."""
+    if source.is_file():
+        if len(recipe.files) != 1:
+            raise InputError(f"recipe {recipe.name} patches {len(recipe.files)} files; give their folder")
+        return [(recipe.files[0], source, source.name)]
+    folder = recipe.locate(source)
+    return [(name, folder / name, (folder / name).relative_to(source).as_posix()) for name in recipe.files]
+
+
+def _read(path: Path) -> str:
+    if path.stat().st_size > MAX_SOURCE_BYTES:
+        raise InputError(f"{path} is over {MAX_SOURCE_BYTES >> 20} MiB, too large for a kernel's source")
+    return path.read_bytes().decode(errors="surrogateescape")
+
+
+def _diff(old: str, new: str, name: str) -> Iterator[str]:
+    if not name.isprintable():
+        raise InputError(f"a diff cannot name {name!r}; rename it")
+    # `patch` ends a name at its first space, unless a tab follows it.
+    name += "\t" * (" " in name)
+    # Lines end at \n alone, whatever `str.splitlines` thinks of a form feed.
+    before, after = (io.StringIO(text, newline="\n").readlines() for text in (old, new))
+    for line in difflib.unified_diff(before, after, f"a/{name}", f"b/{name}"):
+        yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"

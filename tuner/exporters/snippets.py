@@ -1,0 +1,57 @@
+"""One tiling as C++ to paste into its kernel."""
+
+from dataclasses import replace
+
+from analytical.errors import InputError
+from analytical.model import Tiling
+from analytical.operator import Task
+from tuner.exporters import matmul, swiglu
+from tuner.exporters.entry import Entry, provenance
+from tuner.exporters.text import comments
+from tuner.runners.recipe import Recipe, recipe_for
+
+_SIBLINGS = {"bf16": "fp16", "mxfp8": "mxfp4"}
+"""A dtype that has no recipe takes the names of the sample with its schedule."""
+
+
+def snippet(entry: Entry, recipe: Recipe | None = None) -> str:
+    """Under the names of `recipe`, else those of the vendor's code for the kernel.
+
+    Raises `InputError` if the recipe is for another kernel.
+    """
+    task, tiling = entry.task, entry.tiling
+    if recipe:
+        body = _recipe_constants(recipe_for(task, [recipe]), task, tiling)
+    elif task.operator.name == "swiglu":
+        body = swiglu.tiling_data(task, tiling)
+    else:
+        body = _MATMUL_BODIES[task.problem.kernel_name](task, tiling)
+    return _with_provenance(entry, body)
+
+
+def static_snippet(entry: Entry) -> str:
+    """Raises `InputError` unless the kernel is the Matmul API."""
+    if (kernel := entry.task.problem.kernel_name) != "api":
+        raise InputError(f"format static is for kernel api, not {kernel}; use format snippet")
+    return _with_provenance(entry, matmul.static_tiling(entry.task, entry.tiling))
+
+
+def _with_provenance(entry: Entry, body: list[str]) -> str:
+    return "\n".join([*comments(provenance(entry)), *body, ""])
+
+
+def _recipe_constants(recipe: Recipe, task: Task, tiling: Tiling) -> list[str]:
+    notes = [each.note for each in recipe.patches(task) if each.note]
+    constants = recipe.constants(task, tiling)
+    if not constants:
+        raise InputError(f"recipe {recipe.name} sets no constants; use format patch")
+    return comments(notes) + [f"constexpr uint32_t {name} = {value};" for name, value in constants.items()]
+
+
+def _sample_constants(task: Task, tiling: Tiling) -> list[str]:
+    dtype = _SIBLINGS.get(task.problem.dtype, task.problem.dtype)
+    sample = replace(task, problem=replace(task.problem, dtype=dtype))
+    return _recipe_constants(recipe_for(sample), sample, tiling)
+
+
+_MATMUL_BODIES = {"basic": _sample_constants, "api": matmul.tcube_tiling, "tiles": matmul.catlass_types}

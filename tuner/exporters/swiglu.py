@@ -1,0 +1,76 @@
+"""A DequantSwigluQuant tiling as the fields of the operator's tiling data."""
+
+import math
+from typing import cast
+
+from analytical.model import Tiling
+from analytical.operator import Task
+from analytical.swiglu.keys import tiling_key
+from analytical.swiglu.problem import Kernel, Swiglu
+from analytical.swiglu.rules import Tile, slab
+from tuner.exporters.text import comments
+
+
+def derived(task: Task, tiling: Tiling) -> dict[str, int]:
+    """The key selects the kernel's variant, and on A2 it depends on the tiling."""
+    tile = Tile(*(tiling[name] for name in task.operator.tiling_names))
+    return {"tilingKey": tiling_key(cast(Swiglu, task.problem), tile)}
+
+
+def tiling_data(task: Task, tiling: Tiling) -> list[str]:
+    """Host code that overrides the operator's own choice."""
+    problem = cast(Swiglu, task.problem)
+    usage = [
+        "The aclnn call takes no tiling. Call this in the operator's host tiling, just before it saves its "
+        "tiling data, and pass what it returns to SetBlockDim.",
+        f"The tiling key must be {derived(task, tiling)['tilingKey']}.",
+    ]
+    if problem.kernel in (Kernel.SPLIT_ROW, Kernel.A2_UNGROUPED) and tiling["UbFactorDimy"] < problem.width:
+        usage.append("Rows are cut into pieces: dynamic quantisation needs a row of fp32 workspace per core.")
+    return [
+        *comments(usage),
+        "template <class TilingData>",
+        "uint32_t SetTunedTiling(TilingData& data)",
+        "{",
+        *(f"    data.set_{name}({value});" for name, value in _fields(problem, tiling).items()),
+        f"    return {tiling['cores']};",
+        "}",
+    ]
+
+
+def _fields(problem: Swiglu, tiling: Tiling) -> dict[str, int]:
+    cores, rows, columns = tiling["cores"], tiling["UbFactorDimx"], tiling["UbFactorDimy"]
+    if problem.kernel is Kernel.NON_LAST:
+        return _non_last_fields(problem, cores, rows)
+    if problem.kernel is Kernel.A2_UNGROUPED:
+        return {"baseRowLen": rows, "baseColLen": columns, "usedCoreNum": cores}
+    fields = {"UbFactorDimx": rows, "UbFactorDimy": columns, "usedCoreNum": cores, "maxCoreNum": cores}
+    if problem.kernel is Kernel.FULL_ROW:
+        fields["isSpecialCoreCut"] = tiling["isSpecialCoreCut"]
+    if problem.kernel is Kernel.SPLIT_ROW:
+        fields["loopTimesPerRow"], fields["tailPerRow"] = _pieces(problem.width, columns)
+    return fields
+
+
+def _non_last_fields(problem: Swiglu, cores: int, rows: int) -> dict[str, int]:
+    """Axis 0 is all that comes before the halved axis, and axis 1 the rest of the rows."""
+    outer = math.prod(problem.x_shape[: problem.activate_dim])
+    shares = [int(each) for each in slab(problem, cores)[:2]]
+    tile = (min(max(1, rows // shares[1]), shares[0]), min(rows, shares[1]))
+    fields: dict[str, int] = {}
+    for axis, size in enumerate((outer, problem.out_rows // outer)):
+        blocks, last_share = _pieces(size, shares[axis])
+        fields |= {
+            f"blockNum{axis}": blocks,
+            f"blockFormer{axis}": shares[axis],
+            f"ubFormer{axis}": tile[axis],
+        }
+        for block, share in ((f"FormerBlock{axis}", shares[axis]), (f"TailBlock{axis}", last_share)):
+            fields[f"ubLoopOf{block}"], fields[f"ubTailOf{block}"] = _pieces(share, tile[axis])
+    return fields
+
+
+def _pieces(size: int, piece: int) -> tuple[int, int]:
+    """How many there are, and the size of the last."""
+    count = -(-size // piece)
+    return count, size - (count - 1) * piece
