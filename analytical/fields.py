@@ -45,7 +45,7 @@ def whole_number(name: str, raw: object, low: int = 1, high: int = MAX_SIZE) -> 
     if type(raw) is int:
         number = raw
     elif match := _WHOLE.fullmatch(str(raw).strip()):
-        number = int(re.sub(r"\D", "", match[1]))
+        number = int(match[1] if match[1].isdigit() else re.sub(r"\D", "", match[1]))
     if number is None or not low <= number <= high:
         raise InputError(f"{name} must be a whole number from {low} to {high}, not {quote(raw)}")
     return number

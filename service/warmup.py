@@ -1,19 +1,64 @@
 """Getting the models ready before the first miss. As a program, it leaves their compiled code on disk."""
 
+import gc
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import threading
+from contextlib import suppress
+from typing import Any
 
 from analytical.chips import Catalogue
 from analytical.errors import InputError, NoTilingError
 from analytical.operators import OPERATORS
 
 _SIZE = 1024
+_POLL_S = 0.05
 
 
-def warm_up() -> None:
-    """Call all that a miss calls."""
+class _NotOnDisk(BaseException):
+    """Not an `Exception`, so that it passes through numba's handlers."""
+
+
+def warm_up(stopping: threading.Event) -> None:
+    """Load the compiled code. If it is not on disk yet, another process compiles it first.
+
+    Compiling holds the interpreter's lock for many seconds, and would slow every request of a server.
+    """
+    try:
+        _load_without_compiling()
+    except _NotOnDisk:
+        # -P keeps a folder named `service` in the working directory from standing in for ours.
+        command = [sys.executable, "-P", "-m", __name__]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0) as process:
+            while process.poll() is None and not stopping.wait(_POLL_S):
+                pass
+            process.kill()
+        if not stopping.is_set():
+            _use_models()
+    if not gc.get_freeze_count():
+        # Numba leaves so many objects that each full collection would hold requests up.
+        gc.freeze()
+
+
+def _load_without_compiling() -> None:
+    from numba.core import event
+
+    ours = threading.current_thread()
+
+    class Refuser(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: Any) -> None:
+            if threading.current_thread() is ours:
+                raise _NotOnDisk
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Refuser()):
+        _use_models()
+
+
+def _use_models() -> None:
+    """Call what a miss calls."""
     for operator in OPERATORS.values():
         with suppress(InputError, NoTilingError):
             small, large = (
@@ -23,20 +68,5 @@ def warm_up() -> None:
             large.simulate(large.refit(small.estimate().tiling) or large.estimate().tiling)
 
 
-@contextmanager
-def compiling() -> Iterator[Callable[[], bool]]:
-    """Yields a function that waits for the compiled code, and tells whether it is there.
-
-    In another process, because compiling holds the interpreter's lock, and would slow every request.
-    """
-    # -P keeps a folder named `service` in the working directory from standing in for ours.
-    command = [sys.executable, "-P", "-m", __name__]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0) as process:
-        try:
-            yield lambda: process.wait() == 0
-        finally:
-            process.kill()
-
-
 if __name__ == "__main__":
-    warm_up()
+    _use_models()

@@ -37,7 +37,9 @@ class Workspace:
         return Catalogue(self.store.chips())
 
     def refresh_chips(self) -> None:
-        self.chips = Catalogue(self.store.chips())
+        # The same object while nothing changes, because caches key on it.
+        if list(chips := Catalogue(self.store.chips())) != list(self.chips):
+            self.chips = chips
 
     def task(self, definition: Mapping[str, Any]) -> Task:
         """From its `problem`, `pins` and `allow`, as any result has them. Raises `InputError`."""

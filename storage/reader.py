@@ -11,6 +11,8 @@ from storage.database import Database
 
 Read = Callable[[Mapping[str, object]], Sequence[Any]]
 
+_MAPPED_BYTES = 1 << 30
+
 
 class Reader:
     """Safe to share among threads. Each read sees all that was committed before it."""
@@ -54,6 +56,9 @@ class Reader:
         # An open transaction would hold on to old data, and block migrations.
         engine.dialect.set_isolation_level(self._connection.dbapi_connection, "AUTOCOMMIT")
         self._cursor = self._connection.cursor()
+        if self._database.is_sqlite:
+            # Saves a system call and a copy for each page.
+            self._cursor.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}").fetchall()
 
     def _drop(self) -> None:
         """Never back into the pool: a writer must not inherit autocommit."""

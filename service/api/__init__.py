@@ -1,11 +1,12 @@
 """The REST API. It serves lookups, and the routers that `service.api.routes` holds."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from service.api import errors, routes, tilings
 from service.api.access import Guard
@@ -17,6 +18,11 @@ from service.workspace import Workspace
 
 
 class _App(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        """Ours go outside FastAPI's own layers, which a lookup then skips."""
+        stack = tilings.Shortcut(super().build_middleware_stack(), self.state.shortcuts)
+        return Guard(stack, self.state.tokens)
+
     def openapi(self) -> dict[str, Any]:
         known = self.openapi_schema
         if (document := super().openapi()) is not known:
@@ -24,17 +30,17 @@ class _App(FastAPI):
         return document
 
 
-def create_app(workspace: Workspace, compiled: Callable[[], bool] | None = None) -> FastAPI:
-    """With the environment's tokens. `compiled` is from `service.warmup.compiling`. Raises `StoreError`."""
+def create_app(workspace: Workspace) -> FastAPI:
+    """With the environment's tokens. Raises `StoreError`, and `InputError` for a bad token."""
     tokens = Tokens()
     workspace.watch_chips()
-    answerer = Answerer(workspace, compiled)
+    answerer = Answerer(workspace)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        yield
-        answerer.close()
-        workspace.close()
+        with closing(workspace), closing(answerer):
+            answerer.start()
+            yield
 
     app = _App(
         title="Tilewright",
@@ -42,14 +48,13 @@ def create_app(workspace: Workspace, compiled: Callable[[], bool] | None = None)
         version=version("tilewright"),
         redoc_url=None,
         lifespan=lifespan,
+        # /metrics does this job, and merely asking whether OpenTelemetry is set up costs a tenth of a lookup.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.tokens = tokens
     errors.install(app)
-    lookups, endpoints = tilings.router(workspace, answerer)
+    lookups, app.state.shortcuts = tilings.router(workspace, answerer)
     app.include_router(lookups)
     for module in modules_of(routes):
         app.include_router(module.router(workspace))
-    # The last one added sees a request first.
-    app.add_middleware(tilings.Shortcut, endpoints=endpoints)
-    app.add_middleware(Guard, tokens=tokens)
     return app

@@ -1,7 +1,7 @@
 """Lookups on the event loop, where nothing may wait: for the model, or for a database across a network."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -16,8 +16,7 @@ _counter = cache(LOOKUPS.labels)
 
 
 class Answerer:
-    def __init__(self, workspace: Workspace, compiled: Callable[[], bool] | None) -> None:
-        """`compiled` waits until the models' code is on disk. Without it, the first miss loads them."""
+    def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._store = workspace.store
         # One thread each: more would only take the interpreter's lock from stored lookups.
@@ -25,35 +24,35 @@ class Answerer:
         self._reader = ThreadPoolExecutor(1, "reads")
         self._waiting: list[tuple[str, asyncio.Future[list[Stored]]]] = []
         self._reading: asyncio.Task[None] | None = None
-        if compiled:
-            self._estimator.submit(lambda: warm_up() if compiled() else None)
+        self._stopping = threading.Event()
+
+    def start(self) -> None:
+        """Returns at once. Misses wait for the models; stored lookups do not."""
+        self._estimator.submit(warm_up, self._stopping)
 
     def close(self) -> None:
         for executor in (self._estimator, self._reader):
             executor.shutdown(wait=False, cancel_futures=True)
+        self._stopping.set()
 
-    async def one(self, task: Task, filters: Filters) -> str:
-        """`lookup_json`, counted."""
+    async def read_one(self, key: str) -> list[Stored]:
+        """`Store.results` of a task's key."""
         if self._store.database.is_sqlite:
             # Quicker than a hop to a thread, and in WAL mode no writer holds it up.
-            results = self._store.results(task)
-        else:
-            results = await self._read_with_others(task.key)
-        return await self.from_results(task, results, filters)
+            return self._store.results_of([key])[0]
+        return await self._read_with_others(key)
 
-    async def read(self, tasks: Sequence[Task]) -> list[list[Stored]]:
-        return await self._read([each.key for each in tasks])
+    def read(self, keys: list[str]) -> asyncio.Future[list[list[Stored]]]:
+        return asyncio.wrap_future(self._reader.submit(self._store.results_of, keys))
 
-    async def from_results(self, task: Task, results: list[Stored], filters: Filters) -> str:
+    async def answer(self, task: Task, results: list[Stored], filters: Filters) -> str:
+        """A `Result` in JSON, from the task's results or else from an estimate. Raises `NoTilingError`."""
         if not (answer := stored_answer(task, results, filters)):
             estimate = self._estimator.submit(estimated_answer, self._workspace, task, filters)
             answer = await asyncio.wrap_future(estimate)
         count_miss(self._workspace, task, results, answer)
         _counter(task.operator.name, answer.source).inc()
         return answer.text
-
-    def _read(self, keys: list[str]) -> asyncio.Future[list[list[Stored]]]:
-        return asyncio.wrap_future(self._reader.submit(self._store.results_of, keys))
 
     def _read_with_others(self, key: str) -> asyncio.Future[list[Stored]]:
         """The lookups that arrive during one round trip share the next."""
@@ -67,7 +66,7 @@ class Answerer:
         while self._waiting:
             batch, self._waiting = self._waiting, []
             try:
-                found = await self._read([key for key, _ in batch])
+                found = await self.read([key for key, _ in batch])
             except Exception as error:  # noqa: BLE001 - each waiting request raises it
                 for _, future in batch:
                     if not future.done():

@@ -15,9 +15,13 @@ _LISTS = ("set", "allow")
 
 
 def query_values(request: Request, known: Collection[str]) -> dict[str, str]:
+    return parse_query(request.scope["query_string"], known)
+
+
+def parse_query(query: bytes, known: Collection[str]) -> dict[str, str]:
     """Repeats of `set` and `allow` are joined with commas. Raises `InputError`."""
     values: dict[str, str] = {}
-    for name, value in parse_qsl(request.scope["query_string"].decode("latin-1"), keep_blank_values=True):
+    for name, value in parse_qsl(query.decode("latin-1"), keep_blank_values=True):
         if name in _LISTS and name in values:
             values[name] += f",{value}"
         elif values.setdefault(name, value) != value and name in known:

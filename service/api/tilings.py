@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import lru_cache
 from itertools import islice
 from time import perf_counter
 from typing import Any
@@ -9,14 +10,15 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from analytical.chips import Catalogue
 from analytical.errors import InputError, NoTilingError
-from analytical.operator import Operator
+from analytical.operator import Operator, Task
 from analytical.operators import OPERATORS
 from service.api import errors
 from service.api.answering import Answerer
 from service.api.metrics import LOOKUP_SECONDS
 from service.api.openapi import in_body, in_query, schemas, task_schemas, use_docstrings
-from service.api.requests import json_values, query_values
+from service.api.requests import json_values, parse_query
 from service.request import FILTER_FIELDS, Options, Wanted, parse_filters, parse_options, request_task
 from service.results import Baseline, Failure, Neighbour, Result, Search, Subject, failure
 from service.workspace import Workspace
@@ -28,6 +30,7 @@ MAX_SHAPES = 10_000
 _MAX_BODY_BYTES = 400 * MAX_SHAPES
 # Other requests get their turn after each of these.
 _SHAPES_AT_ONCE = 64
+_REMEMBERED_URLS = 2048
 _FILTER_NAMES = frozenset(Filters._fields)
 _SHAPES = {
     "type": "array",
@@ -52,8 +55,11 @@ class Shortcut:
         request = Request(scope)
         try:
             response = await endpoint(request)
-        except errors.EXPECTED as error:
+        except Exception as error:
             response = await errors.respond(request, error)
+            if not isinstance(error, errors.EXPECTED):
+                await response(scope, receive, send)
+                raise
         return await response(scope, receive, send)
 
 
@@ -85,12 +91,18 @@ def router(workspace: Workspace, answerer: Answerer) -> tuple[APIRouter, dict[st
 
 
 def _one(workspace: Workspace, answerer: Answerer, operator: Operator, known: dict[str, None]) -> Endpoint:
+    # A fleet repeats its URLs. Only their meaning is kept: every answer is read from the store.
+    @lru_cache(maxsize=_REMEMBERED_URLS)
+    def parse(query: bytes, chips: Catalogue) -> tuple[Task, str, Filters]:
+        values = parse_query(query, known)
+        task = request_task(operator, values, chips)
+        return task, task.key, ANY if _FILTER_NAMES.isdisjoint(values) else parse_filters(values)
+
     async def endpoint(request: Request) -> Response:
         """The stored best, or else an instant estimate. A lookup never measures."""
         started = perf_counter()
-        values = query_values(request, known)
-        filters = ANY if _FILTER_NAMES.isdisjoint(values) else parse_filters(values)
-        text = await answerer.one(request_task(operator, values, workspace.chips), filters)
+        task, key, filters = parse(request.scope["query_string"], workspace.chips)
+        text = await answerer.answer(task, await answerer.read_one(key), filters)
         LOOKUP_SECONDS.observe(perf_counter() - started)
         return Response(text, media_type="application/json")
 
@@ -116,12 +128,12 @@ async def _answers(
 ) -> AsyncIterator[str]:
     items = options.listed_tasks(shapes)
     while part := list(islice(items, _SHAPES_AT_ONCE)):
-        stored = iter(await answerer.read([each.task for each in part if isinstance(each, Wanted)]))
+        stored = iter(await answerer.read([each.task.key for each in part if isinstance(each, Wanted)]))
         for item in part:
             if not isinstance(item, Wanted):
                 yield json.dumps(item)
                 continue
             try:
-                yield await answerer.from_results(item.task, next(stored), filters)
+                yield await answerer.answer(item.task, next(stored), filters)
             except (InputError, NoTilingError) as error:
                 yield json.dumps(failure(error, item.task.fields()))

@@ -138,9 +138,10 @@ def test_a_lookup_never_measures_or_starts_a_job(client):
     assert 'tilewright_jobs{state="queued"} 0.0' in client.get("/metrics").text
 
 
-def test_stored_lookups_go_on_while_a_miss_waits_for_the_compiler(workspace, store):
+def test_stored_lookups_go_on_while_a_miss_waits_for_the_compiler(workspace, store, monkeypatch):
     stored, compiled = put(store, TASK), threading.Event()
-    with TestClient(create_app(workspace, compiled.wait)) as client, ThreadPoolExecutor() as pool:
+    monkeypatch.setattr("service.api.answering.warm_up", lambda _: compiled.wait())
+    with TestClient(create_app(workspace)) as client, ThreadPoolExecutor() as pool:
         try:
             miss = pool.submit(ask, client, M=5)
             assert [ask(client) for _ in range(20)] == [stored] * 20

@@ -36,14 +36,11 @@ def command(workspace: Workspace, host: str, port: int, no_worker: bool) -> None
 
     A child process runs the jobs that use the simulator.
     """
-    from service.warmup import compiling
-
     # Uvicorn shuts down cleanly on either signal and then raises it again, which must unwind this stack.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         stack.callback(signal.signal, signal.SIGTERM, before)
         listener = stack.enter_context(_listen(host, port, anywhere=bool(Tokens())))
-        compiled = stack.enter_context(compiling())
 
         import uvicorn
 
@@ -51,7 +48,7 @@ def command(workspace: Workspace, host: str, port: int, no_worker: bool) -> None
         from service.jobs.child import child_worker
 
         config = uvicorn.Config(
-            create_app(workspace, compiled),
+            create_app(workspace),
             log_level="warning",
             access_log=False,
             server_header=False,
