@@ -69,7 +69,7 @@ def test_another_chip_than_the_devices_is_refused(host):
         ("silence", "missing"),
         ("no-flush", "L2cache"),
         ("no-duration", "no positive duration"),
-        ("lost-block", "PipeUtilization|partial"),
+        ("lost-block", "partial"),
         ("truncated", "cut short"),
     ],
 )
@@ -77,7 +77,7 @@ def test_an_untrustworthy_profile_is_rejected_though_msprof_exits_with_0(host, f
     host.fail(fault)
     run = host.run(TASK)
     assert (run.outcome, run.time_us) == (Outcome.REJECTED, None)
-    assert any(each in run.reason for each in words.split("|"))
+    assert words in run.reason
 
 
 def test_an_idle_clock_gets_a_longer_warm_up_and_no_second_build(host):

@@ -19,7 +19,8 @@ from analytical.operator import Task
 from tuner.runners.placeholders import fill, text_of, values_of
 
 _SHIPPED = Path(__file__).with_name("recipes")
-_COMMENT = r"//[^\n]*|/\*(?s:.*?)\*/"
+# Comments, strings and lists of template parameters.
+_LEFT_ALONE = r'//[^\n]*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"|\btemplate\s*<[^<>]*>'
 
 
 def _inside(path: str) -> str:
@@ -227,19 +228,21 @@ def without_constants(recipe: Recipe, file: str, text: str) -> str:
 
 
 def _set_constant(text: str, name: str, value: str) -> tuple[str, int]:
-    """Template parameters, assignments and comments may hold the same name, and stay."""
+    """Parameters, assignments and comments may hold the same name, and stay."""
     name = re.escape(name)
-    declaration = rf"(\b(?!else\b)[A-Za-z_]\w*[ \t]+{name}\s*=(?!=)\s*)[^;{{}}]+(?=;)"
+    words = r"(?:^|(?<=[;{}/]))[ \t]*(?:(?!else\b|template\b)[\w:]+[ \t]+)+"
+    declaration = rf"({words}{name}\s*=(?!=)\s*)[^;{{}}]+(?=;)"
     macro = rf"(^[ \t]*#[ \t]*define[ \t]+{name}[ \t]+)\S.*?(?=[ \t]*(?://|/\*|$))"
     found = 0
 
     def rewrite(match: re.Match[str]) -> str:
         nonlocal found
         start = match[1] or match[2]
-        # A comma outside brackets starts another declarator, which a new value would erase.
-        if not start or (match[1] and "," in re.sub(r"\(.*\)|<.*>", "", match[0], flags=re.DOTALL)):
+        # Outside brackets, a comma starts another declarator and a bracket ends a list of parameters.
+        bare = re.sub(r"\(.*\)|<.*>", "", match[0], flags=re.DOTALL)
+        if not start or (match[1] and re.search("[,)]", bare)):
             return match[0]
         found += 1
         return start + value
 
-    return re.sub(f"{_COMMENT}|{declaration}|{macro}", rewrite, text, flags=re.MULTILINE), found
+    return re.sub(f"{_LEFT_ALONE}|{declaration}|{macro}", rewrite, text, flags=re.MULTILINE), found

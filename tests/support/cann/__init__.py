@@ -27,7 +27,7 @@ class Host:
             (self.home / "tools/simulator" / model / "lib").mkdir(parents=True)
         for name in ("cmake", "msprof", "npu-smi", "bench"):
             (self.bin / name).write_text(
-                f"#!{sys.executable}\nimport sys\nsys.path[:0] = [{str(HERE)!r}, {str(ROOT)!r}]\n"
+                f"#!{sys.executable} -S\nimport sys\nsys.path[:0] = [{str(HERE)!r}, {str(ROOT)!r}]\n"
                 f"import programs\nsys.exit(programs.main({str(root)!r}, {name!r}, sys.argv[1:]))\n"
             )
             (self.bin / name).chmod(0o755)

@@ -117,6 +117,9 @@ def demo(machine, arguments):
     faults = machine.faults(kernel)
     if "no-output" in faults:
         return 0
+    import site
+
+    site.main()  # The stand-ins start without it, to be quick.
     from tests.support.matmul_files import TYPES, np, read_operand
 
     a, b = (

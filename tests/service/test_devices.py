@@ -1,0 +1,143 @@
+"""`tune`, `best`, `doctor` and `calibrate` on a host with a stand-in device."""
+
+import shutil
+
+import pytest
+
+from analytical.evidence import Outcome
+from service.workspace import Workspace
+from storage.timings import device_runs
+from tests.support.matmul_tasks import matmul
+from tuner.runners.npu import NpuRunner
+
+SHAPE = "128x256x512"
+TASK = matmul(128, 256, 512)
+
+
+@pytest.fixture
+def runs():
+    workspace = Workspace()
+    yield lambda: list(device_runs(workspace.store.database))
+    workspace.close()
+
+
+def tune(cli, host, kind, *arguments, trials=3):
+    return cli("tune", *(arguments or [SHAPE]), *host.arguments(kind), "--trials", trials, "--json")
+
+
+def baseline_constants():
+    tiling = TASK.model().baseline().tiling
+    return {name: tiling[name] for name in ("cores", "baseM", "baseN", "baseK", "stepKa")}
+
+
+@pytest.mark.parametrize("kind", ["npu", "command"])
+def test_a_fast_but_wrong_tiling_is_stored_as_such_and_never_served_or_run_again(cli, host, runs, kind):
+    for fault in ("fast", "wrong"):
+        host.fail(fault, **baseline_constants())
+    for _ in "12":
+        (tuned,) = tune(cli, host, kind).json
+    wrong = [tuple(each.tiling.values()) for each in runs() if each.outcome is Outcome.WRONG]
+    assert wrong and len(wrong) == len(set(wrong))
+    (served,) = cli("best", SHAPE, "--json").json
+    assert served["tiling"] == tuned["tiling"] and tuple(served["tiling"].values()) not in wrong
+    assert (served["evidence"], served["checked"], served["toolchain"]) == ("measured", True, "9.1.0")
+    assert not any(each["kernel"]["device"] for each in host.events("start"))
+
+
+def test_a_result_that_nothing_checked_says_so(cli):
+    assert "NOT checked" in cli("tune", SHAPE, "--runner=command", "--command=echo 9", "--trials=1").out
+    assert cli("best", SHAPE, "--json").json[0]["checked"] is False
+
+
+def test_warm_and_cold_times_never_compete(cli, host, runs):
+    host.set(time_us=10)
+    for l2 in ("cold", "warm"):
+        tune(cli, host, "npu", SHAPE, "--l2", l2, trials=1)
+    assert [(each.cache, each.time_us) for each in runs()] == [("cold", 10), ("warm", 6)]
+    served = [cli("best", SHAPE, "--l2", l2, "--json").json[0] for l2 in ("cold", "warm")]
+    assert [(each["cache"], each["time_us"]) for each in served] == [("cold", 10), ("warm", 6)]
+
+
+def test_a_search_goes_on_after_a_hung_kernel(cli, host, runs):
+    host.fail("hang", **baseline_constants())
+    run = tune(cli, host, "command", SHAPE, "--timeout", 2)
+    assert run.status == 0
+    assert {each.outcome for each in runs()} == {Outcome.OK, Outcome.TIMEOUT}
+
+
+def test_a_tiling_that_does_not_build_is_remembered_and_none_overflows(cli, host, runs):
+    host.fail("no-build", **baseline_constants())
+    for _ in "12":
+        assert tune(cli, host, "npu").status == 0
+    failed = [tuple(each.tiling.values()) for each in runs() if each.outcome is Outcome.BUILD_FAILED]
+    assert failed and len(failed) == len(set(failed))
+    assert not any(TASK.model().violations(each.tiling) for each in runs())
+
+
+def test_a_time_limit_ends_the_search_within_a_run(cli, host):
+    host.set(run_s=0.3)
+    (tuned,) = tune(cli, host, "command", SHAPE, "--time-limit", 0.2, trials=50).json
+    assert (tuned["search"]["runs"], tuned["search"]["cut_short"]) == (1, True)
+
+
+def test_a_host_fault_stops_the_batch_keeps_what_is_done_and_blames_no_tiling(cli, host, runs):
+    host.fail("no-memory", M=32)
+    run = tune(cli, host, "command", "16x64x64", "32x64x64", "48x64x64", trials=1)
+    assert (run.status, [each["status"] for each in run.json]) == (1, ["ok", "error", "error"])
+    assert "--device" in run.err and "Not tuned: 2 of 3" in run.err
+    assert [each.outcome for each in runs()] == [Outcome.OK]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--runner=npu"], "needs --source"),
+        (["--command=echo 1"], "needs --runner command"),
+        (["--runner=npu", "--source=/no/such"], "no directory"),
+        (["--runner=npu", "--source=.", "--recipe=nope"], "mxfp4-basic"),
+        (["--runner=command", "--command=echo 1", "--timeout=0"], "positive"),
+    ],
+)
+def test_bad_runner_options_are_bad_usage(cli, arguments, words):
+    run = cli("tune", SHAPE, *arguments)
+    assert run.status == 2 and words in run.err
+
+
+def test_calibrate_learns_the_chip_from_stored_runs(cli, host, monkeypatch):
+    slower, run = {"launch_us": 2.5, "row_cycles": 2.2}, NpuRunner.run
+
+    def on_slower_chip(runner, task, tiling):
+        host.set(time_us=task.with_constants(slower).model().simulate(tiling).task_us)
+        return run(runner, task, tiling)
+
+    monkeypatch.setattr(NpuRunner, "run", on_slower_chip)
+    assert (
+        tune(cli, host, "npu", "16x512x512", "128x256x1024", "256x512x256", "64x1024x512", trials=2).status
+        == 0
+    )
+    report = cli("calibrate", "--name", "lab", "--folds", 2, "--json").json
+    assert report["saved"] == ["lab"]
+    assert report["fits"][0]["left_out"]["mean"] < report["fits"][0]["before"]["mean"] / 2
+    assert tune(cli, host, "npu", SHAPE, "--chip", "lab", trials=1).status == 0
+
+
+def test_doctor_names_the_chip_and_tries_a_whole_run(cli, host, runs):
+    host.set(soc="Ascend950PR_9579")
+    run = cli("doctor", "--source", host.source)
+    assert run.status == 0 and not runs()
+    assert "28 Cube cores; tune with --chip Ascend950PR_9579" in run.out and "output checked" in run.out
+
+
+def test_doctor_lists_every_fault_with_its_remedy(cli, host):
+    shutil.rmtree(host.home)
+    host.set(health="Alarm")
+    run = cli("doctor", "--json")
+    failed = {each["check"]: each["detail"] for each in run.json["checks"] if not each["ok"]}
+    assert (run.status, list(failed)) == (1, ["CANN", "compiler", "device"])
+    assert "set_env.sh" in failed["CANN"] and "reset it" in failed["device"]
+
+
+def test_doctor_checks_the_simulators_configuration(cli, host):
+    assert cli("doctor", "--runner", "cann-sim").status == 0
+    (host.home / "tools/simulator/dav_3510/lib/config.json").write_text('{"flush_level": 3}')
+    assert "set flush_level to 2" in cli("doctor", "--runner", "cann-sim").out
