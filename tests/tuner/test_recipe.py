@@ -30,7 +30,9 @@ def test_a_shipped_recipe_sets_every_constant_and_avoids_gemv(source, chip, dtyp
             value
         }
     assert ("disableGemv = true" in patched, "(curM == 1)" in patched) == (chip == "950PR", chip == "910B3")
-    assert all(each in patched for each in ("aclrtMemset(", "failed with error", "TILEWRIGHT_LAUNCHES"))
+    assert all(
+        each in patched for each in ("aclrtMemset(", "fwrite(", "failed with error", "TILEWRIGHT_LAUNCHES")
+    )
     exported = patch_source(recipe, file, original, task, tiling)
     assert "TILEWRIGHT" not in exported and patch_source(recipe, file, exported, task, tiling) == exported
 

@@ -210,6 +210,17 @@ def test_a_users_recipe_brings_its_own_check_or_none(host, tmp_path, check, outc
         setting(host, device=1, **options)
 
 
+def test_data_that_a_setup_links_to_is_left_as_it_was(host, tmp_path):
+    golden = tmp_path / "golden/want"
+    golden.parent.mkdir()
+    golden.write_text("64\n")
+    before = golden.stat().st_mtime_ns
+    check = f'setup = [["ln", "-s", "{golden.parent}"]]\nverify = [["cmp", "got", "golden/want"]]'
+    (tmp_path / "own.toml").write_text(f"{OWN_RECIPE}[check]\n{check}")
+    run = host.run(TASK, recipe=str(tmp_path / "own.toml"), source=str(host.kernel.parent))
+    assert (run.outcome, golden.stat().st_mtime_ns) == (Outcome.OK, before)
+
+
 @pytest.mark.parametrize("chip", ["950PR_9589", "950PR_9599"])
 def test_a_simulated_time_is_the_slowest_cores_and_needs_no_device(host, chip):
     host.set(devices=0, time_us=3)

@@ -3,12 +3,15 @@
 An operator's numerics are the module of its name here, with `make_case(task, directory) -> Case`.
 """
 
+import errno
+import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
+from analytical.chips import Chip
 from analytical.errors import InputError
 from analytical.operator import Task
 
@@ -33,3 +36,12 @@ def make_case(task: Task, directory: Path) -> Case:
         raise InputError(f"{task.operator.name} has no numerics; give the recipe its own `verify` command")
     case: Case = import_module(module).make_case(task, directory)
     return case
+
+
+def require_room(chip: Chip, tensor_bytes: float, directory: Path, reference_bytes: int = 0) -> None:
+    """On the chip and on the disk, before anything is written."""
+    needed = f"the tensors take {tensor_bytes / 2**30:,.1f} GiB"
+    if tensor_bytes > chip.hbm_gib * 2**30:
+        raise InputError(f"{needed}, and {chip.name} has {chip.hbm_gib:g}; split the problem")
+    if tensor_bytes + reference_bytes > shutil.disk_usage(directory).free:
+        raise OSError(errno.ENOSPC, f"no space left, as {needed}")

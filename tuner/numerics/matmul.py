@@ -5,9 +5,7 @@ then an entry of the small product of the two pools. The draw has no period, so 
 the wrong rows does not get the right numbers.
 """
 
-import errno
 import math
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -22,7 +20,7 @@ from analytical.dtypes import DTYPES, MX_BLOCK
 from analytical.errors import InputError
 from analytical.matmul.problem import Matmul
 from analytical.operator import Task
-from tuner.numerics import Case, formats
+from tuner.numerics import Case, formats, require_room
 
 Array = NDArray[Any]
 
@@ -79,11 +77,7 @@ def _refuse_unfit(problem: Matmul, directory: Path) -> None:
     rows, columns = problem.batch * problem.M, (problem.groups or problem.batch) * problem.N
     size = (rows + columns) * problem.K * DTYPES[problem.dtype].element_bytes
     size += rows * problem.N * DTYPES[problem.out_dtype].element_bytes
-    needed = f"the tensors take {size / 2**30:,.1f} GiB"
-    if size > problem.chip.hbm_gib * 2**30:
-        raise InputError(f"{needed}, and {problem.chip.name} has {problem.chip.hbm_gib:g}; split the problem")
-    if size > shutil.disk_usage(directory).free:
-        raise OSError(errno.ENOSPC, f"no space left, as {needed}")
+    require_room(problem.chip, size, directory)
 
 
 def _draw(rng: np.random.Generator, copies: int, rows: int, most: int) -> Array:

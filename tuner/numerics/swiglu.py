@@ -1,7 +1,5 @@
 """DequantSwigluQuant's inputs, and the check of every element of its outputs, a few rows at a time."""
 
-import errno
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +7,10 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
-from analytical.errors import InputError
 from analytical.operator import Task
 from analytical.swiglu.parameters import OUTPUT_TYPES
 from analytical.swiglu.problem import Swiglu
-from tuner.numerics import Case, formats
+from tuner.numerics import Case, formats, require_room
 from tuner.numerics.swiglu_reference import Array, Tensors, convert, decode, unrounded
 
 _CHUNK_ELEMENTS = 1 << 18
@@ -26,7 +23,8 @@ _SCALE_TOLERANCE = 2e-3
 def make_case(task: Task, directory: Path) -> Case:
     p = task.problem
     assert isinstance(p, Swiglu)
-    _refuse_unfit(p, directory)
+    outputs = p.out_rows * p.width
+    require_room(p.chip, p.rows * p.cols * p.x_bytes + outputs, directory, reference_bytes=2 * outputs)
     rng = np.random.default_rng(0)
     tensors = _parameters(rng, p)
     inputs = {name: directory / f"{name}.bin" for name in ("x", *tensors)}
@@ -38,16 +36,6 @@ def make_case(task: Task, directory: Path) -> Case:
     tensors["x"] = np.memmap(inputs["x"], _DTYPES[p.dtype], "r", shape=(p.rows, p.cols))
     expected = _expect(p, tensors, directory / "expected.bin")
     return Case(inputs, ("y", "scale") if p.is_dynamic else ("y",), expected.check)
-
-
-def _refuse_unfit(p: Swiglu, directory: Path) -> None:
-    outputs = p.out_rows * p.width
-    size = p.rows * p.cols * p.x_bytes + outputs
-    needed = f"the tensors take {size / 2**30:,.1f} GiB"
-    if size > p.chip.hbm_gib * 2**30:
-        raise InputError(f"{needed}, and {p.chip.name} has {p.chip.hbm_gib:g}; split the problem")
-    if size + 2 * outputs > shutil.disk_usage(directory).free:
-        raise OSError(errno.ENOSPC, f"no space left, as {needed}")
 
 
 def _chunks(rows: int, cols: int) -> Iterator[Array]:

@@ -12,7 +12,7 @@ from tuner.numerics import Case, make_case
 from tuner.runners import cann
 from tuner.runners.kernel import Kernel
 from tuner.runners.process import ShouldStop, execute
-from tuner.runners.scratch import contents, require_space
+from tuner.runners.scratch import contents, is_folder, require_space
 
 
 class Checker:
@@ -27,17 +27,19 @@ class Checker:
 
     def lend_inputs(self, kernel: Kernel, task: Task, directory: Path) -> None:
         # Our files are dated 1970, so one with a later date was written to by a run.
-        if task.key != self._task_key or any(each.stat().st_mtime_ns for each in self._paths.values()):
+        if task.key != self._task_key or any(each.lstat().st_mtime_ns for each in self._paths.values()):
             self._make(kernel, task)
         for output in kernel.recipe.check.outputs.values():
             (directory / output).parent.mkdir(parents=True, exist_ok=True)
             (directory / output).unlink(missing_ok=True)
         for name, path in self._paths.items():
             place = directory / name
-            (place if path.is_dir() else place.parent).mkdir(parents=True, exist_ok=True)
-            if not path.is_dir():
+            if is_folder(path):
+                place.mkdir(parents=True, exist_ok=True)
+            else:
+                place.parent.mkdir(parents=True, exist_ok=True)
                 place.unlink(missing_ok=True)
-                place.hardlink_to(path)
+                os.link(path, place, follow_symlinks=False)
 
     def _make(self, kernel: Kernel, task: Task) -> None:
         check = kernel.recipe.check
@@ -53,7 +55,7 @@ class Checker:
         if check.setup:
             self._paths |= self._set_up(kernel, task)
         for path in self._paths.values():
-            os.utime(path, (0, 0))
+            os.utime(path, (0, 0), follow_symlinks=False)
         self._task_key = task.key
 
     def _set_up(self, kernel: Kernel, task: Task) -> dict[Path, Path]:
@@ -62,7 +64,7 @@ class Checker:
         before = contents(directory)
         if failure := self._run(kernel.commands(kernel.recipe.check.setup, task, None), directory):
             raise InputError(f"the setup of recipe {kernel.recipe.name} failed: {failure}")
-        return {path.relative_to(directory): path.resolve() for path in contents(directory) - before}
+        return {path.relative_to(directory): path for path in contents(directory) - before}
 
     def fault(self, kernel: Kernel, task: Task, tiling: Tiling, directory: Path) -> str | None:
         """What is wrong with the output of the run in `directory`, or None."""

@@ -64,6 +64,11 @@ def require_space(directory: Path) -> None:
         raise HostFault(f"the disk of {directory.parent} is full; {MOVE_IT}")
 
 
+def is_folder(path: Path) -> bool:
+    """A link to one is not: what it points at is not ours."""
+    return path.is_dir() and not path.is_symlink()
+
+
 def contents(directory: Path) -> set[Path]:
     return set(directory.rglob("*"))
 
@@ -76,7 +81,7 @@ def restored(directory: Path) -> Iterator[None]:
         yield
     finally:
         for path in sorted(contents(directory) - before):
-            if path.is_dir() and not path.is_symlink():
+            if is_folder(path):
                 shutil.rmtree(path, ignore_errors=True)
             else:
                 with suppress(FileNotFoundError):
