@@ -1,0 +1,31 @@
+"""Use case: a plan or a comparison for whatever a file holds."""
+
+from collections.abc import Mapping
+from typing import BinaryIO
+
+from service.planning.documents import Answer
+from service.planning.models import plan_model
+from service.planning.request import parse_request
+from service.planning.workloads import plan_workload
+from service.request import Options
+from service.sources import Workload, read_source
+from service.workspace import Workspace
+from tuner.readers.model_config import find_config, parse_config
+
+MAX_SHAPES = 100_000
+
+
+def answer(workspace: Workspace, file: BinaryIO, name: str, values: Mapping[str, object]) -> Answer:
+    """`file` is seekable, and holds a config.json, a table or a profile; `name` is only ever shown.
+
+    `values` are as for `parse_request`. Raises `InputError`; a plan that cannot work is an answer.
+    """
+    request = parse_request(values, workspace.chips)
+    if (config := find_config(file)) is not None:
+        return plan_model(workspace, parse_config(config), request)
+
+    def read(options: Options) -> Workload:
+        file.seek(0)
+        return read_source(file, name, options, limit=MAX_SHAPES)
+
+    return plan_workload(workspace, read, request)

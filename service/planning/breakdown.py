@@ -1,0 +1,62 @@
+"""Lines of cost as the parts of a document."""
+
+from collections.abc import Sequence
+
+from analytical.capacity.costs import BASES, BOUND_SLACK, BOUNDED, Cost, Line, Price, times_by
+from service.planning.documents import Breakdown, PlanLine
+
+ERROR_BAND = (
+    "Each line's own band, added up in one direction. A modelled line has its model's cross-validated error. "
+    f"A bounded line is assumed to take 1 to {BOUND_SLACK:g} times its bound. What is left out is in no band."
+)
+
+
+def breakdown(cost: Cost) -> Breakdown:
+    whole = cost.time_us or 1.0
+    lines = [_line(each, whole) for each in sorted(cost.lines, key=lambda each: -each.total_us)]
+    top = lines[0]
+    return {
+        "time_us": cost.time_us,
+        "bottleneck": f"{top['name']} takes {top['share']:.0%} of the time. {top['bottleneck']}".strip(),
+        "operators": [
+            {"operator": name, "time_us": time_us, "share": time_us / whole}
+            for name, time_us in times_by("operator", cost.lines).items()
+        ],
+        "lines": lines,
+    }
+
+
+def _line(line: Line, whole_us: float) -> PlanLine:
+    price = line.price
+    document: PlanLine = {
+        "name": line.name,
+        "operator": line.operator,
+        "problem": price.task.fields() if price.task else None,
+        "tiling": price.tiling,
+        "calls": line.calls,
+        "time_us": price.time_us,
+        "total_us": line.total_us,
+        "share": line.total_us / whole_us,
+        "evidence": price.evidence,
+        "error_band": None if price.evidence == BOUNDED else price.band,
+        "bottleneck": _bottleneck(price),
+    }
+    if line.recorded_us is not None:
+        document["recorded_us"] = line.recorded_us
+    return document
+
+
+def _bottleneck(price: Price) -> str:
+    if price.task and price.tiling:
+        return price.task.model().explain(price.tiling).bottleneck
+    return price.limit and f"{price.limit} is the limit."
+
+
+def evidence_shares(repeated: Sequence[tuple[float, Cost]]) -> dict[str, float]:
+    """Of costs that each run so many times."""
+    times = dict.fromkeys(BASES, 0.0)
+    for repeats, cost in repeated:
+        for evidence, time_us in times_by("evidence", cost.lines).items():
+            times[evidence] += repeats * time_us
+    whole = sum(times.values()) or 1.0
+    return {evidence: time_us / whole for evidence, time_us in times.items()}

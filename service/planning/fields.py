@@ -1,0 +1,101 @@
+"""What a plan can be told: one name for each option and each member of a request's body."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from analytical.dtypes import ALIASES, DTYPES
+from analytical.errors import InputError
+from analytical.fields import Field, choice, flag, is_blank, quote, real_number, size
+from analytical.matmul.problem import FIELDS
+from analytical.operators import OP_FIELD
+
+T = TypeVar("T")
+
+MAX_BATCH = 1 << 16
+MAX_CHIPS = 1024
+
+_MATMUL = {each.name: each for each in FIELDS}
+
+
+def _amount(name: str, help: str, low: float = 1e-3, high: float = 1e12) -> Field:
+    def parse(raw: object) -> float:
+        text = str(raw).strip()
+        percent = high == 1 and text.endswith("%")
+        number = real_number(name, text.removesuffix("%")) / 100 if percent else real_number(name, raw)
+        if not low <= number <= high:
+            example = ", such as 0.7 or 70%" if high == 1 else ""
+            raise InputError(f"{name} must be from {low:g} to {high:g}{example}, not {quote(raw)}")
+        return number
+
+    return Field(name, "number", help, parse)
+
+
+def listed(raw: object, parse: Callable[[object], T]) -> list[T]:
+    """The distinct values of a JSON list, or of text with commas between them."""
+    items = raw if isinstance(raw, list | tuple) else [raw]
+    parts = [part for item in items for part in (item.split(",") if isinstance(item, str) else [item])]
+    if any(isinstance(part, str) and len(part) == 3 and part[0] == "0" for part in parts[1:]):
+        raise InputError(f"a comma separates values here; write {quote(raw)} without one for thousands")
+    return list(dict.fromkeys(parse(part) for part in parts if not is_blank(part)))
+
+
+DTYPE = replace(
+    _MATMUL["dtype"], help="Type of weights and of what they multiply. Default: the config's, or a row's own."
+)
+EXPERT_DTYPE = choice("expert_dtype", "Type of the routed experts alone. Default: dtype.", DTYPE.choices, ALIASES)
+KV_DTYPE = choice(
+    "kv_dtype",
+    "Type of the KV cache. Default: the model's 16-bit type.",
+    (name for name, each in DTYPES.items() if not each.mx and name != "int32"),
+    ALIASES,
+)
+TP = size("tp", "Tensor parallelism: the chips that split attention and dense weights.", high=MAX_CHIPS)
+EP = size("ep", "Expert parallelism: the sets that the routed experts are dealt into.", high=MAX_CHIPS)
+BATCH = size("batch", "Sequences that one replica decodes at once. Default: the largest that does.", high=MAX_BATCH)
+PROMPT = size("prompt", "Tokens in a prompt. Default: 1024.")
+BATCH_SIZES = Field(
+    "batch_sizes",
+    "string",
+    "Decode batches, such as 1,16,64. Default: all that a plan chooses among.",
+    lambda raw: ",".join(map(str, listed(raw, size("batch_sizes", "", high=MAX_BATCH).parse))),
+)
+
+VARIED = (DTYPE, EXPERT_DTYPE, KV_DTYPE, TP, EP, BATCH)
+"""Like `chip`, each takes several values, and the answer is then a comparison."""
+COMPARE = flag("compare", "Compare every layout, instead of choosing one.")
+UTILISATION = _amount("utilisation", "The share of time that chips may be busy. Default: 0.7.", 0.01, 1)
+DEMAND = (
+    PROMPT,
+    size("output", "Tokens in an answer. Default: 256."),
+    _amount("tokens_per_s", "The target rate of output tokens, over all replicas."),
+    _amount("requests_per_s", "The target rate of requests, instead."),
+    _amount("max_ttft_ms", "Limit on the time to the first token."),
+    _amount("max_tpot_ms", "Limit on the mean time per output token."),
+    size("prefill_batch", "Prompts that an attention group prefills at once. Default: 1.", high=1024),
+    size("chunk_tokens", "The most tokens in one prefill pass. Default: 8192.", low=16, high=1 << 17),
+    _amount("hbm_share", "The share of HBM for weights and KV cache. Default: 0.9.", 0.01, 1),
+)
+RATES = (
+    _amount("attention_tflops", "Attention's rate of arithmetic. Default: the Cube's 16-bit peak."),
+    _amount("attention_tb_per_s", "Attention's rate of reading. Default: HBM's peak."),
+    _amount("vector_tb_per_s", "The rate of norms, residuals and token sorting. Default: HBM's peak."),
+    _amount("link_gb_per_s", "One chip's rate of sending within a node. Default: its usual server's."),
+    _amount("network_gb_per_s", "One chip's rate of sending between nodes. Default: likewise."),
+    size("node_chips", "Chips in a node. Default: likewise.", high=MAX_CHIPS),
+    _amount("collective_us", "The fixed time of one collective. Default: likewise.", 0, 1e6),
+)
+KERNEL = (
+    replace(_MATMUL["kernel"], help="Kernel family. Default: a library's, that is tiles with every allowance."),
+    _MATMUL["b_layout"],
+    _MATMUL["l2"],
+)
+PASSES = _amount("passes_per_s", "For a table without call rates, or a profile: how often all of it runs.")
+ROW_DEFAULTS = (OP_FIELD, _MATMUL["out_dtype"], _MATMUL["a_layout"])
+
+MODEL_ONLY = (*VARIED[1:], COMPARE, *DEMAND, *RATES)
+TABLE_ONLY = (PASSES, *ROW_DEFAULTS)
+PLAN_FIELDS = (DTYPE, *MODEL_ONLY, UTILISATION, *KERNEL, *TABLE_ONLY)
+
+CONFIG_FIELDS = (TP, EP, EXPERT_DTYPE, PROMPT, BATCH_SIZES)
+"""What turns a config into shapes, for the commands that take shapes."""

@@ -1,0 +1,114 @@
+"""The kernel that a plan takes each problem to run on, and its time: the stored best, else the model's."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from analytical.capacity.costs import Price
+from analytical.capacity.shard import Call
+from analytical.errors import InputError, NoTilingError
+from analytical.evidence import Evidence
+from analytical.matmul.operator import MATMUL
+from analytical.operator import Task
+from analytical.operators import OPERATORS, find_operator
+from service.request import Options
+from storage.ladder import RUNGS, Stored, best_of
+from storage.store import Store
+
+MEASURED_BAND = 0.035
+"""How far published repeats of one run differ."""
+
+_EVERY_ALLOWANCE = tuple(sorted(MATMUL.allowances))
+
+
+@dataclass(frozen=True)
+class LibraryOptions(Options):
+    """A matmul runs on a library's kernel, unless its row or an option names a kernel or allowances."""
+
+    def task(self, row: Mapping[str, object]) -> Task:
+        values = {**self.values, **row}
+        if find_operator(values.get("op")) is not MATMUL:
+            # Kernels, pins and dtypes given for a whole table are meant for its matmuls.
+            shared = {name: raw for name, raw in self.values.items() if name in ("op", "chip", "l2")}
+            return Options(self.chips, self.values if self.values.get("op") else shared).task(row)
+        allow = self.allow if self.allow or values.get("kernel") else _EVERY_ALLOWANCE
+        return MATMUL.task({"kernel": "tiles", **values}, self.chips, self.pins, allow)
+
+    def call_task(self, call: Call) -> Task:
+        row = {"op": call.op, "dtype": call.dtype, **dict(call.fields)}
+        row |= zip(OPERATORS[call.op].shape_fields, call.sizes, strict=True)
+        with suppress(InputError):
+            return self.task(row | dict(call.wishes))
+        # The named kernel cannot run it, as `api` cannot run groups, so the library does.
+        values = {name: raw for name, raw in self.values.items() if name != "kernel"}
+        return LibraryOptions(self.chips, values).task(row)
+
+
+def _is_library(task: Task) -> bool:
+    if task.operator is not MATMUL:
+        return not task.pins
+    return not task.pins and task.allow == _EVERY_ALLOWANCE and task.problem.kernel_name == "tiles"
+
+
+@lru_cache(maxsize=1 << 15)
+def estimated_price(task: Task) -> Price:
+    """Raises `NoTilingError`."""
+    model = task.model()
+    if _is_library(task):
+        tiling = model.library_tiling()
+        time_us = model.library_us(tiling)
+    else:
+        tiling, time_us = model.estimate()
+    return Price(time_us, Evidence.ESTIMATED.value, task.error_band, task, tiling)
+
+
+class Prices:
+    """For one request. With no store, every time is the model's."""
+
+    def __init__(self, store: Store | None) -> None:
+        self._store = store
+        self._tuned: dict[str, frozenset[str]] = {}
+        self._calls: dict[tuple[int, Call], Price] = {}
+        self.stale: set[str] = set()
+        """The keys of the tasks whose stored results were passed over."""
+
+    def of_call(self, options: LibraryOptions, call: Call) -> Price:
+        if (price := self._calls.get((id(options), call))) is None:
+            task = options.call_task(call)
+            try:
+                price = self._calls[id(options), call] = self.of_task(task)
+            except NoTilingError as error:
+                raise NoTilingError(f"{call.op} {task.shape}: {error}") from None
+        return price
+
+    def of_task(self, task: Task) -> Price:
+        if not (found := self._stored(task)):
+            return estimated_price(task)
+        tuned, best = min(found, key=lambda each: (-RUNGS[each[1].evidence], each[1].time_us))
+        band = MEASURED_BAND if best.evidence == Evidence.MEASURED else task.error_band
+        return Price(best.time_us, best.evidence, band, tuned, json.loads(best.document)["tiling"])
+
+    def _stored(self, task: Task) -> list[tuple[Task, Stored]]:
+        if self._store is None:
+            return []
+        tasks = _same_problem(task) if task.operator is MATMUL and _is_library(task) else [task]
+        found = []
+        for each, results in zip(tasks, self._store.results_of([each.key for each in tasks]), strict=True):
+            if results and (best := best_of(results, task.model_version)):
+                if best.is_stale(task.model_version):
+                    self.stale.add(task.key)
+                else:
+                    found.append((each, best))
+        return found
+
+    def notes(self) -> list[str]:
+        stale = f"{len(self.stale)} stored results were simulated by another version of the model, and are not used."
+        return [stale] if self.stale else []
+
+
+def _same_problem(task: Task) -> list[Task]:
+    """A library's task, and the same problem as `tune` takes it on each kernel."""
+    kernels = ("tiles", "api", "basic")
+    return [task, *(Task(MATMUL, replace(task.problem, kernel=each)) for each in kernels)]  # type: ignore[call-arg]

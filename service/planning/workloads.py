@@ -1,0 +1,160 @@
+"""Use case: plan for a table of shapes and call rates or for a profile, or compare chips and dtypes for it."""
+
+import math
+from collections.abc import Callable
+from itertools import product
+
+from analytical.capacity.costs import Cost, Line, Price
+from analytical.capacity.serving import Demand
+from analytical.chips import Catalogue, Chip
+from analytical.errors import InputError
+from analytical.evidence import Evidence
+from service.planning import fields
+from service.planning.breakdown import ERROR_BAND, breakdown, evidence_shares
+from service.planning.documents import Terms, WorkloadComparison, WorkloadFigures, WorkloadPlan
+from service.planning.pricing import MEASURED_BAND, LibraryOptions, Prices
+from service.planning.request import PlanRequest
+from service.request import Options, Wanted, attempt
+from service.results import Failure, failure
+from service.sources import Workload
+from service.workspace import Workspace
+
+CARRIED_BAND = 0.9
+"""Of a time that was measured on one chip and is taken unchanged for another."""
+
+DEFINITIONS = {
+    "time_us": "The time for which one chip would be busy with all calls of a second, or of one pass through "
+    "the file, if they ran one after another.",
+    "chips_needed": "The busy time per second over the utilisation, rounded up. Calls are taken to spread freely.",
+    "error_band": ERROR_BAND,
+}
+LEFT_OUT = [
+    "every kernel that the file does not list, and the gaps between launches",
+    "HBM capacity and communication: a table does not say which tensors live where",
+]
+
+
+class _Priced:
+    """The workload on one chip and dtype."""
+
+    def __init__(self, workload: Workload, chip: Chip, request: PlanRequest, prices: Prices) -> None:
+        self.failures, self.notes = workload.failures, list[str]()
+        self._workload, self._prices = workload, prices
+        self._rated = any(workload.load(each.task).calls_per_second is not None for each in workload.wanted)
+        if self._rated:
+            request.refuse([fields.PASSES], "the table has its own calls per second")
+        self._passes_per_s: float | None = request.values.get("passes_per_s")
+        self.utilisation: float = request.values.get("utilisation", Demand.utilisation)
+        self._by_chip: dict[str, list[Line]] = {}
+        for item in workload.wanted:
+            self._add(item)
+        if not self._by_chip:
+            raise InputError(f"nothing to plan: {self.failures[0]['reason']}")
+        self._add_other_kernels(chip)
+        self.cost = Cost.of([line for lines in self._by_chip.values() for line in lines])
+
+    def _add(self, item: Wanted) -> None:
+        task, load = item.task, self._workload.load(item.task)
+        calls = load.calls_per_second if self._rated else load.calls * (self._passes_per_s or 1)
+        if calls is None:
+            self.failures.append(failure(InputError("calls per second is blank"), task.fields(), item.line))
+        elif isinstance(price := attempt(self._prices.of_task, item), Price):
+            line = Line(task.shape, task.operator.name, calls, price, load.measured_us)
+            self._by_chip.setdefault(task.problem.chip.name, []).append(line)
+        else:
+            self.failures.append(price)
+
+    def _add_other_kernels(self, chip: Chip) -> None:
+        """A profile's other kernels need chips too, though only the profile can say for how long."""
+        remarks = self._workload.remarks
+        if self._workload.assumed:
+            self.notes.append(f"The profile leaves a layout open for {len(self._workload.assumed)} shapes.")
+        if not (time_us := sum(each.time_us for each in remarks.skipped.values())):
+            return
+        if (device := remarks.device) and device.could_be(chip):
+            price = Price(time_us, Evidence.MEASURED.value, MEASURED_BAND)
+        else:
+            price = Price(time_us, Evidence.ESTIMATED.value, CARRIED_BAND)
+            seen = f"a {device.family} with {device.cores} cores at {device.mhz} MHz" if device else "an unknown chip"
+            self.notes.append(f"The profile is from {seen}; its other kernels keep their times on {chip.name}.")
+        self.notes.append(f"The other kernels are the profile's rows that were skipped: {remarks.skipped_text()}.")
+        self._by_chip.setdefault(chip.name, []).append(Line("other kernels", "other", self._passes_per_s or 1, price))
+
+    def _chips(self, end: str) -> dict[str, int]:
+        busy = {name: getattr(Cost.of(lines), end) / 1e6 for name, lines in self._by_chip.items()}
+        return {name: math.ceil(each / self.utilisation) for name, each in busy.items()}
+
+    def figures(self) -> WorkloadFigures:
+        cost, timed = self.cost, self._rated or self._passes_per_s is not None
+        chips = self._chips("time_us") if timed else {}
+        ranges = {"time_us": [cost.low_us, cost.high_us]}
+        if timed:
+            ranges["chips_needed"] = [sum(self._chips(end).values()) for end in ("low_us", "high_us")]
+        return {
+            "status": "incomplete" if self.failures else "ok",
+            "chip": ", ".join(self._by_chip),
+            "dtype": ", ".join(dict.fromkeys(line.price.task.problem.dtype for line in cost.lines if line.price.task)),
+            "per": "second" if timed else "pass",
+            "time_us": cost.time_us,
+            "chips_needed": sum(chips.values()) if timed else None,
+            "chips_by_name": chips,
+            "error_band": cost.high_us / cost.time_us - 1 if cost.time_us else 0.0,
+            "evidence_shares": evidence_shares([(1, cost)]),
+            "ranges": ranges,
+            "failures": self.failures,
+        }
+
+
+def plan_workload(
+    workspace: Workspace, read: Callable[[Options], Workload], request: PlanRequest
+) -> WorkloadPlan | WorkloadComparison:
+    """`read` is called for each chip and dtype. Raises `InputError`."""
+    request.refuse(fields.MODEL_ONLY, "only for a model's config.json, not a table or a profile")
+    prices = Prices(workspace.store)
+    compared: list[_Priced] = []
+    refused: list[Failure] = []
+    for chip, dtype in product(request.chips, request.each("dtype")):
+        asked = {"chip": chip.name, **({"dtype": dtype} if dtype else {})}
+        values = {**request.given((*fields.KERNEL, *fields.ROW_DEFAULTS)), **asked}
+        options = LibraryOptions(Catalogue([*workspace.chips, chip]), values, request.pins, request.allow)
+        options.check()
+        workload = read(options)
+        if request.variants == 1:
+            return _plan(_Priced(workload, chip, request, prices), prices)
+        priced = _Priced(workload, chip, request, prices) if workload.wanted else None
+        if priced and not priced.failures:
+            compared.append(priced)
+        else:
+            failures = priced.failures if priced else workload.failures
+            reason = f"{len(failures)} of its rows failed; the first: {failures[0]['reason']}"
+            refused.append(failure(InputError(reason), {**asked}))
+    # A column wins over an option, so several variants may be the same plan.
+    plans = {(each["chip"], each["dtype"], each["time_us"]): each for each in map(_Priced.figures, compared)}
+    return {
+        "status": "ok" if plans else "no-plan",
+        "kind": "workload-comparison",
+        "utilisation": request.values.get("utilisation", Demand.utilisation),
+        "plans": sorted(plans.values(), key=lambda each: each["time_us"]),
+        "refused": refused,
+        **_terms(compared, prices),
+    }
+
+
+def _terms(priced: list[_Priced], prices: Prices) -> Terms:
+    notes = dict.fromkeys(note for each in priced for note in each.notes)
+    return {"definitions": DEFINITIONS, "left_out": LEFT_OUT, "notes": [*notes, *prices.notes()]}
+
+
+def _plan(priced: _Priced, prices: Prices) -> WorkloadPlan:
+    parts = breakdown(priced.cost)
+    for total in parts["operators"]:
+        lines = [each for each in parts["lines"] if each["operator"] == total["operator"]]
+        if all("recorded_us" in each for each in lines):
+            total["recorded_us"] = sum(each["calls"] * each["recorded_us"] for each in lines)
+    return {
+        "kind": "workload",
+        **priced.figures(),
+        "utilisation": priced.utilisation,
+        **parts,
+        **_terms([priced], prices),
+    }

@@ -1,0 +1,132 @@
+"""A language model from its Hugging Face config.json."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+from analytical.capacity.architecture import Architecture
+from analytical.dtypes import ALIASES
+from analytical.errors import InputError
+from analytical.fields import quote
+from tuner.readers.model_config.families import FAMILIES, WRAPPERS, Family
+from tuner.readers.model_config.keys import Keys
+from tuner.readers.model_config.layers import EXPERT_COUNTS, Routed
+
+MAX_BYTES = 4 << 20
+MAX_LAYERS = 1024
+
+Config = Mapping[str, Any]
+
+_MARKS = ("model_type", "architectures", "text_config", "num_hidden_layers")
+_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{|\xff\xfe(\s\0)*\{")
+_MODELLED = {name.removesuffix("_text").replace("_", "") for name in (*FAMILIES, *WRAPPERS)}
+_CLASS = re.compile(r"(\w+?)(Text)?(ForCausalLM|ForConditionalGeneration|Model)")
+
+
+def is_config(document: object) -> bool:
+    return isinstance(document, dict) and not document.keys().isdisjoint(_MARKS)
+
+
+def find_config(stream: BinaryIO) -> Config | None:
+    """The config that a stream holds. If it holds anything else: None, with the stream where it was."""
+    start = stream.tell()
+    content = stream.read(4096)
+    try:
+        document = json.loads(content + stream.read(MAX_BYTES)) if _OBJECT.match(content) else None
+    except (ValueError, RecursionError):
+        document = None  # the reader of tables says what is wrong with it
+    stream.seek(start)
+    return document if is_config(document) else None
+
+
+def parse_config(config: Config) -> Architecture:
+    """Raises `InputError`, which names the architecture if it is one that we do not model."""
+    name, family, text = _language_model(config)
+    values = {family.spellings.get(key, key): value for key, value in text.items()}
+    if values.get("tie_word_embeddings") is None:
+        values.pop("tie_word_embeddings", None)
+        values |= {key: config[key] for key in ("tie_word_embeddings",) if config.get(key) is not None}
+    if values.get("multi_query_attention") is False:
+        values["num_key_value_heads"] = None
+    keys = Keys(values, {**family.defaults, **(family.nested_sizes if text is not config else {})})
+    if not isinstance(family.feed_forward, Routed) and any(keys.optional(key) > 1 for key in EXPERT_COUNTS):
+        raise InputError(f"{name} with experts is not an architecture that is modelled")
+    layers = range(keys.size("num_hidden_layers", high=MAX_LAYERS))
+    stated = text.get("dtype") or text.get("torch_dtype") or config.get("dtype") or config.get("torch_dtype")
+    float_dtype = "fp16" if ALIASES.get(str(stated).lower()) == "fp16" else "bf16"
+    quantisation = config.get("quantization_config") or text.get("quantization_config")
+    dtype, expert_dtype, notes = _weight_types(quantisation, float_dtype)
+    if text is not config or "vision_config" in config:
+        notes += ("Only the language model is planned: count an image's tokens as part of the prompt.",)
+    return Architecture(
+        name=name,
+        hidden=keys.size("hidden_size"),
+        vocabulary=keys.size("vocab_size", high=1 << 22),
+        attention=Counter(family.attention(keys, layer) for layer in layers),
+        feed_forward=Counter(family.feed_forward(keys, layer) for layer in layers),
+        tied=keys.flag("tie_word_embeddings"),
+        head_bias=keys.flag("lm_head_bias"),
+        norm_vectors=family.layer_norms * len(layers) + family.last_norms,
+        float_dtype=float_dtype,
+        dtype=dtype,
+        expert_dtype=expert_dtype,
+        max_positions=keys.optional("max_position_embeddings") or None,
+        notes=notes,
+    )
+
+
+def _language_model(config: Config) -> tuple[str, Family, Config]:
+    name, classes = config.get("model_type"), Keys(config, {}).items("architectures") or []
+    called = f" ({quote(classes[0])})" if classes else ""
+    if not isinstance(name, str):
+        raise InputError(f"the config{called} has no model_type, which tells its architecture")
+    if name not in FAMILIES and name not in WRAPPERS:
+        raise _not_modelled(quote(name) + called)
+    for each in classes:
+        # Draft, reward and pruned models borrow a family's model_type, but have other weights.
+        match = _CLASS.fullmatch(str(each)[:200])
+        if not match or match[1].replace("_", "").lower() not in _MODELLED:
+            raise _not_modelled(quote(each))
+    if name not in WRAPPERS:
+        return name, FAMILIES[name], config
+    text = config.get("text_config") or config.get("llm_config")
+    if text is None:
+        return name, FAMILIES[WRAPPERS[name]], config
+    if not isinstance(text, dict):
+        raise InputError(f"text_config must be an object, not {quote(text)}")
+    inner = str(text.get("model_type") or WRAPPERS[name])
+    family = FAMILIES.get(WRAPPERS[name] if inner == name else inner)
+    if family is None:
+        raise _not_modelled(f"{quote(inner)}, the language model of {name},")
+    return name, family, text
+
+
+def _not_modelled(what: str) -> InputError:
+    known = sorted({name.removesuffix("_text") for name in (*FAMILIES, *WRAPPERS)})
+    return InputError(f"the architecture {what} is not modelled; allowed: {', '.join(known)}")
+
+
+def _weight_types(quantisation: object, float_dtype: str) -> tuple[str, str, tuple[str, ...]]:
+    """Of dense weights and of experts, and what the user must know of that choice."""
+    if not isinstance(quantisation, dict):
+        return float_dtype, float_dtype, ()
+    method = str(quantisation.get("quant_algo") or quantisation.get("quant_method")).lower()
+    if method == "mxfp4":
+        spared = "attn" in str(quantisation.get("modules_to_not_convert"))
+        return float_dtype if spared else "mxfp4_e2m1", "mxfp4_e2m1", ()
+    if dtype := {"fp8": "fp8", "fbgemm_fp8": "fp8", "mxfp8": "mxfp8"}.get(method) or _eight_bits(quantisation):
+        return dtype, dtype, ()
+    note = f"The checkpoint's quantisation, {quote(method)}, is not modelled; without a dtype, {float_dtype} is."
+    return float_dtype, float_dtype, (note,)
+
+
+def _eight_bits(quantisation: Config) -> str | None:
+    """The type, if compressed-tensors gives all weights and activations the same 8 bits."""
+    try:
+        parts = [g[part] for g in quantisation["config_groups"].values() for part in ("weights", "input_activations")]
+        (kind,) = {(part["type"], part["num_bits"]) for part in parts}
+    except (KeyError, TypeError, AttributeError, ValueError):
+        return None
+    return {("float", 8): "fp8", ("int", 8): "int8"}.get(kind)
