@@ -105,6 +105,8 @@ class Options:
     values: Mapping[str, object] = field(default_factory=dict)
     pins: Mapping[str, object] = field(default_factory=dict)
     allow: tuple[str, ...] = ()
+    config_values: Mapping[str, object] = field(default_factory=dict)
+    """Those of `CONFIG_FIELDS`, which turn a model's config into shapes."""
 
     def check(self) -> None:
         """Refuse what no row could use, so that one bad option does not fail each row in turn."""
@@ -118,6 +120,8 @@ class Options:
             choice("allowance", "", known).parse(name)
 
     def task(self, row: Mapping[str, object]) -> Task:
+        if self.config_values:
+            raise InputError(f"{', '.join(self.config_values)}: only for a model's config.json")
         given = {name: raw for name, raw in row.items() if not is_blank(raw)}
         if "shape" in given:
             # A plain list, or a column of SHAPEs. Columns of sizes win over it.

@@ -1,5 +1,6 @@
 """Use case: the distinct problems of a user's file, with how often each runs and how long it took."""
 
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -9,6 +10,7 @@ from analytical.operator import Task
 from service.request import Options, Wanted, row_failure
 from service.results import Failure
 from tuner.readers.loads import Load, row_load
+from tuner.readers.model_config import Config, find_config
 from tuner.readers.profile import Remarks
 from tuner.readers.table import read_rows
 
@@ -26,6 +28,8 @@ class Workload:
     likely_chips: list[str] = field(default_factory=list)
     """Those that a profile's device could be."""
     chip_guessed: bool = False
+    config_notes: list[str] = field(default_factory=list)
+    """Of a model's config: the layout and the batch sizes that its shapes are for."""
     _loads: dict[str, Load] = field(default_factory=dict)
 
     @property
@@ -52,7 +56,7 @@ class Workload:
             elif self.chip_guessed and len(self.likely_chips) > 1:
                 first, *others = self.likely_chips
                 notes.append(f"{seen}. It is taken as {first}, but could be {', '.join(others)}.")
-        return notes
+        return notes + self.config_notes
 
     def add(self, item: Wanted, load: Load | None = None) -> None:
         key = item.task.key
@@ -71,12 +75,14 @@ def read_source(
     into: Workload | None = None,
     profiled_chip: bool = False,
 ) -> Workload:
-    """Read a table, a list or a profile. `name` is for messages, and `into` is a workload to add to.
+    """Read a table, a list, a profile or a model's config. `name` is for messages; `into` is added to.
 
     With `profiled_chip`, a profile's problems are on the chip that it shows, unless `options` name one.
     A bad row becomes a failure. Raises `InputError` for an unreadable file, or one of over `limit` items.
     """
     workload = into or Workload()
+    if (config := _config(source)) is not None:
+        return read_config(config, options, workload)
     known = None
     for row in read_rows(source, name, workload.remarks):
         # A profile has been read to its end before it gives its first row.
@@ -99,3 +105,24 @@ def read_source(
         if len(workload.items) > limit:
             raise InputError(f"{name} holds over {limit:,} distinct shapes; split it")
     return workload
+
+
+def read_config(config: Config, options: Options, into: Workload | None = None) -> Workload:
+    """The shapes that serving a model runs, over a range of batch sizes. Raises `InputError`."""
+    from service.planning.shapes import config_tasks
+
+    workload = into or Workload()
+    tasks, summary = config_tasks(config, options)
+    for task, calls in tasks.items():
+        workload.add(Wanted(task), Load(calls))
+    workload.config_notes.append(summary)
+    return workload
+
+
+def _config(source: Path | BinaryIO) -> Config | None:
+    # A pipe can be read only once. If a file cannot be read at all, the reader of tables says so.
+    with suppress(OSError):
+        if source.is_file() if isinstance(source, Path) else source.seekable():
+            with source.open("rb") if isinstance(source, Path) else nullcontext(source) as stream:
+                return find_config(stream)
+    return None

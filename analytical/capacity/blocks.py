@@ -160,10 +160,16 @@ class LatentAttention:
         return found
 
     def cache_bytes(self, tp: int, length: int, kv_bytes: float) -> float:
-        return length * (self.kv_rank + self.rope_dim + (self.indexer.head_dim if self.indexer else 0)) * kv_bytes
+        return (
+            length
+            * (self.kv_rank + self.rope_dim + (self.indexer.head_dim if self.indexer else 0))
+            * kv_bytes
+        )
 
     def cores(self, tp: int, phase: Phase, kv_bytes: float) -> list[Core]:
-        per_head = self.rope_dim + (2 * self.kv_rank if phase.name == "decode" else self.nope_dim + self.v_dim)
+        per_head = self.rope_dim + (
+            2 * self.kv_rank if phase.name == "decode" else self.nope_dim + self.v_dim
+        )
         width, latent_bytes = self.heads // tp * per_head, (self.kv_rank + self.rope_dim) * kv_bytes
         found = [_core("attention", phase, phase.keys(self.top_keys), width, latent_bytes, width)]
         if index := self.indexer:

@@ -66,7 +66,9 @@ class Point(NamedTuple):
         demand, chips = self.replica.demand, self.replica.chips
         if demand.tokens_per_s is None:
             return None
-        return chips * math.ceil(demand.tokens_per_s / (self.tokens_per_s_per_chip(end) * chips * demand.utilisation))
+        return chips * math.ceil(
+            demand.tokens_per_s / (self.tokens_per_s_per_chip(end) * chips * demand.utilisation)
+        )
 
     @property
     def lateness(self) -> float:
@@ -138,13 +140,13 @@ class Replica:
 
     @cached_property
     def ideal(self) -> Point:
-        """`best`, if matmuls ran at the chip's peaks. It costs next to nothing, and rules out most choices."""
+        """`best`, if matmuls ran at the chip's peaks. It is cheap, and rules out most choices."""
         replica = Replica(self.shard, self.chip, self.rates, self.demand, self._price_at_peak)
         return replica._largest_in_time(self.max_batch)
 
     @cached_property
     def best(self) -> Point:
-        """At the given batch; else at the largest that fits and keeps the limits, or failing that the least."""
+        """At the given batch, else the largest that fits and keeps the limits, else the least."""
         limited = self.demand.max_tpot_ms or self.demand.max_ttft_ms
         return self._largest_in_time(self.ideal.batch if limited else self.max_batch)
 
@@ -175,7 +177,9 @@ def choose(replicas: list[Replica]) -> Point:
     if len(replicas) == 1:
         return replicas[0].best
     best: Point | None = None
-    for replica in sorted((each for each in replicas if each.ideal.lateness <= 1), key=lambda r: r.ideal.standing):
+    for replica in sorted(
+        (each for each in replicas if each.ideal.lateness <= 1), key=lambda r: r.ideal.standing
+    ):
         if best and best.standing <= replica.ideal.standing:
             break
         if replica.best.lateness <= 1 and (best is None or replica.best.standing < best.standing):

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -53,7 +53,10 @@ class Shard:
         for matrix, layers in model.layer_matrices(layout.tp):
             self._matrices[self._padded(matrix)] += layers
         self._experts = {
-            block: (layers, [self._padded(each) for each in block.expert_matrices(model.hidden, layout.expert_tp)])
+            block: (
+                layers,
+                [self._padded(each) for each in block.expert_matrices(model.hidden, layout.expert_tp)],
+            )
             for block, layers in model.feed_forward.items()
             if isinstance(block, Experts)
         }
@@ -62,7 +65,9 @@ class Shard:
             self.padding[f"{model.experts} experts are padded to {self._own_experts} on each chip."] = None
 
     def _dtype(self, matrix: Matrix) -> str:
-        return {"dense": self.dtypes.dense, "expert": self.dtypes.expert}.get(matrix.role, self.model.float_dtype)
+        return {"dense": self.dtypes.dense, "expert": self.dtypes.expert}.get(
+            matrix.role, self.model.float_dtype
+        )
 
     def _padded(self, matrix: Matrix) -> Matrix:
         unit = _MX_K if DTYPES[self._dtype(matrix)].mx else 1
@@ -72,7 +77,9 @@ class Shard:
         for axis, exact, padded in (("N", matrix.n, n), ("K", matrix.k, k)):
             if padded != exact:
                 why = f"MX scales need K in multiples of {unit}" if unit > 1 else "it does not split evenly"
-                self.padding[f"{matrix.name}: {axis} is padded from {exact:.7g} to {padded}, as {why}."] = None
+                self.padding[f"{matrix.name}: {axis} is padded from {exact:.7g} to {padded}, as {why}."] = (
+                    None
+                )
         return matrix._replace(n=n, k=k)
 
     def _bytes(self, matrix: Matrix) -> float:
@@ -121,7 +128,9 @@ class Shard:
                 found[Work(core.name, 0, bound)] += layers * passes
         return (each._replace(calls=calls) for each, calls in found.items())
 
-    def _routed(self, block: Experts, matrices: list[Matrix], tokens: int, calls: int, rates: Rates) -> Iterator[Work]:
+    def _routed(
+        self, block: Experts, matrices: list[Matrix], tokens: int, calls: int, rates: Rates
+    ) -> Iterator[Work]:
         """Tokens choose experts at random, so a small batch leaves many of a chip's experts unread."""
         rows = -(-tokens * block.top_k * self._own_experts // block.count)
         reached = self._own_experts * (1 - (1 - block.top_k / block.count) ** tokens)
@@ -132,12 +141,19 @@ class Shard:
         if self.layout.groups > 1:
             yield Work("dispatch and combine", 2 * calls, rates.all_to_all(routed_bytes, self.layout.chips))
 
-    def _kernels(self, matrix: Matrix, rows: int, groups: int | None, calls: int, rates: Rates) -> Iterator[Work]:
+    def _kernels(
+        self, matrix: Matrix, rows: int, groups: int | None, calls: int, rates: Rates
+    ) -> Iterator[Work]:
         dtype, cols = self._dtype(matrix), int(matrix.n)
         swiglu = matrix.activation in ("swiglu", "clamped swiglu")
         # DequantSwigluQuant takes int8's accumulators as they are, and adds the bias itself.
         raw = swiglu and dtype == "int8"
-        fields = {"groups": groups, "batch": matrix.heads, "bias": matrix.bias and not raw, "out_dtype": raw and "int32"}
+        fields = {
+            "groups": groups,
+            "batch": matrix.heads,
+            "bias": matrix.bias and not raw,
+            "out_dtype": raw and "int32",
+        }
         yield Work(matrix.name, calls, Call("matmul", dtype, (rows, cols, int(matrix.k)), _given(fields)))
         owner = matrix.name.removesuffix(" up").removesuffix(" gate and")
         if swiglu:
@@ -151,5 +167,5 @@ class Shard:
             yield Work(f"{owner} activation", calls, rates.vector(moved))
 
 
-def _given(fields: dict[str, Value]) -> Fields:
+def _given(fields: Mapping[str, Value]) -> Fields:
     return tuple((name, value) for name, value in fields.items() if value)

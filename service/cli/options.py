@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from analytical.fields import Field, is_blank, quote
 from analytical.operator import Task
 from analytical.operators import OPERATORS
 from service.cli.text import printable
+from service.planning.fields import CONFIG_FIELDS
 from service.request import (
     ALLOW_HELP,
     FILTER_FIELDS,
@@ -34,7 +36,6 @@ if TYPE_CHECKING:
 Command = Callable[..., int]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print exact JSON, and nothing else.")
-sources_argument = click.argument("sources", nargs=-1, metavar="SHAPE...|FILE")
 
 _FILE_NAME = re.compile(r"[/\\]|\.[A-Za-z]\w*$")
 
@@ -43,13 +44,30 @@ def _describe(field: Field) -> str:
     return f"{field.help} One of: {', '.join(field.choices)}." if field.choices else field.help
 
 
-def _field_option(field: Field, key: str, help: str) -> Callable[[Command], Command]:
+def _field_option(field: Field, key: str, help: str, multiple: bool = False) -> Callable[[Command], Command]:
     """Values stay text here: the field's own parser judges them, as it does a column or a parameter."""
     name = field.name.replace("_", "-")
     if field.kind == "boolean":
         return click.option(f"--{name}/--no-{name}", key, default=None, help=help)
     metavar = {"integer": "N", "number": "X", "string": "NAME"}[field.kind]
-    return click.option(f"--{name}", key, metavar=metavar, help=help)
+    return click.option(f"--{name}", key, metavar=metavar, help=help, multiple=multiple)
+
+
+def field_options(fields: Sequence[Field], repeated: Sequence[Field] = ()) -> Callable[[Command], Command]:
+    """Adds an option for each field, passed on as text under the field's name."""
+
+    def decorate(command: Command) -> Command:
+        for each in reversed(fields):
+            command = _field_option(each, each.name, _describe(each), each in repeated)(command)
+        return command
+
+    return decorate
+
+
+def sources_argument(command: Command) -> Command:
+    """Goes above `problem_options`, which gathers the options for a model's config."""
+    fields = [replace(each, help=f"[config] {each.help}") for each in CONFIG_FIELDS]
+    return click.argument("sources", nargs=-1, metavar="SHAPE...|FILE")(field_options(fields)(command))
 
 
 def problem_options(command: Command) -> Command:
@@ -62,7 +80,9 @@ def problem_options(command: Command) -> Command:
     def run(**given: Any) -> int:
         values = {name: raw for name, key in keys.items() if not is_blank(raw := given.pop(key))}
         workspace: Workspace = click.get_current_context().obj
-        options = Options(workspace.chips, values, parse_pins(given.pop("pins", ())), given.pop("allow", ()))
+        config = {each.name: raw for each in CONFIG_FIELDS if not is_blank(raw := given.pop(each.name, None))}
+        pins, allow = parse_pins(given.pop("pins", ())), given.pop("allow", ())
+        options = Options(workspace.chips, values, pins, allow, config)
         options.check()
         return command(options=options, **given)
 

@@ -15,7 +15,9 @@ from tuner.readers.model_config import find_config, parse_config
 MAX_SHAPES = 100_000
 
 
-def answer(workspace: Workspace, file: BinaryIO, name: str, values: Mapping[str, object]) -> Answer:
+def answer(
+    workspace: Workspace, file: BinaryIO, name: str, values: Mapping[str, object], limit: int = MAX_SHAPES
+) -> Answer:
     """`file` is seekable, and holds a config.json, a table or a profile; `name` is only ever shown.
 
     `values` are as for `parse_request`. Raises `InputError`; a plan that cannot work is an answer.
@@ -26,6 +28,6 @@ def answer(workspace: Workspace, file: BinaryIO, name: str, values: Mapping[str,
 
     def read(options: Options) -> Workload:
         file.seek(0)
-        return read_source(file, name, options, limit=MAX_SHAPES)
+        return read_source(file, name, options, limit=limit)
 
     return plan_workload(workspace, read, request)

@@ -108,10 +108,13 @@ class ModelPlan(ModelName, ModelFigures, Terms):
     decode: Breakdown
 
 
+RefusedStatus = Literal["does-not-fit", "too-slow", "invalid", "no-tiling"]
+
+
 class Refused(Placement):
-    status: Literal["does-not-fit", "too-slow", "invalid", "no-tiling"]
+    status: RefusedStatus
     reason: str
-    smallest_layout: NotRequired[dict[str, int] | None]
+    smallest_layout: dict[str, int] | None
     """With `does-not-fit`: the `tp`, `ep` and `chips` of the smallest layout that does, if any."""
 
 

@@ -43,7 +43,9 @@ def listed(raw: object, parse: Callable[[object], T]) -> list[T]:
 DTYPE = replace(
     _MATMUL["dtype"], help="Type of weights and of what they multiply. Default: the config's, or a row's own."
 )
-EXPERT_DTYPE = choice("expert_dtype", "Type of the routed experts alone. Default: dtype.", DTYPE.choices, ALIASES)
+EXPERT_DTYPE = choice(
+    "expert_dtype", "Type of the routed experts alone. Default: dtype.", DTYPE.choices, ALIASES
+)
 KV_DTYPE = choice(
     "kv_dtype",
     "Type of the KV cache. Default: the model's 16-bit type.",
@@ -52,7 +54,9 @@ KV_DTYPE = choice(
 )
 TP = size("tp", "Tensor parallelism: the chips that split attention and dense weights.", high=MAX_CHIPS)
 EP = size("ep", "Expert parallelism: the sets that the routed experts are dealt into.", high=MAX_CHIPS)
-BATCH = size("batch", "Sequences that one replica decodes at once. Default: the largest that does.", high=MAX_BATCH)
+BATCH = size(
+    "batch", "Sequences that one replica decodes at once. Default: the largest that does.", high=MAX_BATCH
+)
 PROMPT = size("prompt", "Tokens in a prompt. Default: 1024.")
 BATCH_SIZES = Field(
     "batch_sizes",
@@ -86,7 +90,9 @@ RATES = (
     _amount("collective_us", "The fixed time of one collective. Default: likewise.", 0, 1e6),
 )
 KERNEL = (
-    replace(_MATMUL["kernel"], help="Kernel family. Default: a library's, that is tiles with every allowance."),
+    replace(
+        _MATMUL["kernel"], help="Kernel family. Default: a library's, that is tiles with every allowance."
+    ),
     _MATMUL["b_layout"],
     _MATMUL["l2"],
 )

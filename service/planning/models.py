@@ -14,17 +14,17 @@ from service.workspace import Workspace
 
 DEFINITIONS = {
     "replica_chips": "The chips of one copy of the model: the larger of tp and ep.",
-    "batch": "Sequences that one replica decodes at once. Unless given: the largest of a series of sizes, up to "
-    f"{BATCH_SIZES[-1]} for each group of tp chips, that fits and keeps the limits.",
-    "max_batch": "The most sequences whose KV cache, at full length, fits beside the weights in hbm_share of HBM.",
+    "batch": "Sequences that one replica decodes at once. Unless given: the largest of a series of "
+    f"sizes, up to {BATCH_SIZES[-1]} for each group of tp chips, that fits and keeps the limits.",
+    "max_batch": "The most sequences whose full KV cache fits beside the weights, in hbm_share of HBM.",
     "ttft_ms": "Time to the first token: one prefill, with no wait in a queue.",
-    "decode_step_ms": "One token for each sequence of the batch, at the mean context, with no prefill between.",
+    "decode_step_ms": "One token for each sequence, at the mean context, with no prefill between.",
     "tpot_ms": "Mean time per output token after the first: a decode step, plus the pauses while the batch's "
     "other sequences are prefilled.",
     "tokens_per_s_per_chip": "Output tokens only, with prefill and decode on the same, fully busy chips.",
     "prefill_tokens_per_s_per_chip": "Prompt tokens, on chips that only prefill.",
     "decode_tokens_per_s_per_chip": "Output tokens, on chips that only decode.",
-    "chips_needed": "Whole replicas that give tokens_per_s while busy for the utilisation's share of the time.",
+    "chips_needed": "The chips of the whole replicas that give tokens_per_s at the utilisation.",
     "error_band": ERROR_BAND,
 }
 LEFT_OUT = [
@@ -36,7 +36,9 @@ LEFT_OUT = [
 ]
 
 
-def plan_model(workspace: Workspace, model: Architecture, request: PlanRequest) -> ModelPlan | Refusal | ModelComparison:
+def plan_model(
+    workspace: Workspace, model: Architecture, request: PlanRequest
+) -> ModelPlan | Refusal | ModelComparison:
     """A comparison if the request varies anything. Raises `InputError`."""
     planner = Planner(model, request, Prices(workspace.store))
     outcomes = [planner.solve(each) for each in planner.variants()]
@@ -65,7 +67,11 @@ def _name(model: Architecture) -> ModelName:
 
 
 def _terms(planner: Planner) -> Terms:
-    return {"definitions": DEFINITIONS, "left_out": LEFT_OUT, "notes": [*planner.notes, *planner.prices.notes()]}
+    return {
+        "definitions": DEFINITIONS,
+        "left_out": LEFT_OUT,
+        "notes": [*planner.notes, *planner.prices.notes()],
+    }
 
 
 def _plan(point: Point, planner: Planner) -> ModelPlan:
@@ -91,7 +97,10 @@ def _figures(point: Point) -> ModelFigures:
         "ttft_ms": [prefill.low_us / 1e3, prefill.high_us / 1e3],
         "tpot_ms": [point.tpot_us("low_us") / 1e3, point.tpot_us("high_us") / 1e3],
         "decode_step_ms": [decode.low_us / 1e3, decode.high_us / 1e3],
-        "tokens_per_s_per_chip": [point.tokens_per_s_per_chip("high_us"), point.tokens_per_s_per_chip("low_us")],
+        "tokens_per_s_per_chip": [
+            point.tokens_per_s_per_chip("high_us"),
+            point.tokens_per_s_per_chip("low_us"),
+        ],
     }
     if demand.tokens_per_s:
         ranges["chips_needed"] = [point.chips_needed("low_us") or 0, point.chips_needed("high_us") or 0]
@@ -103,7 +112,11 @@ def _figures(point: Point) -> ModelFigures:
         "tpot_ms": point.tpot_us() / 1e3,
         "decode_step_ms": decode.time_us / 1e3,
         "tokens_per_s_per_chip": point.tokens_per_s_per_chip(),
-        "prefill_tokens_per_s_per_chip": point.prompts * demand.prompt / prefill.time_us * 1e6 / replica.chips,
+        "prefill_tokens_per_s_per_chip": point.prompts
+        * demand.prompt
+        / prefill.time_us
+        * 1e6
+        / replica.chips,
         "decode_tokens_per_s_per_chip": point.batch / decode.time_us * 1e6 / replica.chips,
         "chips_needed": point.chips_needed(),
         "weight_bytes": round(shard.weight_bytes),

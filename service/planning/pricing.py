@@ -69,7 +69,6 @@ class Prices:
 
     def __init__(self, store: Store | None) -> None:
         self._store = store
-        self._tuned: dict[str, frozenset[str]] = {}
         self._calls: dict[tuple[int, Call], Price] = {}
         self.stale: set[str] = set()
         """The keys of the tasks whose stored results were passed over."""
@@ -104,7 +103,7 @@ class Prices:
         return found
 
     def notes(self) -> list[str]:
-        stale = f"{len(self.stale)} stored results were simulated by another version of the model, and are not used."
+        stale = f"Stored results from another version of the simulator are not used: {len(self.stale)}."
         return [stale] if self.stale else []
 
 

@@ -13,7 +13,7 @@ from analytical.capacity.shard import Dtypes, Shard
 from analytical.chips import Catalogue, Chip
 from analytical.errors import InputError, NoTilingError
 from service.planning import fields
-from service.planning.documents import Placement, Refused
+from service.planning.documents import Placement, Refused, RefusedStatus
 from service.planning.pricing import LibraryOptions, Prices
 from service.planning.request import PlanRequest, check_variants
 
@@ -48,7 +48,9 @@ class Planner:
                 raise InputError("give tokens_per_s or requests_per_s, not both")
             self._demand["tokens_per_s"] = requests_per_s * self.demand().output
         if (length := self.demand().prompt + self.demand().output) > (model.max_positions or length):
-            self.notes[f"Sequences of {length:,} tokens exceed the config's {model.max_positions:,} positions."] = None
+            self.notes[
+                f"Sequences of {length:,} tokens exceed the config's {model.max_positions:,} positions."
+            ] = None
 
     def demand(self, batch: int | None = None) -> Demand:
         return Demand(**self._demand, batch=batch)
@@ -95,27 +97,33 @@ class Planner:
         chip, dtypes, first = variant.chip, variant.dtypes, variant.layouts[0]
         asked = placement(self.model, chip, dtypes, first)
         if fault := layout_fault(self.model, first) or _dtype_fault(chip, dtypes):
-            return {**asked, "status": "invalid", "reason": fault}
+            return _refused(asked, "invalid", fault)
         replicas = list(self._replicas(variant, variant.layouts))
         if not (fitting := [each for each in replicas if each.fits]):
-            return self._overflow(variant, max(replicas, key=lambda each: (each.max_batch, -each.needed_bytes)))
+            return self._overflow(
+                variant, max(replicas, key=lambda each: (each.max_batch, -each.needed_bytes))
+            )
         try:
             point = choose(fitting)
         except NoTilingError as error:
-            return {**asked, "status": "no-tiling", "reason": str(error)}
+            return _refused(asked, "no-tiling", str(error))
         return point if point.lateness <= 1 else _too_slow(point)
 
     def _overflow(self, variant: Variant, replica: Replica) -> Refused:
         demand, shard, batch = replica.demand, replica.shard, variant.batch or 1
         reason = (
             f"{shard.layout} overflows the HBM of {variant.chip.name}: each chip needs "
-            f"{_gib(shard.weight_bytes)} for weights and {_gib(replica.cache_bytes(batch))} for the KV cache of "
-            f"batch {batch}, and has {_gib(replica.usable_bytes)} ({demand.hbm_share:.0%} of its HBM)"
+            f"{_gib(shard.weight_bytes)} for weights and {_gib(replica.cache_bytes(batch))} for the KV "
+            f"cache of batch {batch}, and has {_gib(replica.usable_bytes)} ({demand.hbm_share:.0%} of its HBM)"
         )
         if replica.max_batch:
             reason += f"; batch {replica.max_batch} would fit"
         smallest = next((r.shard.layout for r in self._replicas(variant, self._every_layout) if r.fits), None)
-        remedy = f"the smallest layout that fits is {smallest}, on {smallest.chips} chips" if smallest else "no layout fits"
+        remedy = (
+            f"the smallest layout that fits is {smallest}, on {smallest.chips} chips"
+            if smallest
+            else "no layout fits"
+        )
         return {
             **placement(self.model, variant.chip, variant.dtypes, shard.layout),
             "status": "does-not-fit",
@@ -151,12 +159,15 @@ def _too_slow(point: Point) -> Refused:
         ("max_ttft_ms", demand.max_ttft_ms, point.prefill.time_us / 1e3),
         ("max_tpot_ms", demand.max_tpot_ms, point.tpot_us() / 1e3),
     )
-    broken = " and ".join(f"{ms:,.1f} ms against {name} {most:g}" for name, most, ms in latencies if ms > (most or ms))
-    return {
-        **placement(shard.model, replica.chip, shard.dtypes, shard.layout),
-        "status": "too-slow",
-        "reason": f"the latency limit cannot be kept: at batch {point.batch}, {shard.layout} takes {broken}",
-    }
+    broken = " and ".join(
+        f"{ms:,.1f} ms against {name} {most:g}" for name, most, ms in latencies if ms > (most or ms)
+    )
+    reason = f"the latency limit cannot be kept: at batch {point.batch}, {shard.layout} takes {broken}"
+    return _refused(placement(shard.model, replica.chip, shard.dtypes, shard.layout), "too-slow", reason)
+
+
+def _refused(asked: Placement, status: RefusedStatus, reason: str) -> Refused:
+    return {**asked, "status": status, "reason": reason, "smallest_layout": None}
 
 
 def _gib(count: float) -> str:

@@ -35,15 +35,15 @@ def config_tasks(config: Config, options: Options) -> tuple[Counter[Task], str]:
     if not isinstance(point := planner.solve(variant), Point):
         raise InputError(point["reason"])
     replica, shard = point.replica, point.replica.shard
-    batches = sorted(map(int, asked)) or [
+    batches = sorted(int(each or 1) for each in asked) or [
         each * replica.groups for each in BATCH_SIZES if each * replica.groups <= replica.max_batch
     ]
     tasks = Counter[Task]()
     for call, calls in _calls(point, batches):
         tasks[planner.options(variant.chip).call_task(call)] += calls
     summary = (
-        f"{planner.model.name} at {shard.layout}: {len(tasks)} shapes, for prompts of {replica.demand.prompt} "
-        f"tokens and batches of {', '.join(map(str, batches))}."
+        f"{planner.model.name} at {shard.layout}: {len(tasks)} shapes, for prompts of "
+        f"{replica.demand.prompt} tokens and batches of {', '.join(map(str, batches))}."
     )
     return tasks, " ".join((summary, *planner.notes, *shard.padding))
 

@@ -1,4 +1,4 @@
-"""Use case: plan for a table of shapes and call rates or for a profile, or compare chips and dtypes for it."""
+"""Use case: plan for a table of shapes and call rates or a profile, or compare chips and dtypes for it."""
 
 import math
 from collections.abc import Callable
@@ -25,7 +25,7 @@ CARRIED_BAND = 0.9
 DEFINITIONS = {
     "time_us": "The time for which one chip would be busy with all calls of a second, or of one pass through "
     "the file, if they ran one after another.",
-    "chips_needed": "The busy time per second over the utilisation, rounded up. Calls are taken to spread freely.",
+    "chips_needed": "The busy time per second over the utilisation, rounded up. Calls may go to any chip.",
     "error_band": ERROR_BAND,
 }
 LEFT_OUT = [
@@ -75,10 +75,20 @@ class _Priced:
             price = Price(time_us, Evidence.MEASURED.value, MEASURED_BAND)
         else:
             price = Price(time_us, Evidence.ESTIMATED.value, CARRIED_BAND)
-            seen = f"a {device.family} with {device.cores} cores at {device.mhz} MHz" if device else "an unknown chip"
-            self.notes.append(f"The profile is from {seen}; its other kernels keep their times on {chip.name}.")
-        self.notes.append(f"The other kernels are the profile's rows that were skipped: {remarks.skipped_text()}.")
-        self._by_chip.setdefault(chip.name, []).append(Line("other kernels", "other", self._passes_per_s or 1, price))
+            seen = (
+                f"a {device.family} with {device.cores} cores at {device.mhz} MHz"
+                if device
+                else "an unknown chip"
+            )
+            self.notes.append(
+                f"The profile is from {seen}; its other kernels keep their times on {chip.name}."
+            )
+        self.notes.append(
+            f"The other kernels are the profile's rows that were skipped: {remarks.skipped_text()}."
+        )
+        self._by_chip.setdefault(chip.name, []).append(
+            Line("other kernels", "other", self._passes_per_s or 1, price)
+        )
 
     def _chips(self, end: str) -> dict[str, int]:
         busy = {name: getattr(Cost.of(lines), end) / 1e6 for name, lines in self._by_chip.items()}
@@ -93,7 +103,9 @@ class _Priced:
         return {
             "status": "incomplete" if self.failures else "ok",
             "chip": ", ".join(self._by_chip),
-            "dtype": ", ".join(dict.fromkeys(line.price.task.problem.dtype for line in cost.lines if line.price.task)),
+            "dtype": ", ".join(
+                dict.fromkeys(line.price.task.problem.dtype for line in cost.lines if line.price.task)
+            ),
             "per": "second" if timed else "pass",
             "time_us": cost.time_us,
             "chips_needed": sum(chips.values()) if timed else None,

@@ -116,16 +116,24 @@ def _weight_types(quantisation: object, float_dtype: str) -> tuple[str, str, tup
     if method == "mxfp4":
         spared = "attn" in str(quantisation.get("modules_to_not_convert"))
         return float_dtype if spared else "mxfp4_e2m1", "mxfp4_e2m1", ()
-    if dtype := {"fp8": "fp8", "fbgemm_fp8": "fp8", "mxfp8": "mxfp8"}.get(method) or _eight_bits(quantisation):
+    if dtype := {"fp8": "fp8", "fbgemm_fp8": "fp8", "mxfp8": "mxfp8"}.get(method) or _eight_bits(
+        quantisation
+    ):
         return dtype, dtype, ()
-    note = f"The checkpoint's quantisation, {quote(method)}, is not modelled; without a dtype, {float_dtype} is."
+    note = (
+        f"The checkpoint's quantisation, {quote(method)}, is not modelled; without a dtype, {float_dtype} is."
+    )
     return float_dtype, float_dtype, (note,)
 
 
 def _eight_bits(quantisation: Config) -> str | None:
     """The type, if compressed-tensors gives all weights and activations the same 8 bits."""
     try:
-        parts = [g[part] for g in quantisation["config_groups"].values() for part in ("weights", "input_activations")]
+        parts = [
+            g[part]
+            for g in quantisation["config_groups"].values()
+            for part in ("weights", "input_activations")
+        ]
         (kind,) = {(part["type"], part["num_bits"]) for part in parts}
     except (KeyError, TypeError, AttributeError, ValueError):
         return None

@@ -54,7 +54,9 @@ _LLAMA4 = Family(
 
 _QWEN = Family().having(sliding_window=4096, max_window_layers=28, decoder_sparse_step=1)
 _QWEN2 = replace(
-    _QWEN, attention=Grouped(True, False, local=layers.qwen_slides), nested_sizes=_sizes(151936, 4096, 22016, 32, 32)
+    _QWEN,
+    attention=Grouped(True, False, local=layers.qwen_slides),
+    nested_sizes=_sizes(151936, 4096, 22016, 32, 32),
 ).having(num_key_value_heads=32)
 _QWEN2_VL = replace(_QWEN2, nested_sizes={}).having(num_key_value_heads=8, max_window_layers=80)
 _QWEN3 = replace(_QWEN, attention=Grouped(qk_norm="head", local=layers.qwen_slides)).having(
@@ -148,14 +150,21 @@ FAMILIES: dict[str, Family] = {
     ),
     "glm_moe_dsa": _SPARSE.having(q_lora_rank=2048, qk_nope_head_dim=192, v_head_dim=256, index_n_heads=32),
     "gpt_oss": Family(
-        replace(_PERIODIC, sinks=True), Routed(Dense(bias=True, activation="clamped swiglu"), router_bias=True)
-    ).having(num_key_value_heads=8, head_dim=64, attention_bias=True, sliding_window=128, sliding_window_pattern=2),
+        replace(_PERIODIC, sinks=True),
+        Routed(Dense(bias=True, activation="clamped swiglu"), router_bias=True),
+    ).having(
+        num_key_value_heads=8, head_dim=64, attention_bias=True, sliding_window=128, sliding_window_pattern=2
+    ),
     "gemma": _GEMMA,
     "gemma2": _GEMMA2,
     "gemma3_text": _GEMMA3,
-    "phi": Family(Grouped(True, True), Dense(bias=True, activation="plain"), last_norms=2).having(lm_head_bias=True),
+    "phi": Family(Grouped(True, True), Dense(bias=True, activation="plain"), last_norms=2).having(
+        lm_head_bias=True
+    ),
     "phi3": Family(_ALL_SLIDE),
-    "phimoe": Family(Grouped(local=always), Routed(), layer_norms=4, last_norms=2).having(num_key_value_heads=8),
+    "phimoe": Family(Grouped(local=always), Routed(), layer_norms=4, last_norms=2).having(
+        num_key_value_heads=8
+    ),
     "minimax_m2": Family(Grouped(qk_norm="whole"), Routed()).having(num_key_value_heads=8, head_dim=128),
     "ernie4_5": _ERNIE.having(num_key_value_heads=2, head_dim=128),
     "ernie4_5_moe": replace(
@@ -173,12 +182,18 @@ FAMILIES: dict[str, Family] = {
     "granite": Family(feed_forward=Dense(bias="mlp_bias")),
     "granitemoe": Family(feed_forward=Routed()),
     "olmo2": Family(Grouped(qk_norm="whole")),
-    "olmo3": Family(replace(_PERIODIC, qk_norm="whole")).having(sliding_window=4096, sliding_window_pattern=4),
+    "olmo3": Family(replace(_PERIODIC, qk_norm="whole")).having(
+        sliding_window=4096, sliding_window_pattern=4
+    ),
     "olmoe": Family(Grouped(qk_norm="whole"), Routed()),
     "cohere": replace(_COHERE, attention=Grouped(qk_norm="whole", qk_norm_key="use_qk_norm")),
     "cohere2": replace(_COHERE, attention=_PERIODIC).having(sliding_window=4096, sliding_window_pattern=4),
     "smollm3": Family(
-        Grouped(local=lambda keys, layer: keys.flag("use_sliding_window") and not layers.llama4_chunks(keys, layer)),
+        Grouped(
+            local=lambda keys, layer: (
+                keys.flag("use_sliding_window") and not layers.llama4_chunks(keys, layer)
+            )
+        ),
         Dense(bias="mlp_bias"),
     ).having(num_key_value_heads=4, no_rope_layer_interval=4, tie_word_embeddings=True),
     "starcoder2": Family(

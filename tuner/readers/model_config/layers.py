@@ -68,7 +68,9 @@ class Grouped:
         head_dim = head_dim or keys.size("hidden_size", low=heads) // heads
         if heads % kv_heads:
             raise InputError(f"num_key_value_heads, {kv_heads}, does not divide num_attention_heads, {heads}")
-        normed = {"head": 2, "whole": heads + kv_heads, None: 0}[self.qk_norm] * _is_on(keys, self.qk_norm_key)
+        normed = {"head": 2, "whole": heads + kv_heads, None: 0}[self.qk_norm] * _is_on(
+            keys, self.qk_norm_key
+        )
         return GroupedAttention(
             heads,
             kv_heads,
@@ -134,13 +136,19 @@ class Dense:
 
 
 def qwen_routes(keys: Keys, layer: int) -> bool:
-    return layer not in (keys.items("mlp_only_layers") or ()) and (layer + 1) % keys.size("decoder_sparse_step") == 0
+    return (
+        layer not in (keys.items("mlp_only_layers") or ())
+        and (layer + 1) % keys.size("decoder_sparse_step") == 0
+    )
 
 
 def deepseek_routes(keys: Keys, layer: int) -> bool:
     if listed := keys.of_layer("mlp_layer_types", layer, ("dense", "sparse")):
         return bool(listed == "sparse")
-    return layer >= keys.optional("first_k_dense_replace") and layer % (keys.optional("moe_layer_freq") or 1) == 0
+    return (
+        layer >= keys.optional("first_k_dense_replace")
+        and layer % (keys.optional("moe_layer_freq") or 1) == 0
+    )
 
 
 def llama4_routes(keys: Keys, layer: int) -> bool:
@@ -173,7 +181,9 @@ class Routed:
             return self.otherwise(keys, layer)
         count, expert = keys.size(*EXPERT_COUNTS), self.expert(keys, layer)
         shared = keys.optional(self.shared_count) if isinstance(self.shared_count, str) else self.shared_count
-        width = keys.optional("shared_expert_intermediate_size") if self.gated_shared else shared * expert.width
+        width = (
+            keys.optional("shared_expert_intermediate_size") if self.gated_shared else shared * expert.width
+        )
         return Experts(
             count,
             keys.size("num_experts_per_tok", "moe_k", high=count),
