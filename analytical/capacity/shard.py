@@ -158,7 +158,8 @@ class Shard:
         owner = matrix.name.removesuffix(" up").removesuffix(" gate and")
         if swiglu:
             clamped = int(matrix.activation == "clamped swiglu")
-            wishes = _given({"groups": (raw or clamped) and groups, "swiglu_mode": clamped})
+            # Groups select each expert's scales. Where there are none, A2 still needs one group to clamp.
+            wishes = _given({"groups": (raw and groups) or clamped, "swiglu_mode": clamped})
             x_dtype = "int32" if raw else self.model.float_dtype
             call = Call("swiglu", x_dtype, (rows, cols), _given({"bias": matrix.bias and raw}), wishes)
             yield Work(f"{owner} SwiGLU", calls, call)

@@ -87,8 +87,8 @@ def _show_model(plan: Document) -> None:
     say_entry("dtypes", f"weights {plan['dtype']}{experts}, KV cache {plan['kv_dtype']}")
     say_entry("load", _demand(plan["demand"]))
     say_entry(
-        "HBM",
-        f"per chip, {_gib(plan['weight_bytes'])} GiB of weights and {_gib(plan['kv_bytes'])} GiB of KV cache, "
+        "HBM a chip",
+        f"{_gib(plan['weight_bytes'])} GiB of weights and {_gib(plan['kv_bytes'])} GiB of KV cache, "
         f"in {plan['demand']['hbm_share']:.0%} of {_gib(plan['hbm_bytes'])} GiB",
     )
     _show_confidence(plan)

@@ -12,7 +12,7 @@ from analytical.errors import InputError, NoTilingError
 from analytical.evidence import Evidence
 from analytical.matmul.operator import MATMUL
 from analytical.operator import Task
-from analytical.operators import OPERATORS, find_operator
+from analytical.operators import OPERATORS, operator_of
 from service.request import Options
 from storage.ladder import RUNGS, Stored, best_of
 from storage.store import Store
@@ -29,10 +29,11 @@ class LibraryOptions(Options):
 
     def task(self, row: Mapping[str, object]) -> Task:
         values = {**self.values, **row}
-        if find_operator(values.get("op")) is not MATMUL:
-            # Kernels, pins and dtypes given for a whole table are meant for its matmuls.
-            shared = {name: raw for name, raw in self.values.items() if name in ("op", "chip", "l2")}
-            return Options(self.chips, self.values if self.values.get("op") else shared).task(row)
+        if (operator := operator_of(values)) is not MATMUL:
+            # Kernels, pins and dtypes that only a matmul has are meant for a table's matmuls.
+            if "dtype" not in row and values.get("dtype") not in ("fp16", "bf16"):
+                values.pop("dtype", None)
+            return operator.task(values, self.chips)
         allow = self.allow if self.allow or values.get("kernel") else _EVERY_ALLOWANCE
         return MATMUL.task({"kernel": "tiles", **values}, self.chips, self.pins, allow)
 

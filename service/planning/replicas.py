@@ -114,7 +114,7 @@ class Planner:
         reason = (
             f"{shard.layout} overflows the HBM of {variant.chip.name}: each chip needs "
             f"{_gib(shard.weight_bytes)} for weights and {_gib(replica.cache_bytes(batch))} for the KV "
-            f"cache of batch {batch}, and has {_gib(replica.usable_bytes)} ({demand.hbm_share:.0%} of its HBM)"
+            f"cache of batch {batch}, and has {_gib(replica.usable_bytes)} ({demand.hbm_share:.0%} of it)"
         )
         if replica.max_batch:
             reason += f"; batch {replica.max_batch} would fit"

@@ -68,7 +68,7 @@ class _Priced:
         """A profile's other kernels need chips too, though only the profile can say for how long."""
         remarks = self._workload.remarks
         if self._workload.assumed:
-            self.notes.append(f"The profile leaves a layout open for {len(self._workload.assumed)} shapes.")
+            self.notes.append(f"Shapes whose layout the profile leaves open: {len(self._workload.assumed)}.")
         if not (time_us := sum(each.time_us for each in remarks.skipped.values())):
             return
         if (device := remarks.device) and device.could_be(chip):
