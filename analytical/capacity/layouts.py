@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from analytical.capacity import MAX_CHIPS
 from analytical.capacity.architecture import Architecture
 
-MAX_CHIPS = 1024
 _POWERS = tuple(1 << exponent for exponent in range(MAX_CHIPS.bit_length()))
 _MAX_TRIED_TP = 64
 

@@ -70,6 +70,20 @@ def peak_tflops(chip: Chip, dtype: str) -> float:
     return 2 * chip.macs_per_cycle[dtype] * chip.cube_cores * chip.mhz / 1e6
 
 
+def sustained_tb_per_s(chip: Chip) -> float:
+    """The most that the matmul model lets a kernel draw from HBM."""
+    constants = MATMUL.calibration(chip).constants
+    return min(chip.hbm_tb_per_s * constants["hbm_efficiency"], constants["hbm_ceiling_tb_per_s"])
+
+
+def chip_notes(chip: Chip) -> list[str]:
+    """A what-if with faster memory must not seem to gain nothing for no reason."""
+    ceiling = MATMUL.calibration(chip).constants["hbm_ceiling_tb_per_s"]
+    if chip.name == chip.soc or sustained_tb_per_s(chip) < ceiling:
+        return []
+    return [f"On {chip.name}, matmuls draw at most {ceiling:.3g} TB/s from HBM: its family's fitted ceiling."]
+
+
 def chip_rates(chip: Chip, overrides: Mapping[str, Any]) -> Rates:
     """The chip's peaks, and the links of the server that it is sold in."""
     a3 = chip.soc.startswith("Ascend910_93")

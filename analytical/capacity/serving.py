@@ -4,12 +4,12 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache, partial
 from typing import Literal, NamedTuple
 
 from analytical.capacity.blocks import Phase
 from analytical.capacity.costs import BOUNDED, Cost, Line, Price
-from analytical.capacity.rates import Bound, Rates, peak_tflops
+from analytical.capacity.rates import Bound, Rates, peak_tflops, sustained_tb_per_s
 from analytical.capacity.shard import Call, Shard, Work
 from analytical.chips import Chip
 from analytical.dtypes import DTYPES
@@ -141,8 +141,8 @@ class Replica:
     @cached_property
     def ideal(self) -> Point:
         """`best`, if matmuls ran at the chip's peaks. It is cheap, and rules out most choices."""
-        replica = Replica(self.shard, self.chip, self.rates, self.demand, self._price_at_peak)
-        return replica._largest_in_time(self.max_batch)
+        price = partial(_price_at_peak, self.chip, self.rates.launch_us)
+        return Replica(self.shard, self.chip, self.rates, self.demand, price)._largest_in_time(self.max_batch)
 
     @cached_property
     def best(self) -> Point:
@@ -162,14 +162,16 @@ class Replica:
         in_time = bisect_left(batches[:-2], True, key=lambda batch: at(batch).lateness > 1)
         return at(batches[max(0, in_time - 1)])
 
-    def _price_at_peak(self, call: Call) -> Price:
-        if call.op != "matmul":
-            return Price(0.0, BOUNDED)
-        (m, n, k), fields = call.sizes, dict(call.fields)
-        batch, groups = int(fields.get("batch") or 1), int(fields.get("groups") or 1)
-        cube_us = 2 * batch * m * n * k / peak_tflops(self.chip, call.dtype)
-        hbm_us = batch * (m + groups * n) * k * DTYPES[call.dtype].element_bytes / self.chip.hbm_tb_per_s
-        return Price(max(cube_us, hbm_us) / 1e6, BOUNDED)
+
+@lru_cache(maxsize=1 << 14)
+def _price_at_peak(chip: Chip, launch_us: float, call: Call) -> Price:
+    if call.op != "matmul":
+        return Price(launch_us, BOUNDED)
+    (m, n, k), fields = call.sizes, dict(call.fields)
+    batch, groups = int(fields.get("batch") or 1), int(fields.get("groups") or 1)
+    cube_us = 2 * batch * m * n * k / peak_tflops(chip, call.dtype)
+    hbm_us = batch * (m + groups * n) * k * DTYPES[call.dtype].element_bytes / sustained_tb_per_s(chip)
+    return Price(launch_us + max(cube_us, hbm_us) / 1e6, BOUNDED)
 
 
 def choose(replicas: list[Replica]) -> Point:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from analytical.operators import OPERATORS
-from service.cli.report import show_failures
 from service.cli.text import Document, microseconds, say, say_entry, say_table
 
 _MOST_LINES = 40
@@ -189,8 +188,8 @@ def _show_workload(plan: Document) -> None:
         )
     _show_confidence(plan)
     if plan["failures"]:
-        say_entry("incomplete", f"these figures are without {len(plan['failures'])} rows that failed:")
-        show_failures(plan["failures"])
+        say_entry("incomplete", "these figures are without the rows below")
+        _show_list("Rows that failed", [each["reason"] for each in plan["failures"]])
     say()
     _show_breakdown(plan, named=False)
 

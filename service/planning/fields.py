@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
+from analytical.capacity import MAX_CHIPS
 from analytical.dtypes import ALIASES, DTYPES
 from analytical.errors import InputError
 from analytical.fields import Field, choice, flag, is_blank, quote, real_number, size
@@ -13,7 +14,6 @@ from analytical.operators import OP_FIELD
 T = TypeVar("T")
 
 MAX_BATCH = 1 << 16
-MAX_CHIPS = 1024
 
 _MATMUL = {each.name: each for each in FIELDS}
 
@@ -55,7 +55,7 @@ KV_DTYPE = choice(
 TP = size("tp", "Tensor parallelism: the chips that split attention and dense weights.", high=MAX_CHIPS)
 EP = size("ep", "Expert parallelism: the sets that the routed experts are dealt into.", high=MAX_CHIPS)
 BATCH = size(
-    "batch", "Sequences that one replica decodes at once. Default: the largest that does.", high=MAX_BATCH
+    "batch", "Sequences that one replica decodes at once. Default: the largest that works.", high=MAX_BATCH
 )
 PROMPT = size("prompt", "Tokens in a prompt. Default: 1024.")
 BATCH_SIZES = Field(
@@ -94,10 +94,9 @@ KERNEL = (
         _MATMUL["kernel"], help="Kernel family. Default: a library's, that is tiles with every allowance."
     ),
     _MATMUL["b_layout"],
-    _MATMUL["l2"],
 )
 PASSES = _amount("passes_per_s", "For a table without call rates, or a profile: how often all of it runs.")
-ROW_DEFAULTS = (OP_FIELD, _MATMUL["out_dtype"], _MATMUL["a_layout"])
+ROW_DEFAULTS = (OP_FIELD, _MATMUL["out_dtype"], _MATMUL["a_layout"], _MATMUL["l2"])
 
 MODEL_ONLY = (*VARIED[1:], COMPARE, *DEMAND, *RATES)
 TABLE_ONLY = (PASSES, *ROW_DEFAULTS)

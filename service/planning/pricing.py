@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 from analytical.capacity.costs import Price
 from analytical.capacity.shard import Call
@@ -14,6 +14,7 @@ from analytical.matmul.operator import MATMUL
 from analytical.operator import Task
 from analytical.operators import OPERATORS, operator_of
 from service.request import Options
+from storage.coverage import has_results
 from storage.ladder import RUNGS, Stored, best_of
 from storage.store import Store
 
@@ -70,6 +71,7 @@ class Prices:
 
     def __init__(self, store: Store | None) -> None:
         self._store = store
+        self._has_results = cache(partial(has_results, store.database)) if store else None
         self._calls: dict[tuple[int, Call], Price] = {}
         self.stale: set[str] = set()
         """The keys of the tasks whose stored results were passed over."""
@@ -91,7 +93,8 @@ class Prices:
         return Price(best.time_us, best.evidence, band, tuned, json.loads(best.document)["tiling"])
 
     def _stored(self, task: Task) -> list[tuple[Task, Stored]]:
-        if self._store is None:
+        kind = task.operator.name, task.problem.chip.name, task.problem.dtype
+        if not (self._store and self._has_results and self._has_results(*kind)):
             return []
         tasks = _same_problem(task) if task.operator is MATMUL and _is_library(task) else [task]
         found = []

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from functools import cache, cached_property, partial
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 from analytical.capacity.architecture import Architecture
 from analytical.capacity.layouts import Layout, layout_fault, layouts
-from analytical.capacity.rates import chip_rates
+from analytical.capacity.rates import chip_notes, chip_rates
 from analytical.capacity.serving import Demand, Point, Replica, choose
 from analytical.capacity.shard import Dtypes, Shard
 from analytical.chips import Catalogue, Chip
@@ -39,7 +39,7 @@ class Planner:
         if not model.experts:
             request.refuse([fields.EXPERT_DTYPE], f"this {model.name} has no experts")
         self.model, self.request, self.prices = model, request, prices
-        self.notes = dict.fromkeys(model.notes)
+        self.notes = dict.fromkeys((*model.notes, *chain(*map(chip_notes, request.chips))))
         self._shard = cache(partial(Shard, model))
         self.options = cache(self._options)
         self._demand = request.given((*fields.DEMAND, fields.UTILISATION))
@@ -65,7 +65,13 @@ class Planner:
         each = self.request.each
         choices = [layouts(self.model, tp, ep) for tp, ep in product(each("tp"), each("ep"))]
         if self.request.values.get("compare"):
-            choices = [[layout] for layout in dict.fromkeys(layout for found in choices for layout in found)]
+            tps, eps = self.request.varied.get("tp"), self.request.varied.get("ep")
+            more = [
+                layout
+                for layout in self._every_layout
+                if (not tps or layout.tp in tps) and (not eps or layout.ep in eps)
+            ]
+            choices = [[layout] for layout in dict.fromkeys(chain(*choices, more))]
         kinds = list(product(self.request.chips, each("dtype"), each("expert_dtype"), each("kv_dtype")))
         check_variants(len(kinds) * len(each("batch")) * len(choices))
         return [

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import product
 
 from analytical.capacity.costs import Cost, Line, Price
+from analytical.capacity.rates import chip_notes
 from analytical.capacity.serving import Demand
 from analytical.chips import Catalogue, Chip
 from analytical.errors import InputError
@@ -38,7 +39,7 @@ class _Priced:
     """The workload on one chip and dtype."""
 
     def __init__(self, workload: Workload, chip: Chip, request: PlanRequest, prices: Prices) -> None:
-        self.failures, self.notes = workload.failures, list[str]()
+        self.failures, self.notes = workload.failures, chip_notes(chip)
         self._workload, self._prices = workload, prices
         self._rated = any(workload.load(each.task).calls_per_second is not None for each in workload.wanted)
         if self._rated:

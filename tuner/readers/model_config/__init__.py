@@ -51,8 +51,7 @@ def parse_config(config: Config) -> Architecture:
     if values.get("multi_query_attention") is False:
         values["num_key_value_heads"] = None
     keys = Keys(values, {**family.defaults, **(family.nested_sizes if text is not config else {})})
-    if not isinstance(family.feed_forward, Routed) and any(keys.optional(key) > 1 for key in EXPERT_COUNTS):
-        raise InputError(f"{name} with experts is not an architecture that is modelled")
+    _refuse_variants(name, family, keys)
     layers = range(keys.size("num_hidden_layers", high=MAX_LAYERS))
     stated = text.get("dtype") or text.get("torch_dtype") or config.get("dtype") or config.get("torch_dtype")
     float_dtype = "fp16" if ALIASES.get(str(stated).lower()) == "fp16" else "bf16"
@@ -101,6 +100,14 @@ def _language_model(config: Config) -> tuple[str, Family, Config]:
     if family is None:
         raise _not_modelled(f"{quote(inner)}, the language model of {name},")
     return name, family, text
+
+
+def _refuse_variants(name: str, family: Family, keys: Keys) -> None:
+    """A model with its own code may keep the `model_type` of the family that it grew from."""
+    if not isinstance(family.feed_forward, Routed) and any(keys.optional(key) > 1 for key in EXPERT_COUNTS):
+        raise _not_modelled(f"{name} with experts")
+    if keys.get("kv_lora_rank") and "kv_lora_rank" not in family.defaults:
+        raise _not_modelled(f"{name} with latent attention")
 
 
 def _not_modelled(what: str) -> InputError:
