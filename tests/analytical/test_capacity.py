@@ -72,7 +72,9 @@ def test_windowed_layers_stop_growing():
 @given(st.integers(0, 60), st.integers(1, 60), st.integers(1, 40), st.booleans())
 def test_the_mean_number_of_keys_is_that_of_the_mask(first, count, window, chunked):
     seen = [at % window + 1 if chunked else min(at + 1, window) for at in range(first, first + count)]
-    assert Phase("decode", 1, 1, first, first + count).keys(window, chunked) == pytest.approx(sum(seen) / count)
+    assert Phase("decode", 1, 1, first, first + count).keys(window, chunked) == pytest.approx(
+        sum(seen) / count
+    )
 
 
 @pytest.mark.parametrize("config", [LLAMA_70B, MIXTRAL, DEEPSEEK_V3, GPT_OSS])
@@ -97,7 +99,9 @@ def test_experts_are_one_grouped_matmul_over_those_that_tokens_reach():
 
 def test_tokens_travel_only_between_attention_groups():
     assert {"all-reduce", "dispatch and combine"} & set(decode(shard(MIXTRAL, 8, 8), 8)) == {"all-reduce"}
-    assert {"all-reduce", "dispatch and combine"} & set(decode(shard(MIXTRAL, 1, 8), 8)) == {"dispatch and combine"}
+    assert {"all-reduce", "dispatch and combine"} & set(decode(shard(MIXTRAL, 1, 8), 8)) == {
+        "dispatch and combine"
+    }
 
 
 def test_a_long_prompt_goes_in_even_passes():

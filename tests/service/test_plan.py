@@ -30,7 +30,9 @@ def plan(cli, tmp_path):
 @pytest.fixture
 def ask(sqlite_url):
     workspace = Workspace(sqlite_url)
-    yield lambda config, **values: answer(workspace, io.BytesIO(json.dumps(config).encode()), "config", values)
+    yield lambda config, **values: answer(
+        workspace, io.BytesIO(json.dumps(config).encode()), "config", values
+    )
     workspace.close()
 
 
@@ -44,12 +46,16 @@ def test_a_plan_states_its_definitions_its_gaps_and_how_much_was_measured(plan):
     assert sum(shares.values()) == pytest.approx(1)
     assert all(low <= document[name] <= high for name, (low, high) in document["ranges"].items())
     text = plan(LLAMA_8B).out
-    assert all(each in text for each in ("none of it was measured", "Definitions", "Left out", "link_gb_per_s"))
+    assert all(
+        each in text for each in ("none of it was measured", "Definitions", "Left out", "link_gb_per_s")
+    )
 
 
 def test_the_figures_follow_from_the_lines_as_they_are_defined(ask):
     p = ask(LLAMA_8B, tp=2, batch=16, prompt=500, output=101, requests_per_s=300, utilisation="50%")
-    prefill_ms, step_ms = (sum(e["calls"] * e["time_us"] for e in p[x]["lines"]) / 1e3 for x in ("prefill", "decode"))
+    prefill_ms, step_ms = (
+        sum(e["calls"] * e["time_us"] for e in p[x]["lines"]) / 1e3 for x in ("prefill", "decode")
+    )
     assert (p["ttft_ms"], p["decode_step_ms"]) == pytest.approx((prefill_ms, step_ms))
     assert p["tpot_ms"] == pytest.approx(step_ms + 15 * prefill_ms / 100)
     replica_per_s = 16 * 101 / (16 * prefill_ms + 100 * step_ms) * 1e3
@@ -70,7 +76,7 @@ def test_a_plan_that_overflows_hbm_is_refused_with_the_smallest_layout_that_fits
     smallest = run.json["smallest_layout"]
     assert smallest["chips"] == 8
     assert plan(DEEPSEEK_V3, "--tp", smallest["tp"], "--ep", smallest["ep"]).status == 0
-    assert "the smallest layout that fits is" in plan(DEEPSEEK_V3, "--tp", 4).out
+    assert "is tp 8, ep 8, on 8 chips" in plan(DEEPSEEK_V3, "--tp", 4).out
 
 
 def test_the_largest_batch_fits_and_one_more_does_not(ask):
@@ -121,7 +127,9 @@ def test_a_chip_file_is_a_what_if_that_is_not_stored(plan, cli, tmp_path):
 
 def test_stated_rates_move_only_their_own_lines(ask):
     def times(**rates):
-        return {each["operator"]: each["time_us"] for each in ask(LLAMA_8B, tp=2, **rates)["decode"]["operators"]}
+        return {
+            each["operator"]: each["time_us"] for each in ask(LLAMA_8B, tp=2, **rates)["decode"]["operators"]
+        }
 
     usual, slow = times(), times(attention_tb_per_s=0.8, link_gb_per_s=10)
     assert slow["attention"] == pytest.approx(2 * usual["attention"], rel=0.01)
@@ -194,7 +202,10 @@ def test_rows_that_fail_make_the_plan_incomplete_and_keep_it_out_of_a_ranking(pl
 def test_a_table_may_mix_operators_and_count_calls(plan):
     table = "op,M,N,K,rows,cols,calls\nmatmul,64,4096,4096,,,10\nswiglu,,,,64,4096,5\n"
     once = plan(table, "--dtype", "int8", "--json").json
-    assert ({each["operator"] for each in once["operators"]}, once["chips_needed"]) == ({"matmul", "swiglu"}, None)
+    assert ({each["operator"] for each in once["operators"]}, once["chips_needed"]) == (
+        {"matmul", "swiglu"},
+        None,
+    )
     often = plan(table, "--dtype", "int8", "--passes-per-s", 1e4, "--json").json
     assert often["time_us"] == pytest.approx(1e4 * once["time_us"])
     assert often["chips_needed"] > 1
@@ -203,7 +214,9 @@ def test_a_table_may_mix_operators_and_count_calls(plan):
 @needs_shared
 def test_a_real_profile_is_predicted_from_its_shapes_and_keeps_its_other_kernels(cli):
     profile = SHARED / "samples/profiles/kernel_details_msinsight_level2_llm_cut.csv"
-    operators = {each["operator"]: each for each in cli("plan", profile, "--chip", "910B4", "--json").json["operators"]}
+    operators = {
+        each["operator"]: each for each in cli("plan", profile, "--chip", "910B4", "--json").json["operators"]
+    }
     assert operators["matmul"]["time_us"] == pytest.approx(operators["matmul"]["recorded_us"], rel=0.15)
     assert operators["other"]["share"] > 0.5
     elsewhere = cli("plan", profile, "--json").json

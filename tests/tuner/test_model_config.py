@@ -156,7 +156,10 @@ def test_the_checkpoint_gives_the_dtypes_and_one_that_is_not_modelled_is_said():
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"model_type": "jamba", "architectures": ["JambaForCausalLM"]}, "'jamba' .'JambaForCausalLM'. is not"),
+        (
+            {"model_type": "jamba", "architectures": ["JambaForCausalLM"]},
+            "'jamba' .'JambaForCausalLM'. is not",
+        ),
         ({"architectures": ["LlamaForCausalLMEagle3"]}, "LlamaForCausalLMEagle3"),
         ({"architectures": ["DeciLMForCausalLM"]}, "DeciLMForCausalLM"),
         ({"model_type": "llava", "text_config": {"model_type": "mamba"}}, "'mamba', the language model"),
@@ -195,7 +198,10 @@ _VALUES = st.recursive(
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
-@given(st.sampled_from([LLAMA_8B, DEEPSEEK_V3, GPT_OSS]), st.dictionaries(st.sampled_from(_KEYS), _VALUES, max_size=3))
+@given(
+    st.sampled_from([LLAMA_8B, DEEPSEEK_V3, GPT_OSS]),
+    st.dictionaries(st.sampled_from(_KEYS), _VALUES, max_size=3),
+)
 def test_a_damaged_config_gives_a_model_or_one_line(config, damage):
     try:
         model = parse_config(config | damage)
