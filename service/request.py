@@ -11,6 +11,7 @@ from analytical.evidence import Evidence
 from analytical.fields import Field, Value, choice, is_blank, quote, size
 from analytical.operator import Operator, Task
 from analytical.operators import OP_FIELD, OPERATORS, operator_of, parse_task
+from service.planning.fields import CONFIG_FIELDS
 from service.results import Failure, failure
 from storage.ladder import Filters
 
@@ -168,7 +169,8 @@ def parse_options(values: Mapping[str, object], chips: Catalogue) -> Options:
     """From the problem fields, `set` and `allow` among a request's `values`. Raises `InputError`."""
     fields = problem_fields()
     given = {name: raw for name, raw in values.items() if name in fields and not is_blank(raw)}
-    options = Options(chips, given, parse_pins(_texts(values.get("set"))), _texts(values.get("allow")))
+    pins, allow = parse_pins(_texts(values.get("set"))), _texts(values.get("allow"))
+    options = Options(chips, given, pins, allow, parse_values(CONFIG_FIELDS, values))
     options.check()
     return options
 

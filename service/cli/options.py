@@ -53,17 +53,6 @@ def _field_option(field: Field, key: str, help: str, multiple: bool = False) -> 
     return click.option(f"--{name}", key, metavar=metavar, help=help, multiple=multiple)
 
 
-def field_options(fields: Sequence[Field], repeated: Sequence[Field] = ()) -> Callable[[Command], Command]:
-    """Adds an option for each field, passed on as text under the field's name."""
-
-    def decorate(command: Command) -> Command:
-        for each in reversed(fields):
-            command = _field_option(each, each.name, _describe(each), each in repeated)(command)
-        return command
-
-    return decorate
-
-
 def sources_argument(command: Command) -> Command:
     """Goes above `problem_options`, which gathers the options for a model's config."""
     fields = [replace(each, help=f"[config] {each.help}") for each in CONFIG_FIELDS]
@@ -116,12 +105,14 @@ def filter_options(command: Command) -> Command:
     return field_options(FILTER_FIELDS)(run)
 
 
-def field_options(fields: Sequence[Field]) -> Callable[[Callable[..., Any]], Command]:
+def field_options(
+    fields: Sequence[Field], repeated: Sequence[Field] = ()
+) -> Callable[[Callable[..., Any]], Command]:
     """Adds an option for each field. The command gets its text under the field's name, or None."""
 
     def decorate(command: Command) -> Command:
         for each in reversed(fields):
-            command = _field_option(each, each.name, _describe(each))(command)
+            command = _field_option(each, each.name, _describe(each), each in repeated)(command)
         return command
 
     return decorate

@@ -9,9 +9,10 @@ from analytical.operator import Task
 from service.jobs.documents import Submitted
 from service.jobs.following import job_status
 from service.jobs.settings import MAX_SHAPES, SUBMISSION_FIELDS, Submission, parse_submission, queue_name
+from service.planning.fields import CONFIG_FIELDS
 from service.request import Options, Wanted, parse_options, problem_fields, refuse_unknown
 from service.results import Failure
-from service.sources import Workload, read_source
+from service.sources import Workload, read_config, read_source
 from service.workspace import Workspace
 from storage.jobs.ledger import Jobs, NewRow
 from storage.jobs.tables import RowStatus
@@ -72,7 +73,15 @@ def submit_file(workspace: Workspace, file: BinaryIO, name: str, values: Mapping
     return submit_workload(workspace, workload, submission._replace(name=submission.name or name))
 
 
+def submit_config(
+    workspace: Workspace, config: Mapping[str, object], values: Mapping[str, object]
+) -> Submitted:
+    """The shapes of a model's config.json. `values` are as for `submit_shapes`, with `CONFIG_FIELDS`."""
+    options, submission = _parse_values(workspace, values)
+    return submit_workload(workspace, read_config(config, options), submission)
+
+
 def _parse_values(workspace: Workspace, values: Mapping[str, object]) -> tuple[Options, Submission]:
-    known = [*(each.name for each in SUBMISSION_FIELDS), *problem_fields(), "set", "allow"]
+    known = [*(each.name for each in (*SUBMISSION_FIELDS, *CONFIG_FIELDS)), *problem_fields(), "set", "allow"]
     refuse_unknown(values, known, "field")
     return parse_options(values, workspace.chips), parse_submission(values)

@@ -28,6 +28,6 @@ def answer(
 
     def read(options: Options) -> Workload:
         file.seek(0)
-        return read_source(file, name, options, limit=limit)
+        return read_source(file, name, options, limit=limit, profiled_chip=True)
 
     return plan_workload(workspace, read, request)

@@ -19,6 +19,7 @@ MAX_VARIANTS = 5000
 @dataclass(frozen=True)
 class PlanRequest:
     chips: Sequence[Chip]
+    names_chip: bool
     varied: Mapping[str, Sequence[Any]]
     """The values of those of `VARIED` that were given."""
     values: Mapping[str, Any]
@@ -48,12 +49,13 @@ def parse_request(values: Mapping[str, object], catalogue: Catalogue) -> PlanReq
     A chip is a name or, for a what-if, a `Chip` or the figures of a chip file.
     """
     refuse_unknown(values, ["chip", *(each.name for each in PLAN_FIELDS), "set", "allow"], "field")
-    chips = listed(values.get("chip"), lambda raw: _chip(raw, catalogue)) or [catalogue.find(DEFAULT_CHIP)]
+    chips = listed(values.get("chip"), lambda raw: _chip(raw, catalogue))
     if len({chip.name for chip in chips}) < len(chips):
         raise InputError("two chips have the same name; give each its own")
     pins = values.get("set")
     request = PlanRequest(
-        chips,
+        chips or [catalogue.find(DEFAULT_CHIP)],
+        bool(chips),
         {each.name: found for each in VARIED if (found := listed(values.get(each.name), each.parse))},
         parse_values((each for each in PLAN_FIELDS if each not in VARIED), values),
         MATMUL.parse_tiling(pins if isinstance(pins, Mapping) else parse_pins(listed(pins, str))),

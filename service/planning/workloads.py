@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from itertools import product
+from itertools import chain, product
 
 from analytical.capacity.costs import Cost, Line, Price
 from analytical.capacity.rates import chip_notes
@@ -38,8 +38,8 @@ LEFT_OUT = [
 class _Priced:
     """The workload on one chip and dtype."""
 
-    def __init__(self, workload: Workload, chip: Chip, request: PlanRequest, prices: Prices) -> None:
-        self.failures, self.notes = workload.failures, chip_notes(chip)
+    def __init__(self, workload: Workload, known: Catalogue, request: PlanRequest, prices: Prices) -> None:
+        self.failures, self.notes = workload.failures, list[str]()
         self._workload, self._prices = workload, prices
         self._rated = any(workload.load(each.task).calls_per_second is not None for each in workload.wanted)
         if self._rated:
@@ -51,8 +51,12 @@ class _Priced:
             self._add(item)
         if not self._by_chip:
             raise InputError(f"nothing to plan: {self.failures[0]['reason']}")
-        self._add_other_kernels(chip)
-        self.cost = Cost.of([line for lines in self._by_chip.values() for line in lines])
+        chip = next(
+            line.price.task for line in chain(*self._by_chip.values()) if line.price.task
+        ).problem.chip
+        self.notes += chip_notes(chip)
+        self._add_other_kernels(chip, is_what_if=all(chip.name != each.name for each in known))
+        self.cost = Cost.of(list(chain(*self._by_chip.values())))
 
     def _add(self, item: Wanted) -> None:
         task, load = item.task, self._workload.load(item.task)
@@ -65,31 +69,23 @@ class _Priced:
         else:
             self.failures.append(price)
 
-    def _add_other_kernels(self, chip: Chip) -> None:
+    def _add_other_kernels(self, chip: Chip, is_what_if: bool) -> None:
         """A profile's other kernels need chips too, though only the profile can say for how long."""
-        remarks = self._workload.remarks
-        if self._workload.assumed:
-            self.notes.append(f"Shapes whose layout the profile leaves open: {len(self._workload.assumed)}.")
+        workload, remarks = self._workload, self._workload.remarks
+        if workload.assumed:
+            self.notes.append(f"Shapes whose layout the profile leaves open: {len(workload.assumed)}.")
+        if workload.chip_guessed:
+            self.notes.append(f"The profile's counters fit {' or '.join(workload.likely_chips)}.")
         if not (time_us := sum(each.time_us for each in remarks.skipped.values())):
             return
-        if (device := remarks.device) and device.could_be(chip):
+        self.notes.append(f"The other kernels are the profile's skipped rows: {remarks.skipped_text()}.")
+        if chip.name in workload.likely_chips and not is_what_if:
             price = Price(time_us, Evidence.MEASURED.value, MEASURED_BAND)
         else:
             price = Price(time_us, Evidence.ESTIMATED.value, CARRIED_BAND)
-            seen = (
-                f"a {device.family} with {device.cores} cores at {device.mhz} MHz"
-                if device
-                else "an unknown chip"
-            )
-            self.notes.append(
-                f"The profile is from {seen}; its other kernels keep their times on {chip.name}."
-            )
-        self.notes.append(
-            f"The other kernels are the profile's rows that were skipped: {remarks.skipped_text()}."
-        )
-        self._by_chip.setdefault(chip.name, []).append(
-            Line("other kernels", "other", self._passes_per_s or 1, price)
-        )
+            seen = remarks.device or "no chip"
+            self.notes.append(f"The profile shows {seen}; its other kernels keep their times on {chip.name}.")
+        self._by_chip[chip.name].append(Line("other kernels", "other", self._passes_per_s or 1, price))
 
     def _chips(self, end: str) -> dict[str, int]:
         busy = {name: getattr(Cost.of(lines), end) / 1e6 for name, lines in self._by_chip.items()}
@@ -127,14 +123,14 @@ def plan_workload(
     compared: list[_Priced] = []
     refused: list[Failure] = []
     for chip, dtype in product(request.chips, request.each("dtype")):
-        asked = {"chip": chip.name, **({"dtype": dtype} if dtype else {})}
+        asked = ({"chip": chip.name} if request.names_chip else {}) | ({"dtype": dtype} if dtype else {})
         values = {**request.given((*fields.KERNEL, *fields.ROW_DEFAULTS)), **asked}
         options = LibraryOptions(Catalogue([*workspace.chips, chip]), values, request.pins, request.allow)
         options.check()
         workload = read(options)
         if request.variants == 1:
-            return _plan(_Priced(workload, chip, request, prices), prices)
-        priced = _Priced(workload, chip, request, prices) if workload.wanted else None
+            return _plan(_Priced(workload, workspace.chips, request, prices), prices)
+        priced = _Priced(workload, workspace.chips, request, prices) if workload.wanted else None
         if priced and not priced.failures:
             compared.append(priced)
         else:

@@ -214,14 +214,12 @@ def test_a_table_may_mix_operators_and_count_calls(plan):
 @needs_shared
 def test_a_real_profile_is_predicted_from_its_shapes_and_keeps_its_other_kernels(cli):
     profile = SHARED / "samples/profiles/kernel_details_msinsight_level2_llm_cut.csv"
-    operators = {
-        each["operator"]: each for each in cli("plan", profile, "--chip", "910B4", "--json").json["operators"]
-    }
+    operators = {each["operator"]: each for each in cli("plan", profile, "--json").json["operators"]}
     assert operators["matmul"]["time_us"] == pytest.approx(operators["matmul"]["recorded_us"], rel=0.15)
     assert operators["other"]["share"] > 0.5
-    elsewhere = cli("plan", profile, "--json").json
+    elsewhere = cli("plan", profile, "--chip", "950PR", "--json").json
     assert elsewhere["evidence_shares"]["measured"] == 0
-    assert any("20 cores at 1650 MHz" in each for each in elsewhere["notes"])
+    assert any("keep their times" in each for each in elsewhere["notes"])
 
 
 @pytest.mark.parametrize(

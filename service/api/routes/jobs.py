@@ -16,7 +16,8 @@ from service.api.requests import limited
 from service.jobs import following
 from service.jobs.documents import Job, JobSettings, State, Submitted, Worker
 from service.jobs.settings import MAX_PRIORITY, MAX_SHAPES, MAX_UPLOAD_BYTES, SUBMISSION_FIELDS
-from service.jobs.submitting import submit_file, submit_shapes
+from service.jobs.submitting import submit_config, submit_file, submit_shapes
+from service.planning.fields import CONFIG_FIELDS
 from service.request import PINS_HELP, problem_fields
 from service.results import Failure, Result
 from service.workspace import Workspace
@@ -57,11 +58,13 @@ def _add_submitting(routes: APIRouter, workspace: Workspace) -> None:
 
     @routes.post("/jobs", status_code=202, responses=_errors(413), openapi_extra=listed)
     async def submit_job(request: Request, response: Response) -> Submitted:
-        """Tune a list of shapes. If an identical job is open, that one answers."""
+        """Tune a list of shapes, or a model's `config`. If an identical job is open, that one answers."""
         try:
             values = json.loads(await _limited(request).body())
         except (ValueError, RecursionError) as error:
             raise InputError(f"the body is not JSON ({error}); files go to /v1/jobs/upload") from None
+        if isinstance(values, dict) and isinstance(config := values.pop("config", None), dict):
+            return _located(response, await run_in_threadpool(submit_config, workspace, config, values))
         if not isinstance(values, dict) or not isinstance(shapes := values.pop("shapes", None), list):
             raise InputError(f"the body must have a list of shapes, as in {json.dumps(example)}")
         return _located(response, await run_in_threadpool(submit_shapes, workspace, shapes, values))
@@ -174,10 +177,13 @@ def _body(media_type: str, name: str, shapes: dict[str, Any], **more: object) ->
     texts = {"type": "array", "items": {"type": "string"}}
     properties = {
         name: shapes,
-        **{each.name: schema(each) for each in SUBMISSION_FIELDS},
+        **{each.name: schema(each) for each in (*SUBMISSION_FIELDS, *CONFIG_FIELDS)},
         **{field: schema(*owners.values()) for field, owners in problem_fields().items()},
         "set": {**texts, "description": PINS_HELP},
         "allow": {**texts, "description": "Also search what not every kernel has."},
     }
     whole = {"type": "object", "required": [name], "properties": properties, "additionalProperties": False}
+    if name == "shapes":
+        properties["config"] = {"type": "object", "description": "Instead of shapes: a model's config.json."}
+        whole["required"] = []
     return {"requestBody": {"required": True, "content": {media_type: {"schema": whole, **more}}}}
