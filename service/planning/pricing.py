@@ -29,14 +29,14 @@ class LibraryOptions(Options):
     """A matmul runs on a library's kernel, unless its row or an option names a kernel or allowances."""
 
     def task(self, row: Mapping[str, object]) -> Task:
-        values = {**self.values, **row}
-        if (operator := operator_of(values)) is not MATMUL:
-            # Kernels, pins and dtypes that only a matmul has are meant for a table's matmuls.
-            if "dtype" not in row and values.get("dtype") not in ("fp16", "bf16"):
+        values = dict(self.values)
+        if operator_of({**values, **row}) is not MATMUL:
+            # Pins, allowances and dtypes that only a matmul has are meant for a table's matmuls.
+            if values.get("dtype") not in ("fp16", "bf16"):
                 values.pop("dtype", None)
-            return operator.task(values, self.chips)
-        allow = self.allow if self.allow or values.get("kernel") else _EVERY_ALLOWANCE
-        return MATMUL.task({"kernel": "tiles", **values}, self.chips, self.pins, allow)
+            return Options(self.chips, values).task(row)
+        allow = self.allow if self.allow or values.get("kernel") or row.get("kernel") else _EVERY_ALLOWANCE
+        return Options(self.chips, {"kernel": "tiles", **values}, self.pins, allow).task(row)
 
     def call_task(self, call: Call) -> Task:
         row = {"op": call.op, "dtype": call.dtype, **dict(call.fields)}
