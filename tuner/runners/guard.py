@@ -7,9 +7,14 @@ parent dies of `kill -9`. It starts once per run, so it imports little, and noth
 import ctypes
 import os
 import select
-import signal
 import sys
-from contextlib import suppress
+
+# `typing`, `contextlib` and the enums of `signal` would double the time that this program takes.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal
 
 CANNOT_START = "tilewright cannot start the program: "
 _PR_SET_CHILD_SUBREAPER = 36
@@ -18,26 +23,36 @@ _PR_SET_CHILD_SUBREAPER = 36
 def _children() -> list[int]:
     found = []
     for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
-        with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as stat:  # noqa: PTH123
-            if stat.read().rpartition(b")")[2].split()[1:2] == [b"%d" % os.getpid()]:
-                found.append(int(pid))
+        try:
+            with open(f"/proc/{pid}/stat", "rb") as stat:  # noqa: PTH123
+                if stat.read().rpartition(b")")[2].split()[1:2] == [b"%d" % os.getpid()]:
+                    found.append(int(pid))
+        except OSError:
+            continue
     return found
+
+
+def _kill(target: int) -> None:
+    """What runs under sudo is beyond us. Our parent gives up waiting for it, and says so."""
+    try:
+        os.kill(target, signal.SIGKILL)
+    except (ProcessLookupError, PermissionError):
+        return
 
 
 def _end_descendants(child: int) -> int:
     """Returns the child's wait status."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(child, signal.SIGKILL)
+    _kill(-child)
     status = os.waitpid(child, 0)[1]
     # Those that left the group become our children as their parents die.
-    with suppress(ChildProcessError):
+    try:
         while True:
             os.waitpid(-1, os.WNOHANG)
             for pid in _children():
-                with suppress(PermissionError):  # Under sudo. Our parent gives up waiting, and says so.
-                    os.kill(pid, signal.SIGKILL)
+                _kill(pid)
                 os.waitpid(pid, 0)
-    return status
+    except ChildProcessError:
+        return status
 
 
 def main(command: list[str]) -> int:

@@ -25,7 +25,7 @@ _LEFT_ALONE = r'//[^\n]*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"|\btemplate\s*<[^<>]*
 
 def _inside(path: str) -> str:
     parts = PurePosixPath(path)
-    if parts.is_absolute() or ".." in parts.parts:
+    if not path or parts.is_absolute() or ".." in parts.parts:
         raise ValueError("must be a relative path that stays inside the source")
     return str(parts)
 
