@@ -1,5 +1,6 @@
 """Use case: the distinct problems of a user's file, with how often each runs and how long it took."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +11,6 @@ from analytical.operator import Task
 from service.request import Options, Wanted, row_failure
 from service.results import Failure
 from tuner.readers.loads import Load, row_load
-from tuner.readers.model_config import Config, find_config
 from tuner.readers.profile import Remarks
 from tuner.readers.table import read_rows
 
@@ -107,7 +107,7 @@ def read_source(
     return workload
 
 
-def read_config(config: Config, options: Options, into: Workload | None = None) -> Workload:
+def read_config(config: Mapping[str, object], options: Options, into: Workload | None = None) -> Workload:
     """The shapes that serving a model runs, over a range of batch sizes. Raises `InputError`."""
     from service.planning.shapes import config_tasks
 
@@ -119,7 +119,9 @@ def read_config(config: Config, options: Options, into: Workload | None = None) 
     return workload
 
 
-def _config(source: Path | BinaryIO) -> Config | None:
+def _config(source: Path | BinaryIO) -> Mapping[str, object] | None:
+    from tuner.readers.model_config import find_config
+
     # A pipe can be read only once. If a file cannot be read at all, the reader of tables says so.
     with suppress(OSError):
         if source.is_file() if isinstance(source, Path) else source.seekable():

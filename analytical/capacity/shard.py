@@ -45,7 +45,7 @@ class Work(NamedTuple):
 class Shard:
     def __init__(self, model: Architecture, layout: Layout, dtypes: Dtypes) -> None:
         self.model, self.layout, self.dtypes = model, layout, dtypes
-        self.padding: dict[str, None] = {}
+        self.padding: list[str] = []
         """A sentence for each dimension that had to grow."""
         self._kv_bytes = DTYPES[dtypes.kv].element_bytes
         self._head = self._padded(model.head(layout.tp))
@@ -62,12 +62,12 @@ class Shard:
         }
         self._own_experts = -(-model.experts // layout.ep)
         if model.experts % layout.ep:
-            self.padding[f"{model.experts} experts are padded to {self._own_experts} on each chip."] = None
+            self.padding.append(f"{model.experts} experts are padded to {self._own_experts} on each chip.")
+        self.padding = list(dict.fromkeys(self.padding))
 
     def _dtype(self, matrix: Matrix) -> str:
-        return {"dense": self.dtypes.dense, "expert": self.dtypes.expert}.get(
-            matrix.role, self.model.float_dtype
-        )
+        quantised = {"dense": self.dtypes.dense, "expert": self.dtypes.expert}
+        return quantised.get(matrix.role, self.model.float_dtype)
 
     def _padded(self, matrix: Matrix) -> Matrix:
         unit = _MX_K if DTYPES[self._dtype(matrix)].mx else 1
@@ -77,8 +77,8 @@ class Shard:
         for axis, exact, padded in (("N", matrix.n, n), ("K", matrix.k, k)):
             if padded != exact:
                 why = f"MX scales need K in multiples of {unit}" if unit > 1 else "it does not split evenly"
-                self.padding[f"{matrix.name}: {axis} is padded from {exact:.7g} to {padded}, as {why}."] = (
-                    None
+                self.padding.append(
+                    f"{matrix.name}: {axis} is padded from {exact:.7g} to {padded}, as {why}."
                 )
         return matrix._replace(n=n, k=k)
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 
 from analytical.capacity.costs import Price
 from analytical.capacity.shard import Call
@@ -71,8 +71,9 @@ class Prices:
 
     def __init__(self, store: Store | None) -> None:
         self._store = store
-        self._has_results = cache(partial(has_results, store.database)) if store else None
+        self._has_results = cache(lambda *kind: store is not None and has_results(store.database, *kind))
         self._calls: dict[tuple[int, Call], Price] = {}
+        """By the identity of the options, which must outlive this object's use."""
         self.stale: set[str] = set()
         """The keys of the tasks whose stored results were passed over."""
 
@@ -94,7 +95,7 @@ class Prices:
 
     def _stored(self, task: Task) -> list[tuple[Task, Stored]]:
         kind = task.operator.name, task.problem.chip.name, task.problem.dtype
-        if not (self._store and self._has_results and self._has_results(*kind)):
+        if self._store is None or not self._has_results(*kind):
             return []
         tasks = _same_problem(task) if task.operator is MATMUL and _is_library(task) else [task]
         found = []
