@@ -1,5 +1,6 @@
 """Capacity planning against its targets: parameter counts, a real profile, and the time to answer."""
 
+import gc
 import io
 import tempfile
 import time
@@ -70,6 +71,7 @@ def report(workspace: Workspace) -> None:
             f"its {len(errors)} shapes from {min(errors):+.1%} to {max(errors):+.1%}"
         )
 
+    gc.freeze()  # as the server does once it is warm: a pass over numba's objects takes 0.15 s
     print("One plan in a warm process (target: 0.2 s)")
     for name in PUBLISHED:
         print(f"  {name:<20} no options: {timed(workspace, model(name))[1]}")
