@@ -185,19 +185,22 @@ def show_rates(server: Server, empty: Server, stored: Iterator[Shape], rounds: i
 def show_latencies(
     client: httpx.Client, server: Server, stored: Iterator[Shape], untuned: Iterator[Shape], rounds: int
 ) -> None:
-    idle, busy, crowded = [], [], []
+    idle, busy, crowded, tuned = [], [], [], 0
     for _ in range(rounds):
         idle += steady(server, stored)
         job = f"/v1/jobs/{client.post('/v1/jobs', json={'shapes': list(islice(untuned, 3000))}).json()['id']}"
         while not (before := client.get(job).json()["done"]):
             time.sleep(0.1)
         busy += steady(server, stored)
-        assert client.delete(job).json()["done"] >= before
+        tuned += client.delete(job).json()["done"] - before
+        while any(each["job"] for each in client.get("/v1/workers").json()):
+            time.sleep(0.1)
         crowded += steady(server, stored, untuned)
     print(f"  p99 idle: {p99_ms(idle):.2f} ms (median {1e3 * median(idle):.2f} ms)")
     print(
         f"  p99 while a job runs: {p99_ms(busy):.2f} ms, {p99_ms(busy) / p99_ms(idle):.2f}x idle; target: 2x"
     )
+    print(f"    the job tuned {tuned} shapes meanwhile")
     print(f"  p99 while misses arrive without pause: {p99_ms(crowded):.2f} ms")
     print(f"  new misses: {saturate(server, untuned, b'estimated')[0]:,.0f}/s of the server's CPU time")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Compiled, PoolProxiedConnection, SelectBase
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import SQLAlchemyError
 
 from storage.database import Database
 
@@ -19,7 +19,7 @@ class Reader:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._errors = (DBAPIError, database.engine.dialect.loaded_dbapi.Error)
+        self._errors = (SQLAlchemyError, database.engine.dialect.loaded_dbapi.Error)
         self._lock = threading.Lock()
         self._connection: PoolProxiedConnection | None = None
         self._cursor: Any = None

@@ -1,6 +1,7 @@
 """Moving a store from one database to another."""
 
 import json
+import subprocess
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,8 +12,12 @@ from service.jobs.following import list_jobs
 from service.jobs.submitting import submit
 from service.workspace import Workspace
 from storage.dump import dump, load
+from storage.jobs.batches import Batches
+from storage.jobs.ledger import Jobs
 from tests.support.matmul_tasks import matmul
 from tests.support.results import put
+from tests.support.server import TILEWRIGHT
+from tests.support.shared import ROOT
 
 TASK = matmul(128, 512, 512)
 
@@ -48,6 +53,14 @@ def test_a_loaded_store_is_the_same_and_goes_on_from_there(source, file, workspa
     assert store.best(TASK) == source.store.best(TASK)
     put(store, TASK, time_us=1.0)
     assert (store.best(TASK).id, store.best(TASK).time_us) == (3, 1.0)
+
+
+def test_a_job_that_was_running_goes_on_in_the_new_store(source, store):
+    batches = Batches(source.store.database, "a-worker-of-the-old-store")
+    batches.start(*batches.cut("simulator", 1, 1))
+    load(store.database, (line.encode() for line in dump(source.store.database)))
+    subprocess.run([*TILEWRIGHT, "worker", "--until-idle"], cwd=ROOT, check=True, timeout=300)
+    assert Jobs(store.database).count_by_state() == {"done": 1}
 
 
 def test_a_dump_shows_one_moment_whatever_is_written_meanwhile(store):
