@@ -130,14 +130,14 @@ def errors(rows: Sequence[Observation], times_us: Sequence[float]) -> list[float
 
 
 def _bands(rows: Sequence[Observation], left_out_us: Sequence[float]) -> dict[str, float]:
-    """Per dtype, what nine in ten left-out errors stay within; with few rows, at least the family's."""
+    """By name, what nine in ten left-out errors stay within; with few rows, at least the family's."""
     family = float(np.quantile(errors(rows, left_out_us), 0.9))
     bands = {}
-    for dtype in sorted({row.task.problem.dtype for row in rows if not row.is_sweep}):
-        places = [place for place, row in enumerate(rows) if row.task.problem.dtype == dtype]
+    for name in sorted({row.task.problem.band_name for row in rows if not row.is_sweep}):
+        places = [place for place, row in enumerate(rows) if row.task.problem.band_name == name]
         own = errors([rows[place] for place in places], [left_out_us[place] for place in places])
         floor = LEAST_BAND if len(own) >= _BAND_ROWS else max(LEAST_BAND, family)
-        bands[dtype] = round(max(floor, float(np.quantile(own, 0.9))), 3)
+        bands[name] = round(max(floor, float(np.quantile(own, 0.9))), 3)
     return bands
 
 

@@ -42,6 +42,11 @@ class Problem(ABC):
     def kernel_name(self) -> str:
         """The kernel that runs it, which decides what a tiling means."""
 
+    @property
+    def band_name(self) -> str:
+        """Problems that share this share an error band: timings of one speak for the others."""
+        return self.dtype
+
 
 @dataclass(frozen=True, eq=False)
 class Operator:
@@ -165,7 +170,9 @@ class Task:
     def error_band(self) -> float:
         """The relative error within which a predicted time is expected to lie."""
         bands = self.operator.calibration(self.problem.chip).bands
-        return bands.get(self.problem.dtype) or max([UNTESTED_BAND, *(1.5 * band for band in bands.values())])
+        return bands.get(self.problem.band_name) or max(
+            [UNTESTED_BAND, *(1.5 * each for each in bands.values())]
+        )
 
     def model(self) -> Model:
         """Imports numba on first use."""

@@ -65,6 +65,15 @@ class Swiglu(Problem):
     def kernel_name(self) -> str:
         return self.kernel.value
 
+    @property
+    def band_name(self) -> str:
+        """Timings of plain rows say little about groups, or about rows that are too wide for one tile."""
+        if self.groups:
+            return f"{self.dtype} grouped"
+        if self.activate_dim != -1:
+            return f"{self.dtype} {self.kernel}"
+        return f"{self.dtype} wide" if self.width > MAX_FULL_ROW else self.dtype
+
     @cached_property
     def kernel(self) -> Kernel:
         if self.chip.family != "950":

@@ -143,6 +143,13 @@ def test_the_largest_problems_are_answered(shape):
     assert swiglu(shape).model().estimate().time_us > swiglu(shape).model().bound_us()
 
 
+@pytest.mark.parametrize(
+    ("shape", "fields"), [("64x4096", {"groups": 8}), ("64x4096", {"activate_dim": 0}), ("64x16384", {})]
+)
+def test_a_path_that_no_timing_reaches_gets_a_wider_band(shape, fields):
+    assert swiglu(shape, **fields).error_band >= 0.3 > swiglu("64x4096").error_band
+
+
 @needs_shared
 def test_the_shipped_constants_are_the_commands_output_and_within_their_bounds(cli, tmp_path):
     run = cli(
