@@ -7,10 +7,22 @@ import pytest
 from fastapi.testclient import TestClient
 
 from service.api import create_app
-from tests.support.shared import SHARED, needs_shared
+from tests.support.shared import ROOT, SHARED, needs_shared
 from tests.support.swiglu_tasks import swiglu
 
 OP = ("--op", "swiglu")
+# The stand-in for msprof times whatever kernel.json describes.
+RECIPE = """
+build = [["sh", "-c", "sed s/MODE/{mode}/ kernel.in > kernel.json"]]
+run = ["./demo"]
+[check]
+inputs = { x = "x.bin", weight_scale = "weight_scale.bin", activation_scale = "activation_scale.bin" }
+outputs = { y = "y.out", scale = "scale.out" }
+[[patch]]
+file = "kernel.in"
+find = "TILING"
+replace = '"cores": {cores}, "mode": "MODE"'
+"""
 
 
 def test_tune_shows_the_vendors_default_as_the_baseline_and_best_serves_the_result(cli):
@@ -38,6 +50,27 @@ def test_a_command_times_the_default_and_its_times_decide(cli):
     ).json
     assert tuned["evidence"] == tuned["baseline"]["evidence"] == "measured"
     assert tuned["baseline"]["tiling"]["cores"] == 2 < tuned["tiling"]["cores"]
+
+
+@pytest.mark.parametrize(("runner", "evidence"), [("npu", "measured"), ("cann-sim", "cann-sim")])
+def test_a_users_source_is_built_checked_and_timed(cli, host, tmp_path, runner, evidence):
+    sizes = "".join(f'"{name}": 1, ' for name in ("M", "N", "K", "baseM", "baseN", "baseK", "stepKa"))
+    (tmp_path / "kernel.in").write_text(f"{{{sizes}TILING}}")
+    program = f"PYTHONPATH='{ROOT}' '{sys.executable}' -m tests.support.swiglu_kernel rows=60 cols=718"
+    (tmp_path / "demo").write_text(f"#!/bin/sh\n{program}\n")
+    (tmp_path / "demo").chmod(0o755)
+    options = (
+        f"--runner={runner}",
+        f"--source={tmp_path}",
+        f"--recipe={tmp_path}/r.toml",
+        "--trials=2",
+        "--json",
+    )
+    (tmp_path / "r.toml").write_text(RECIPE)
+    (tuned,) = cli("tune", "60x718", *OP, *options).json
+    assert (tuned["evidence"], tuned["baseline"]["evidence"], tuned["checked"]) == (evidence, evidence, True)
+    (failed,) = cli("tune", "60x718", *OP, "--activate-left", *options).json
+    assert "elements of y are wrong" in failed["reason"]
 
 
 def test_explain_fills_in_a_tiling_or_names_the_overflow(cli):

@@ -1,18 +1,15 @@
-"""The reference against values worked out by hand and a scalar twin in float64; then the check of outputs."""
+"""The reference against values worked out by hand and a twin in float64; then the check of outputs."""
 
-import itertools
 import math
 
-import ml_dtypes
 import numpy as np
 import pytest
 
-from analytical.swiglu.parameters import OUTPUT_TYPES
+from tests.support.swiglu_kernel import kernel
 from tests.support.swiglu_tasks import random_tasks, swiglu
-from tuner.numerics import formats, make_case
+from tuner.numerics import make_case
 from tuner.numerics.swiglu_reference import convert, decode, unrounded
 
-DTYPES = {"int32": np.int32, "fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 LN3 = math.log(3)  # its sigmoid is 3/4
 
 
@@ -83,50 +80,6 @@ def test_each_clamped_mode(mode, expected):
 )
 def test_each_output_type_rounds_and_saturates(dst_type, round_mode, numbers, expected):
     assert decode(convert(np.float32(numbers), dst_type, round_mode), dst_type).tolist() == expected
-
-
-def kernel(p, inputs):
-    """A kernel of its own: it reads the files and works row by row, in float64. Junk rows are NaN."""
-
-    def read(name, dtype, absent):
-        if name not in inputs:
-            return np.full((p.rows if name == "activation_scale" else p.groups or 1, 1), absent, float)
-        rows = p.rows if name in ("x", "activation_scale") else p.groups or 1
-        return np.fromfile(inputs[name], DTYPES[dtype]).astype(float).reshape(rows, -1)
-
-    experts = [0] * p.rows
-    if p.groups:
-        index = np.fromfile(inputs["group_index"], np.int64).tolist()
-        pairs = zip(index[::2], index[1::2], strict=True) if p.group_pairs else enumerate(index)
-        experts = list(itertools.chain(*([expert] * count for expert, count in pairs)))
-    x, bias = read("x", p.dtype, 0), read("bias", p.bias_dtype, 0)
-    weight, per_row = read("weight_scale", "fp32", 1), read("activation_scale", "fp32", 1)
-    before, after = (bias, 0 * bias) if p.bias_dtype == "int32" else (0 * bias, bias)
-    whole = np.full(x.shape, np.nan)
-    for row, expert in enumerate(experts):
-        whole[row] = (x[row] + before[expert]) * weight[expert] * per_row[row] + after[expert]
-    halves = (
-        (whole[:, ::2], whole[:, 1::2])
-        if p.swiglu_mode == 1
-        else np.split(whole.reshape(p.x_shape), 2, p.activate_dim)
-    )
-    a, b = (each.reshape(-1, p.width) for each in (halves if p.activate_left else halves[::-1]))
-    if p.swiglu_mode in (1, 2):
-        a = np.minimum(a, 7)
-        v = a * (1 + np.tanh(1.702 * a / 2)) / 2 * (b.clip(-7, 7) + 1)
-    else:
-        v = a * (1 + np.tanh(a / 2)) / 2
-        v = np.minimum(v, 7) * b.clip(-7, 7) if p.swiglu_mode else v * b
-    given, offset = read("quant_scale", p.quant_scale_dtype, 1), read("quant_offset", p.quant_scale_dtype, 0)
-    scales = np.full(len(v), np.nan, np.float32)
-    for row, expert in enumerate(experts[: len(v)]):
-        if p.is_dynamic:
-            scales[row] = np.abs(v[row] * given[expert]).max() / OUTPUT_TYPES[p.dst_type].largest
-            v[row] *= given[expert] / scales[row]
-        else:
-            v[row] = v[row] / given[expert] + offset[expert]
-    codes = convert(np.nan_to_num(v, nan=77).astype(np.float32), p.dst_type, p.round_mode)
-    return {"y": formats.pack_fp4(codes) if "fp4" in p.dst_type else codes, "scale": scales}
 
 
 def check(case, outputs, directory):
