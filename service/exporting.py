@@ -1,6 +1,7 @@
 """Use case: the best tilings as code to paste, a patch, or a table that works with the service down."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,7 +69,8 @@ class Target:
 class Export(NamedTuple):
     text: str
     """Encode it with `surrogateescape`: a patch keeps its source's bytes."""
-    entries: list[Entry]
+    counts: Counter[str]
+    """The tilings in it, by evidence, as in `measured` or `simulated and stale`."""
     failures: list[Failure]
     """The problems that were left out. The text names them too."""
 
@@ -84,28 +86,39 @@ def export(
     items = list(items)
     if target.format == "patch" and len(items) > 1:
         raise InputError(f"a patch sets a source to one shape, not {len(items)}; use format header")
+    counts: Counter[str] = Counter()
+    failures: list[Failure] = []
     blocks: list[str] = []
 
     def prepare(task: Task) -> Entry:
         entry = _checked_entry(workspace, task, filters)
         if target.format in ("snippet", "static", "patch"):
             blocks.append(_code(entry, target))
+        counts[entry.result["evidence"] + " and stale" * entry.result["stale"]] += 1
         return entry
 
-    outcomes = [attempt(prepare, item) for item in items]
-    entries = [each for each in outcomes if isinstance(each, Entry)]
-    failures = [each for each in outcomes if not isinstance(each, Entry)]
+    def outcomes() -> Iterator[Entry | Failure]:
+        """One at a time: a parsed result takes many times the memory of its line."""
+        for item in items:
+            outcome = attempt(prepare, item)
+            if not isinstance(outcome, Entry):
+                failures.append(outcome)
+            yield outcome
+
     match target.format:
         case "header":
-            text = header(entries, failures, target.namespace or "tilewright")
+            text = header(outcomes(), target.namespace or "tilewright")
         case "csv":
-            text = csv_table(outcomes)
+            used = {item.task.operator for item in items if isinstance(item, Wanted)}
+            text = csv_table(outcomes(), [each for each in OPERATORS.values() if each in used])
         case "json":
-            text = json_table(outcomes)
+            text = json_table(outcomes())
         case _:
-            left_out = comments([f"Left out: {failure_text(each)}" for each in failures])
-            text = "".join(f"{line}\n" for line in left_out) + "\n".join(blocks)
-    return Export(text, entries, failures)
+            left_out = [
+                f"Left out: {failure_text(each)}" for each in outcomes() if not isinstance(each, Entry)
+            ]
+            text = "".join(f"{line}\n" for line in comments(left_out)) + "\n".join(blocks)
+    return Export(text, counts, failures)
 
 
 def snippets(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[str, str]:

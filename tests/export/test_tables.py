@@ -126,6 +126,15 @@ def test_an_exported_table_reads_back_as_the_same_problems_and_tilings(cli, tmp_
     ]
 
 
+def test_csv_has_every_value_of_the_json_for_both_operators(cli, tmp_path):
+    (tmp_path / "in.csv").write_text("op,shape,kernel\nmatmul,128x512x512,api\nswiglu,64x4096,\n")
+    rows = csv.DictReader(io.StringIO(cli("export", tmp_path / "in.csv", "--format", "csv").out))
+    for row, result in zip(rows, cli("export", tmp_path / "in.csv", "--json").json, strict=True):
+        numbers = result["tiling"] | result["derived"] | {"time_us": result["time_us"]}
+        assert {name: float(row[name]) for name in numbers} == numbers
+        assert (row["chip"], row["evidence"]) == (result["problem"]["chip"], "estimated") and row["kernel"]
+
+
 def test_a_shape_with_no_tiling_is_named_in_every_table_and_fails_the_command(cli):
     runs = {
         name: cli("export", "1x512x512", "1x512x100", "--format", name) for name in ("header", "csv", "json")

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from analytical.evidence import Evidence
 from analytical.operator import Task
@@ -46,24 +47,34 @@ constexpr const Entry* search(const Entry (&entries)[Count], const std::int64_t 
 """
 
 
-def header(entries: Sequence[Entry], failures: Sequence[Document], namespace: str) -> str:
+class _Table(NamedTuple):
+    sample: Entry
+    rows: list[tuple[list[int], str]]
+    """Each shape, and its line."""
+
+
+def header(items: Iterable[Entry | Document], namespace: str) -> str:
     """The same entries give the same text in any order, so that a new export is a readable diff."""
-    kinds: dict[str, list[Entry]] = {}
-    for entry in entries:
-        kinds.setdefault(entry.task.kind, []).append(entry)
-    tables: dict[str, list[Entry]] = {}
-    for kind in sorted(kinds):
-        name = _table_name(kinds[kind][0].task)
+    kinds: dict[str, _Table] = {}
+    failures: list[Document] = []
+    for item in items:
+        if isinstance(item, Entry):
+            kinds.setdefault(item.task.kind, _Table(item, [])).rows.append((_shape(item), _row(item)))
+        else:
+            failures.append(item)
+    tables: dict[str, _Table] = {}
+    for kind, table in sorted(kinds.items()):
+        name = _table_name(table.sample.task)
         if name in tables or len(name) > _MAX_NAME:
             name = f"{name[:_MAX_NAME].rstrip('_')}_{hashlib.sha256(kind.encode()).hexdigest()[:8]}"
-        tables[name] = sorted(kinds[kind], key=_shape)
+        tables[name] = table
     lines = [
         *comments(_PREAMBLE + [f"Left out: {failure_text(each)}" for each in failures]),
         "#pragma once\n\n#include <cstddef>\n#include <cstdint>\n",
         f"namespace {namespace} {{\n",
         f"enum class Evidence : std::uint8_t {{ {', '.join(_EVIDENCE.values())} }};\n",
     ]
-    for sample in {table[0].task.operator.name: table[0] for table in tables.values()}.values():
+    for sample in {each.sample.task.operator.name: each.sample for each in tables.values()}.values():
         lines += _struct(sample)
     lines.append(_SEARCH)
     for name, table in tables.items():
@@ -109,13 +120,13 @@ def _struct(sample: Entry) -> Iterator[str]:
     yield "};\n"
 
 
-def _table(name: str, entries: Sequence[Entry]) -> Iterator[str]:
-    task = entries[0].task
+def _table(name: str, table: _Table) -> Iterator[str]:
+    task = table.sample.task
     struct, axes = _struct_name(task), [each.lower() for each in task.operator.shape_fields]
     yield from comments([kind_text(task)])
     yield f"namespace {name} {{"
     yield f"inline constexpr {struct} entries[] = {{"
-    yield from map(_row, entries)
+    yield from (line for _, line in sorted(table.rows))
     yield "};"
     yield f"constexpr const {struct}* find({', '.join(f'std::int64_t {each}' for each in axes)})"
     yield f"{{\n    return detail::search(entries, {{{', '.join(axes)}}});\n}}"

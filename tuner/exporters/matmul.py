@@ -8,6 +8,8 @@ from analytical.model import Tiling
 from analytical.operator import Task
 from tuner.exporters.text import comments
 
+DERIVED = ("depthA1", "depthB1", "mxTypePara", "kL1")
+
 _MAX_PLAIN_ROW = 65535
 """From this many elements in a row of A or B, the Matmul API needs `intrinsicsCheck`."""
 

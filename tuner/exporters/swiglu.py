@@ -10,6 +10,8 @@ from analytical.swiglu.problem import Kernel, Swiglu
 from analytical.swiglu.rules import Tile, slab
 from tuner.exporters.text import comments
 
+DERIVED = ("tilingKey",)
+
 
 def derived(task: Task, tiling: Tiling) -> dict[str, int]:
     """The key selects the kernel's variant, and on A2 it depends on the tiling."""

@@ -5,18 +5,19 @@ import io
 import json
 from collections.abc import Iterable, Sequence
 
-from analytical.operators import OPERATORS
+from analytical.operator import Operator
 from tuner.exporters import matmul, swiglu
 from tuner.exporters.entry import Document, Entry, pins_text
 from tuner.exporters.text import cell
 
-_DERIVED = {"matmul": matmul.derived, "swiglu": swiglu.derived}
+_SPELLERS = {"matmul": matmul, "swiglu": swiglu}
 _RESULT = ("time_us", "evidence", "error_band", "checked", "stale", "toolchain", "label", "cache")
 
 
 def derived(entry: Entry) -> dict[str, int]:
     """What kernels take besides the tiling's own fields. The names are the same for all of an operator."""
-    return _DERIVED[entry.task.operator.name](entry.task, entry.tiling)
+    fields: dict[str, int] = _SPELLERS[entry.task.operator.name].derived(entry.task, entry.tiling)
+    return fields
 
 
 def json_table(items: Iterable[Entry | Document]) -> str:
@@ -27,16 +28,17 @@ def json_table(items: Iterable[Entry | Document]) -> str:
     return "[\n" + ",\n".join(map(json.dumps, documents)) + "\n]\n"
 
 
-def csv_table(items: Sequence[Entry | Document]) -> str:
-    samples = {each.task.operator.name: each for each in items if isinstance(each, Entry)}
-    entries = [samples[name] for name in OPERATORS if name in samples]
-    names = ["op", "chip", *(field.name for each in entries for field in each.task.operator.fields)]
-    names += [
+def csv_table(items: Iterable[Entry | Document], operators: Sequence[Operator]) -> str:
+    """`operators` are those of the entries, and decide the columns."""
+    names = [
+        "op",
+        "chip",
+        *(field.name for each in operators for field in each.fields),
         "kernel",
         "set",
         "allow",
-        *(name for each in entries for name in (*each.tiling, *derived(each))),
     ]
+    names += (name for each in operators for name in (*each.tiling_names, *_SPELLERS[each.name].DERIVED))
     columns = list(dict.fromkeys([*names, *_RESULT, "status", "reason"]))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")

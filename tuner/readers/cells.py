@@ -145,4 +145,4 @@ def _split(line: str, separator: str, more: Iterable[str] = (), strict: bool = T
         cells = next(csv.reader(source, delimiter=separator, skipinitialspace=True, strict=strict))
     else:
         cells = line.split(separator)
-    return [cell.strip() for cell in cells]
+    return list(map(str.strip, cells))

@@ -99,7 +99,7 @@ def _download(workspace: Workspace, values: Mapping[str, object]) -> Response:
         raise InputError("give shapes or all, not both")
     items = stored_problems(workspace, options, filters) if given.get("all") else _listed(shapes, options)
     made = export(workspace, items, target, filters)
-    if not made.entries:
+    if not made.counts:
         first = made.failures[0] if made.failures else {"status": "", "reason": "no stored result matches"}
         raise (InputError if first["status"] == "invalid" else NoTilingError)(first["reason"])
     form = _FORMATS[target.format]

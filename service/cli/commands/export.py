@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -82,7 +81,7 @@ def command(
     made = export(workspace, items, target, filters)
     for failure in made.failures:
         click.echo(f"left out: {printable(failure_text(failure))}", err=True)
-    if not made.entries:
+    if not made.counts:
         raise NoTilingError("nothing to export" + ("" if made.failures else ": no stored result matches"))
     _write(made.text.encode(errors="surrogateescape"), output)
     if not made.text:
@@ -129,6 +128,5 @@ def _write(data: bytes, output: str | None) -> None:
 
 
 def _summary(made: Export) -> str:
-    counts = Counter(each.result["evidence"] + " and stale" * each.result["stale"] for each in made.entries)
-    kinds = ", ".join(f"{count:,} {evidence}" for evidence, count in counts.items())
+    kinds = ", ".join(f"{count:,} {evidence}" for evidence, count in made.counts.items())
     return f"Exported {kinds}" + (f"; {len(made.failures):,} left out." if made.failures else ".")
