@@ -134,7 +134,7 @@ def test_an_option_settles_only_what_the_profile_leaves_open():
         (("1,635", "12"), [12]),
     ],
 )
-def test_a_files_other_numbers_settle_its_decimal_mark(times, expected):
+def test_a_columns_other_numbers_settle_its_decimal_mark(times, expected):
     workload = read("shape;task_us\n" + "".join(f"{m}x64x64;{us}\n" for m, us in enumerate(times, 1)))
     assert [workload.load(each.task).measured_us for each in workload.wanted] == expected
 
@@ -229,6 +229,14 @@ def test_a_profile_saved_another_way_gives_the_same_workload(save):
 def test_a_profile_with_nothing_to_tune_says_why(text, words):
     with pytest.raises(InputError, match=words):
         read(text)
+
+
+def test_a_start_time_kept_as_text_does_not_hide_a_decimal_comma():
+    text = profile_text([linear(32, 128, 64, "170.400")])
+    workload = read(
+        _resaved(text, lambda cell: cell if "\t" in cell else cell.replace(".", ","), delimiter=";")
+    )
+    assert workload.load(workload.wanted[0].task).measured_us == 170.4
 
 
 def test_memory_does_not_grow_with_a_profiles_length(tmp_path):

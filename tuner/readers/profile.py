@@ -155,10 +155,13 @@ def _tallies(
 
 
 def _decimal_mark(titles: list[str], head: list[Line]) -> str:
-    """The profilers write three decimals and no thousands, so `1,635` alone is a fraction."""
-    timed = [at for at, title in enumerate(titles) if title.endswith(("us", "ratio"))]
-    cells = [line.cells[at] for line in head if len(line.cells) >= len(titles) for at in timed]
-    return decimal_mark(cells) or ("." if any("." in cell for cell in cells) else ",")
+    """As the durations show it, else the counters. Spreadsheets keep the start time as it was."""
+    rows = [line.cells for line in head if len(line.cells) >= len(titles)]
+    durations = [row[titles.index("durationus")] for row in rows]
+    counters = [at for at, title in enumerate(titles) if title.startswith("ai")]
+    shown = decimal_mark(durations) or decimal_mark(row[at] for row in rows for at in counters)
+    # The profilers write three decimals and no thousands, so `1,635` alone is a fraction.
+    return shown or ("," if any("," in each for each in durations) else ".")
 
 
 def _positive(cell: str, mark: str) -> float:

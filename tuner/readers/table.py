@@ -104,9 +104,11 @@ def _table_rows(table: Table, name: str, remarks: Remarks, grid: bool) -> Iterat
     numeric = NUMERIC.union(
         key for line in head for key, cell in zip(names, line.cells, strict=False) if _NUMBER.fullmatch(cell)
     )
-    mark = decimal_mark(
-        cell for line in head for key, cell in zip(names, line.cells, strict=False) if _is_real(key)
-    )
+    marks = {
+        key: decimal_mark(line.cells[at] for line in head if at < len(line.cells))
+        for at, key in enumerate(names)
+        if _is_real(key)
+    }
     for line in chain(head, table.lines):
         if not any(map(str.isdigit, line.cells)) and _header_score(line.cells):
             # Tables that were joined end to end.
@@ -119,7 +121,7 @@ def _table_rows(table: Table, name: str, remarks: Remarks, grid: bool) -> Iterat
             )
         values = {key: cell for key, cell in zip(names, line.cells, strict=False) if key and cell}
         if values and not _TOTAL.fullmatch(next(filter(None, line.cells))):
-            values |= {key: with_point(cell, mark) for key, cell in values.items() if _is_real(key)}
+            values |= {key: with_point(cell, marks.get(key)) for key, cell in values.items() if _is_real(key)}
             yield Row(line.number, values)
 
 
