@@ -7,7 +7,9 @@ cancelling and a change of priority are plain transactions on our own tables, wh
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import Context
 
 from dbos import DBOS, DBOSPortableJSONSerializer, SetEnqueueOptions, SetWorkflowID
 from sqlalchemy.exc import SQLAlchemyError
@@ -30,6 +32,16 @@ _REVIEW_S = 1.0
 # DBOS frees a queue's slot a moment after the workflow's function returns.
 _WAKE_DELAYS_S = (0.01, 0.02, 0.04)
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+
+
+@contextmanager
+def _outages_ignored() -> Iterator[None]:
+    try:
+        yield
+    except (StoreError, SQLAlchemyError):
+        pass  # The heartbeat reports an outage, and the next review repairs what it cut off.
+    except Exception:  # noqa: BLE001 - a worker that stopped dispatching would look alive
+        _log.exception("cannot dispatch batches")
 
 
 class Dispatcher:
@@ -69,6 +81,10 @@ class Dispatcher:
             self._running.add(batch_id)
             try:
                 run(Batch(batch_id, job_id, queue, priority))
+                # So that DBOS chooses the next among all that are due. Outside the workflow's context, in
+                # which they would become its children.
+                with _outages_ignored():
+                    Context().run(self._feed)
             finally:
                 self._running.discard(batch_id)
                 self._finished.set()
@@ -85,15 +101,11 @@ class Dispatcher:
         """Keep the queues fed until `stopping` is set."""
         reviewed = 0.0
         while not stopping.is_set():
-            try:
+            with _outages_ignored():
                 if time.monotonic() - reviewed > _REVIEW_S:
                     self._review(may_recover)
                     reviewed = time.monotonic()
                 self._feed()
-            except (StoreError, SQLAlchemyError):
-                pass  # The heartbeat reports an outage, and the next review repairs what it cut off.
-            except Exception:  # noqa: BLE001 - a worker that stopped dispatching would look alive
-                _log.exception("cannot dispatch batches")
             if self._finished.wait(_BUSY_POLL_S if self._running else _POLL_S):
                 self._finished.clear()
                 self._wake_queues()
@@ -128,7 +140,9 @@ class Dispatcher:
 
         holders = {str(each.executor_id) for each in workflows if each.status == "PENDING"}
         if (dead := holders.difference(each.id for each in live)) and may_recover():
-            _log.warning("taking back the work of %s, which stopped answering", ", ".join(sorted(dead)))
+            for each in workflows:
+                if each.executor_id in dead and each.status == "PENDING" and each.workflow_id in batches:
+                    _log.warning("taking back the work of %s, which stopped answering", each.executor_id)
             DBOS.recover_workflows(sorted(dead))
         if ended := [each for each in workflows if each.status in _ENDED]:
             for each in ended:

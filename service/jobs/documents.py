@@ -53,8 +53,8 @@ class Submitted(Job):
 
     merged: bool
     """Whether it is an identical job that was open already."""
-    left_out: dict[str, int]
-    """The rows of a profile that hold nothing to tune, by reason."""
+    notes: list[str]
+    """Of a profile: how many rows hold nothing to tune and why, and any doubt about its chip."""
 
 
 class Worker(TypedDict):

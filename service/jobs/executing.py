@@ -4,7 +4,8 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, cast
@@ -17,8 +18,10 @@ from service.jobs.documents import JobSettings
 from service.jobs.patience import patiently
 from service.jobs.settings import SIMULATOR
 from service.results import failure
+from service.runners import RunnerOptions, open_runner
 from service.tuning import tune
 from service.workspace import Workspace
+from storage.errors import StoreError
 from storage.jobs.batches import Batch, Batches, OpenRow, RowResult
 from storage.ladder import Filters
 from tuner.runners.base import HostFault, Interrupted, Runner
@@ -34,9 +37,16 @@ _FIRST_REST_S, _LONGEST_REST_S = 1.0, 60.0
 class Executor:
     """Runs one batch at a time, whichever queue it came from: a worker has one device."""
 
-    def __init__(self, workspace: Workspace, batches: Batches, stopping: threading.Event) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        batches: Batches,
+        recipes: Mapping[str, RunnerOptions],
+        stopping: threading.Event,
+    ) -> None:
         self._workspace = workspace
         self._batches = batches
+        self._recipes = recipes
         self._stopping = stopping
         self._turn = threading.Lock()
         self._current: Batch | None = None
@@ -56,7 +66,7 @@ class Executor:
         """After `stopping` is set. No batch starts afterwards."""
         return self._turn.acquire(timeout=timeout_s)
 
-    def run(self, batch: Batch, runners: Mapping[str, Runner]) -> None:
+    def run(self, batch: Batch) -> None:
         if self._stopping.is_set() or not self._turn.acquire(timeout=_TURN_S):
             # The device is busy with another recipe, and some other worker may be free.
             patiently(partial(self._batches.decline, batch))
@@ -66,7 +76,7 @@ class Executor:
                 job, rows = started
                 self._current = batch
                 patiently(self._workspace.refresh_chips)
-                self._run_rows(batch, rows, cast(JobSettings, job.settings), runners[job.settings["recipe"]])
+                self._run_rows(batch, rows, cast(JobSettings, job.settings))
         finally:
             self._current = None
             self._turn.release()
@@ -82,28 +92,35 @@ class Executor:
         if started := self._batches.start(batch):
             self._batches.finish(batch, [_error(row, reason) for row in started[1]], last=True)
 
-    def _run_rows(self, batch: Batch, rows: list[OpenRow], settings: JobSettings, runner: Runner) -> None:
+    def _run_rows(self, batch: Batch, rows: list[OpenRow], settings: JobSettings) -> None:
         results: list[RowResult] = []
         flushed = time.monotonic()
-        for row in rows:
-            if self.should_stop():
-                break
-            if results and time.monotonic() - flushed > _FLUSH_S:
-                patiently(partial(self._batches.finish, batch, results, last=False))
-                results, flushed = [], time.monotonic()
-            try:
-                results.append(patiently(partial(self._run_row, batch, row, settings, runner)))
+        try:
+            for result in self._results(batch, rows, settings):
+                results.append(result)
                 self.faults.pop(batch.queue, None)
-            except (Stopped, Interrupted):
-                break
-            except HostFault as error:
-                _log.error("%s", error)
-                self.faults[batch.queue] = str(error)
-                break
-            except Exception as error:  # noqa: BLE001 - one row's bug must not fail its neighbours
-                _log.exception("job %s, row %d", batch.job_id, row.position)
-                results.append(_error(row, f"internal error ({type(error).__name__}); see the worker's log"))
+                if len(rows) > 1 and time.monotonic() - flushed > _FLUSH_S:
+                    patiently(partial(self._batches.finish, batch, results, last=False))
+                    results, flushed = [], time.monotonic()
+        except (Stopped, Interrupted):
+            pass
+        except HostFault as fault:
+            if self.faults.get(batch.queue) != str(fault):
+                _log.error("%s", fault)
+            self.faults[batch.queue] = str(fault)
         patiently(partial(self._batches.finish, batch, results, last=True))
+
+    def _results(self, batch: Batch, rows: list[OpenRow], settings: JobSettings) -> Iterator[RowResult]:
+        with ExitStack() as stack:
+            try:
+                # Anew for each batch: times go under a hash of the kernel, which may have been edited.
+                runner = stack.enter_context(open_runner(self._recipes[settings["recipe"]], self.should_stop))
+            except InputError as error:
+                raise HostFault(str(error)) from None
+            for row in rows:
+                if self.should_stop():
+                    return
+                yield patiently(partial(self._run_row, batch, row, settings, runner))
 
     def _run_row(self, batch: Batch, row: OpenRow, settings: JobSettings, runner: Runner) -> RowResult:
         definition = json.loads(row.task)
@@ -116,6 +133,11 @@ class Executor:
             return _result(row, self._tune(batch, row, task, settings, runner))
         except (InputError, NoTilingError) as error:
             return _result(row, failure(error, definition["problem"], row.line))
+        except (Stopped, Interrupted, HostFault, StoreError):
+            raise
+        except Exception as error:  # noqa: BLE001 - one row's bug must not fail its neighbours
+            _log.exception("job %s, row %d", batch.job_id, row.position)
+            return _error(row, f"internal error ({type(error).__name__}); see the worker's log")
 
     def _tuned(self, task: Task, setting: Setting, settings: JobSettings) -> str | None:
         """The result in the job's own setting, unless its search got less far than the job's would."""

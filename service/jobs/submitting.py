@@ -46,12 +46,11 @@ def submit(
         raise InputError(f"nothing to tune: {cause}")
     jobs = Jobs(workspace.store.database)
     job_id, merged = jobs.add(submission.name, submission.settings, submission.priority, ordered)
-    return {**job_status(workspace, job_id), "merged": merged, "left_out": {}}
+    return {**job_status(workspace, job_id), "merged": merged, "notes": []}
 
 
 def submit_workload(workspace: Workspace, workload: Workload, submission: Submission) -> Submitted:
-    left_out = {reason: each.rows for reason, each in workload.remarks.skipped.items()}
-    return {**submit(workspace, workload.items, submission), "left_out": left_out}
+    return {**submit(workspace, workload.items, submission), "notes": workload.notes()}
 
 
 def submit_shapes(workspace: Workspace, shapes: Sequence[object], values: Mapping[str, object]) -> Submitted:

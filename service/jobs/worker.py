@@ -5,13 +5,12 @@ import os
 import socket
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 
 from service.jobs.dispatching import Dispatcher
 from service.jobs.executing import Executor
 from service.jobs.offer import Offer
-from service.runners import open_runner
 from service.workspace import Workspace
 from storage.database import URL_VARIABLE
 from storage.errors import StoreError
@@ -70,30 +69,24 @@ def work(
 ) -> None:
     """Serve until `stopping` is set, then hand unfinished rows back. The process must exit afterwards.
 
-    A worker that is silent for `lease_s` counts as dead. Raises `InputError` or `HostFault` at the start.
+    A worker that is silent for `lease_s` counts as dead. Raises `StoreError` at the start.
     """
     database = workspace.store.database
     # A benchmark's output is stored and served, so it must not be able to print the password.
     os.environ.pop(URL_VARIABLE, None)
-    executor = Executor(workspace, Batches(database, worker_id), stopping)
+    executor = Executor(workspace, Batches(database, worker_id), offer.recipes, stopping)
     heartbeat = _Heartbeat(Workers(database), worker_id, offer, executor)
-    with ExitStack() as stack:
-        runners = {
-            name: stack.enter_context(open_runner(options, executor.should_stop))
-            for name, options in offer.recipes.items()
-        }
-        run = partial(executor.run, runners=runners)
-        dispatcher = Dispatcher(database, worker_id, offer.queues, run, executor.give_up)
-        heartbeat.renew(lease_s)
-        try:
-            dispatcher.launch()
-            # In a thread, because DBOS's calls block for as long as the database is down.
-            threading.Thread(
-                target=dispatcher.dispatch, args=(stopping, heartbeat.is_settled), daemon=True
-            ).start()
-            heartbeat.beat(stopping, lease_s)
-        finally:
-            stopping.set()
-            executor.wait_until_idle(_WIND_DOWN_S)
-            with suppress(StoreError):
-                heartbeat.renew(0)
+    dispatcher = Dispatcher(database, worker_id, offer.queues, executor.run, executor.give_up)
+    heartbeat.renew(lease_s)
+    try:
+        dispatcher.launch()
+        # In a thread, because DBOS's calls block for as long as the database is down.
+        threading.Thread(
+            target=dispatcher.dispatch, args=(stopping, heartbeat.is_settled), daemon=True
+        ).start()
+        heartbeat.beat(stopping, lease_s)
+    finally:
+        stopping.set()
+        executor.wait_until_idle(_WIND_DOWN_S)
+        with suppress(StoreError):
+            heartbeat.renew(0)

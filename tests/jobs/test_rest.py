@@ -1,6 +1,7 @@
 """Jobs over REST. No worker runs: `test_workers` has those."""
 
 import io
+import re
 
 import openpyxl
 import pytest
@@ -62,7 +63,7 @@ def test_bad_requests_name_their_cause_and_queue_nothing(client):
         ({**one, "priority": 101}, "priority"),
         ({"shapes": ["README.md"]}, "MxNxK"),
         ({"shapes": "1x512x512"}, "a list of shapes"),
-        (["1x512x512"], "a list of shapes"),
+        ({}, "a list of shapes"),
     ):
         response = client.post("/v1/jobs", json=body)
         assert (response.status_code, response.json()["status"]) == (422, "invalid")
@@ -97,7 +98,8 @@ def test_an_uploaded_profile_counts_the_rows_that_it_leaves_out(client):
         + 'b,Add,1.5,"16;16",FLOAT;FLOAT,ND;ND,16,FLOAT,ND\n' * 3
     )
     job = upload(client, profile.encode(), "op_summary.csv").json()
-    assert (job["total"], sum(job["left_out"].values())) == (1, 3)
+    assert job["total"] == 1
+    assert re.search("skipped: 3 .*another operator", job["notes"][0])
 
 
 def test_the_limits_hold_with_or_without_a_declared_length(client, monkeypatch):
@@ -106,8 +108,8 @@ def test_the_limits_hold_with_or_without_a_declared_length(client, monkeypatch):
     full = b"1x512x512".ljust(1023) + b"\n"
     assert upload(client, full * 1024).status_code == 202
     assert upload(client, full * 1024 + b"\n").status_code == 413
-    assert upload(client, full * 2048).status_code == 413
+    assert "at most 1 MB" in upload(client, full * 2048).json()["reason"]
     chunks = iter([b" " * (1 << 20)] * 2)
     chunked = client.post("/v1/jobs", content=chunks, headers={"content-type": "application/json"})
-    assert (chunked.status_code, "at most 1 MB" in chunked.json()["reason"]) == (413, True)
+    assert (chunked.status_code, "at most 1,048,576" in chunked.json()["reason"]) == (413, True)
     assert "over 3 distinct" in upload(client, b"1x1x64\n2x1x64\n3x1x64\n4x1x64\n").json()["reason"]

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from service.cli.job_report import progress_text, show_job, show_jobs, show_workers
-from service.cli.options import json_option, read_workload, sources_argument, task_options
+from service.cli.options import json_option, read_workload, show_remarks, sources_argument, task_options
 from service.cli.report import show_results
 from service.cli.text import printable, say, say_json_list
 from service.jobs.documents import OPEN_STATES, STATES, Job
@@ -68,9 +68,8 @@ def submit(
     )
     submission = parse_submission({**given, "name": name})
     workload = read_workload(sources, options)
+    show_remarks(workload)
     job = submit_workload(workspace, workload, submission)
-    if job["left_out"]:
-        _tell(f"Rows skipped: {workload.remarks.skipped_text()}.")
     _tell(
         f"{'Joined the identical open' if job['merged'] else 'Queued'} job {job['id']}: {progress_text(job)}"
     )

@@ -2,9 +2,10 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 import click
 
@@ -64,55 +65,59 @@ def command(
     if devices is not None and (runner.device is not None or offer.device is None):
         raise InputError("--devices needs a runner that uses a device, and no --device")
     numbers = [] if devices is None else device_numbers(devices)
-
+    if child_device is not None:
+        offer, numbers = offer.on_device(child_device), []
+    try:
+        # Here, so that a mistake which all devices share is reported once, and not at each restart.
+        for options in (offer.on_device(numbers[0]) if numbers else offer).recipes.values():
+            with open_runner(options):
+                pass
+    except HostFault as fault:
+        raise InputError(str(fault)) from None
+    # Before any thread starts: SQLAlchemy cannot be used while DBOS is importing its ORM.
+    run = _supervisor(workspace, offer, numbers) if numbers else _worker(workspace, offer, lease, child)
     stop = stopping.on_signals()
     if child:
         stopping.with_parent(stop)
     elif until_idle:
         stopping.when_idle(stop, workspace, offer.queues)
-    try:
-        if child_device is not None:
-            _work(workspace, offer.on_device(child_device), lease, child, stop)
-        elif numbers:
-            _supervise(workspace, offer, numbers, stop)
-        else:
-            _work(workspace, offer, lease, child, stop)
-    except HostFault as fault:
-        raise InputError(str(fault)) from None
+    run(stop)
     return 0
 
 
-def _supervise(workspace: Workspace, offer: "Offer", devices: list[int], stop: "Event") -> None:
+def _supervisor(workspace: Workspace, offer: "Offer", devices: list[int]) -> Callable[["Event"], None]:
     from service.jobs.child import child_worker
 
-    # A mistake that they all share is reported once, and not at each of their restarts.
-    for options in offer.on_device(devices[0]).recipes.values():
-        with open_runner(options):
-            pass
-    own = sys.argv[sys.argv.index("worker") + 1 :]
-    with ExitStack() as children:
-        for device in devices:
-            children.enter_context(child_worker(workspace, [*own, f"--child-device={device}"], stop))
-        _announce(workspace, f"A worker on each of the devices {', '.join(map(str, devices))}", offer)
-        stop.wait()
+    def run(stop: "Event") -> None:
+        own = sys.argv[sys.argv.index("worker") + 1 :]
+        with ExitStack() as children:
+            for device in devices:
+                children.enter_context(child_worker(workspace, [*own, f"--child-device={device}"], stop))
+            _announce(workspace, f"A worker on each of the devices {', '.join(map(str, devices))}", offer)
+            stop.wait()
+
+    return run
 
 
-def _work(workspace: Workspace, offer: "Offer", lease_s: float, child: str | None, stop: "Event") -> NoReturn:
+def _worker(
+    workspace: Workspace, offer: "Offer", lease_s: float, child: str | None
+) -> Callable[["Event"], None]:
     if child and offer.chip is None:
         # The parent's lookups go first. Not for benchmarks, whose times it could change.
         os.nice(_NICENESS)
 
-    import secrets
-
     from service.jobs.worker import work
 
-    worker_id = child or secrets.token_hex(6)
-    if not child:
-        _announce(workspace, f"Worker {worker_id}", offer)
-    work(workspace, worker_id, offer, lease_s, stop)
-    # Python would wait for DBOS's threads, which wait for the database if that is down.
-    sys.stderr.flush()
-    os._exit(0)
+    def run(stop: "Event") -> None:
+        worker_id = child or os.urandom(6).hex()
+        if not child:
+            _announce(workspace, f"Worker {worker_id}", offer)
+        work(workspace, worker_id, offer, lease_s, stop)
+        # Python would wait for DBOS's threads, which wait for the database if that is down.
+        sys.stderr.flush()
+        os._exit(0)
+
+    return run
 
 
 def _announce(workspace: Workspace, who: str, offer: "Offer") -> None:
