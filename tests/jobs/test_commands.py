@@ -1,0 +1,72 @@
+"""`tilewright jobs` with no worker, and the options of `tilewright worker`."""
+
+import pytest
+
+from analytical.errors import InputError
+from service.jobs.offer import device_numbers, make_offer
+from service.runners import RunnerOptions
+
+RECIPES = "[Fast]\nrunner = 'command'\ncommand = 'bench {M}'\ntimeout = 5\n"
+
+
+def test_submit_prints_only_the_id_and_the_other_commands_take_it(cli):
+    run = cli("jobs", "submit", "1x512x512", "2x512x512", "--recipe", "mine", "--time-limit", 90)
+    job_id = run.out.strip()
+    assert (run.status, "no live worker has the recipe mine" in run.err) == (0, True)
+    assert cli("jobs", "priority", job_id, "-7", "--json").json["priority"] == -7
+    assert "recipe=mine time_limit=90.0 priority=-7" in cli("jobs", "show", job_id).out
+    assert f"{job_id}  queued" in cli("jobs").out
+    assert "cancelled; 0 of 2 done" in cli("jobs", "cancel", job_id).out
+    assert cli("jobs", "wait", job_id).status == 1
+    assert cli("jobs", "list", "--state", "queued", "--json").json == []
+    assert "No live workers" in cli("jobs", "workers").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("jobs show nope", "no job has the id 'nope'"),
+        ("jobs submit missing.csv", "no such file"),
+        ("jobs submit 1x512x512 --trials 0", "trials"),
+        ("worker --runner command --command true", "give --chip"),
+        ("worker --chip 910B4", "the simulator serves every chip"),
+        ("worker --devices 0-3", "--devices needs"),
+        ("worker --runner command --command true --chip 910B4 --name simulator", "no other may be"),
+        ("worker --runner command --command true --chip 910B4 --devices 3-1", "backwards"),
+        ("worker --config missing.toml", "cannot read"),
+        ("worker --lease 0.1", "at least"),
+    ],
+)
+def test_a_mistake_gets_one_line(cli, arguments, cause):
+    run = cli(*arguments.split())
+    assert (run.status, run.err.count("\n")) == (2, 1)
+    assert cause in run.err
+
+
+def test_devices_are_lists_and_ranges():
+    assert device_numbers("6, 0-2,1") == [0, 1, 2, 6]
+
+
+def test_a_file_of_recipes_may_come_from_windows(tmp_path):
+    file = tmp_path / "recipes.toml"
+    file.write_text(RECIPES, encoding="utf-8-sig", newline="\r\n")
+    offer = make_offer(RunnerOptions(), None, file, "Ascend910B4").on_device(3)
+    assert offer.recipes == {"fast": RunnerOptions("command", "bench {M}", device=3, timeout=5)}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "has no recipe"),
+        ("[a", "cannot read"),
+        ("runner = 'command'", "must be a table"),
+        (RECIPES.replace("timeout", "timout"), "timeout"),
+        (RECIPES.replace("5", "-5"), "positive"),
+        (RECIPES + RECIPES.lower(), "twice"),
+        ("[a]\nrunner = 'command'", "needs --command"),
+    ],
+)
+def test_a_mistake_in_a_file_of_recipes_is_named(tmp_path, text, cause):
+    (tmp_path / "recipes.toml").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        make_offer(RunnerOptions(), None, tmp_path / "recipes.toml", "Ascend910B4")
