@@ -47,7 +47,7 @@ def router(workspace: Workspace) -> APIRouter:
 
 def _add_submitting(routes: APIRouter, workspace: Workspace) -> None:
     shared = _shared_schemas()
-    listed = {"shapes": _SHAPES, "config": _CONFIG, **shared}
+    listed: Schemas = {"shapes": _SHAPES, "config": _CONFIG, **shared}
     example = {"shapes": ["128x7168x2048", "4096x4096x4096"], "dtype": "bf16"}
 
     @routes.post("/jobs", status_code=202, openapi_extra=in_body(listed, example))

@@ -77,8 +77,6 @@ def submit(
         status = _exit_status(_follow(workspace, job["id"]))
         _show_results(workspace, job["id"], False, as_json)
         return status
-    for note in workload.config_notes:
-        _tell(note)
     for each in workload.failures[:3]:
         _tell(f"  {each['reason']}")
     if job["blocked"]:
