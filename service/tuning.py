@@ -2,19 +2,26 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import astuple, replace
 from datetime import datetime
 from functools import partial
 from typing import cast
 
+from analytical.errors import InputError
 from analytical.evidence import Evidence, Measurement, Outcome, Setting
-from analytical.model import Pick
+from analytical.model import Pick, Tiling
 from analytical.operator import Task
 from service.results import Result, result
 from service.workspace import Workspace
-from storage.timings import result_since
+from storage.ladder import RUNGS, Filters, Stored, best_of
+from storage.timings import claimed_runs, relatives, result_since
 from tuner.runners.base import Runner
 from tuner.search import DEFAULT_TRIALS, Budget, SearchResult, search
+from tuner.tally import Lesson
+
+_LESSONS = 12
+"""How many other tasks a device search learns from."""
 
 
 def tune(
@@ -28,7 +35,7 @@ def tune(
     should_stop: Callable[[], bool] | None = None,
     resume_since: datetime | None = None,
 ) -> Result:
-    """Raises `NoTilingError` and `Stopped`. The result is in the store when this returns.
+    """Raises what `search` raises. The result is in the store when this returns.
 
     Device runs that led to no result yet are those of an interrupted search: they count against `budget`.
     A caller that may repeat a finished call passes `resume_since`, the database's time before its first
@@ -37,35 +44,53 @@ def tune(
     store = workspace.store
     setting = runner.setting(task)
     setting = replace(setting, identity=label or setting.identity)
+    stored = store.results(task)
+    run = partial(search, task, runner, budget, seed=seed, should_stop=should_stop)
     if setting.evidence == Evidence.SIMULATED:
         # Simulated runs are cheap and repeatable: one write for all, and no history to sway the seed.
         runs: list[Measurement] = []
-        found = search(task, runner, budget, seed=seed, record=runs.append, should_stop=should_stop)
+        found = run(seeds=_seeds(task, stored), banned=store.suspect_tilings(task), record=runs.append)
         document = _document(task, setting, found, seed)
         store.add_result(task, setting, document, runs)
         return document
     if resume_since and (finished := result_since(store.database, task, setting, resume_since)):
         return cast(Result, json.loads(finished))
-    stored = sorted(store.results(task), reverse=True)
-    earlier = [(each.setting == astuple(setting), json.loads(each.document)) for each in stored]
     history = store.measurements(task, setting)
-    unclaimed = history[sum(each["search"]["runs"] for ours, each in earlier if ours and "search" in each) :]
+    unclaimed = history[claimed_runs(store.database, task, setting) :]
     spent = _interrupted(unclaimed, budget)
-    found = search(
-        task,
-        runner,
-        budget,
-        seed=seed,
+    holder = best_of(stored, task.model_version, Filters(*astuple(setting)))
+    found = run(
         history=history,
-        seeds=[each["tiling"] for _, each in earlier],
+        holder=json.loads(holder.document)["tiling"] if holder else None,
+        seeds=_seeds(task, [each for each in stored if each.setting != astuple(setting)]),
+        lessons=_lessons(workspace, task, setting),
+        banned=store.withdrawn_tilings(task),
         record=partial(store.add_measurement, task, setting),
         spent=spent,
-        should_stop=should_stop,
     )
     # Every run belongs to one result, so that the next search can tell which ones were interrupted.
     document = _document(task, setting, replace(found, runs=found.runs - spent + len(unclaimed)), seed)
-    store.add_result(task, setting, document, supersedes=stored[0].id if stored else 0)
+    store.add_result(task, setting, document, supersedes=max((each.id for each in stored), default=0))
     return document
+
+
+def _seeds(task: Task, stored: list[Stored]) -> list[Tiling]:
+    """The tilings that the present model might not find by itself, on the strongest evidence first."""
+    foreign = (
+        each for each in stored if each.evidence != Evidence.SIMULATED or each.is_stale(task.model_version)
+    )
+    ranked = sorted(foreign, key=lambda each: (RUNGS[each.evidence], each.id), reverse=True)
+    return [json.loads(each.document)["tiling"] for each in ranked]
+
+
+def _lessons(workspace: Workspace, task: Task, setting: Setting) -> list[Lesson]:
+    store, lessons = workspace.store, []
+    for each in relatives(store.database, task, setting, _LESSONS):
+        # A chip's name may since have gone to hardware that lacks the task's dtype.
+        with suppress(InputError):
+            other = task.operator.task(each["problem"], workspace.chips, each["pins"], each["allow"])
+            lessons.append(Lesson(other, store.measurements(other, setting)))
+    return lessons
 
 
 def _interrupted(unclaimed: list[Measurement], budget: Budget) -> int:

@@ -2,9 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from statistics import median
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import optuna
 from optuna.trial import TrialState
@@ -13,15 +12,17 @@ from analytical.errors import NoTilingError
 from analytical.evidence import Evidence, Measurement, Outcome
 from analytical.model import Pick, Tiling
 from analytical.operator import Task
+from tuner.agenda import Agenda
+from tuner.finals import Finals
 from tuner.runners.base import Runner
-from tuner.sampler import PriorSampler
+from tuner.sampling.samplers import CandidateSampler, SimulatorSampler
+from tuner.tally import Lesson, Tally
 
 DEFAULT_TRIALS = 32
 """The most runs of a search whose budget sets no limit."""
 
-# The simulator agrees with its own ranking, so it needs only the head of the list.
-_SIMULATOR_MARGIN, _SIMULATOR_SHORTLIST = 0.02, 16
-_DEVICE_SHORTLIST = 512
+_FIRST_SEEDS = 2
+"""How many of the tilings that won in other settings are run whatever the model thinks of them."""
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
@@ -37,11 +38,16 @@ class Budget:
     trials: int | None = None
     seconds: float | None = None
 
-    def is_spent(self, runs: int, elapsed_s: float) -> bool:
+    def runs_left(self, runs: int, timed_runs: int, elapsed_s: float) -> float:
+        """`timed_runs` of the `runs` so far took `elapsed_s`, and the rest are expected to keep that pace."""
         if self.seconds is None:
-            return runs >= (DEFAULT_TRIALS if self.trials is None else self.trials)
-        out_of_time = runs > 0 and elapsed_s >= self.seconds
-        return out_of_time or runs >= (math.inf if self.trials is None else self.trials)
+            return (DEFAULT_TRIALS if self.trials is None else self.trials) - runs
+        left = math.inf if self.trials is None else self.trials - runs
+        if runs and elapsed_s >= self.seconds:
+            return 0
+        if timed_runs and elapsed_s and math.isfinite(self.seconds):
+            return min(left, math.ceil((self.seconds - elapsed_s) * timed_runs / elapsed_s))
+        return left
 
 
 _NO_LIMITS = Budget()
@@ -69,104 +75,98 @@ def search(
     budget: Budget = _NO_LIMITS,
     *,
     seed: int = 0,
-    history: Iterable[Measurement] = (),
+    history: Sequence[Measurement] = (),
+    holder: Tiling | None = None,
     seeds: Iterable[Tiling] = (),
+    lessons: Sequence[Lesson] = (),
+    banned: Iterable[Tiling] = (),
     record: Callable[[Measurement], None] | None = None,
     spent: int = 0,
     should_stop: Callable[[], bool] | None = None,
 ) -> SearchResult:
     """Find the fastest tiling that `runner` can time.
 
-    `history` holds earlier measurements of this task in the runner's setting; none is repeated. `seeds` are
-    tilings of other shapes or settings, to refit and consider. `record` gets each new measurement at once.
-    `spent` of the history's runs were this search's own, before an interruption, and count against `budget`.
-    Raises `Stopped`, and `NoTilingError` if no tiling is legal or every run failed.
+    `history` holds earlier measurements of this task in the runner's setting, oldest first; only finalists
+    are run again. Its last `spent` runs were this search's own, before an interruption, and count against
+    `budget`. `holder` is the tiling that the setting serves now. `seeds` won in other settings, the most
+    trusted first. `lessons` are the runs of other tasks on the same device, the most similar first. `banned`
+    tilings are neither run nor returned. `record` gets each new measurement at once.
+
+    Raises `Stopped`, `NoTilingError` if no tiling is legal or every run failed, and what the runner raises.
     """
     started = time.monotonic()
-    model = task.model()
-    evidence = runner.setting(task).evidence
-    on_device = evidence is not Evidence.SIMULATED
-    doubt = task.error_band if on_device else 0.0
-    shortlist = model.prune(
-        *((doubt, _DEVICE_SHORTLIST) if on_device else (_SIMULATOR_MARGIN, _SIMULATOR_SHORTLIST))
-    )
-    baseline = model.baseline()
-    known = [each for each in _verdicts(history) if model.refit(each.tiling) == each.tiling]
+    model, evidence = task.model(), runner.setting(task).evidence
+    baseline, tally = model.baseline(), Tally(task.operator.tiling_names)
+    closed = set(map(tally.point, banned))
+    for each in history:
+        if tally.point(each.tiling) not in closed and model.refit(each.tiling) == each.tiling:
+            tally.add(each)
+    starts = list(dict.fromkeys(map(tally.point, filter(None, map(model.refit, seeds)))))
+    base = tally.point(baseline.tiling)
 
-    sampler = PriorSampler(model, task.operator.tiling_names, shortlist, doubt, seed)
-    sampler.add([baseline.tiling, *(each.tiling for each in known), *filter(None, map(model.refit, seeds))])
-    study = optuna.create_study(sampler=sampler, direction="minimize")
-    for each in known:
-        state, value = _report(each)
-        study.add_trial(
-            optuna.create_trial(state=state, value=value, params=each.tiling, distributions=sampler.space)
+    sampler: CandidateSampler
+    if evidence is Evidence.SIMULATED:
+        sampler = SimulatorSampler(task, tally, closed, [base, *starts])
+        agenda = Agenda(sampler, tally)
+    else:
+        from tuner.sampling.learning import LearningSampler  # scipy takes long to import
+
+        sampler = LearningSampler(task, tally, closed, [base, *starts], lessons, seed)
+        finals = Finals(
+            tally,
+            tally.point(holder) if holder else None,
+            lambda point: model.simulate(tally.tiling(point)).task_us,
+            (tally.point(each.tiling) for each in history[len(history) - spent :] if each.time_us),
         )
+        # Only a run can show that the winner is no slower than the baseline.
+        owed = [base, *starts[:_FIRST_SEEDS]]
+        agenda = Agenda(sampler, tally, owed, finals if evidence is Evidence.MEASURED else None)
 
-    runs = spent
-    while True:
-        # Only a run can show that the winner is no slower than the baseline. It follows the model's pick.
-        owes_baseline = on_device and bool(known) and all(each.tiling != baseline.tiling for each in known)
-        unfinished = owes_baseline or sampler.proposal(study) is not None
-        if not unfinished or budget.is_spent(runs, time.monotonic() - started):
+    study = optuna.create_study(sampler=sampler, direction="minimize")
+    prepare = getattr(runner, "prepare", None)
+    runs, last = spent, None
+    while (left := budget.runs_left(runs, runs - spent, time.monotonic() - started)) > 0:
+        if not (point := agenda.next_run(runs, left)):
             break
         if should_stop and should_stop():
             raise Stopped
-        if owes_baseline:
-            study.enqueue_trial(baseline.tiling)
+        if point != sampler.proposal():
+            study.enqueue_trial(tally.tiling(point))
         trial = study.ask(sampler.space)
-        measurement = runner.run(task, trial.params)
+        if prepare and (likely := agenda.likely_after(point, runs + 1, left - 1)):
+            prepare(task, list(map(tally.tiling, likely)))
+        last = runner.run(task, trial.params)
         runs += 1
         if record:
-            record(measurement)
-        known.append(measurement)
-        state, value = _report(measurement)
-        study.tell(trial, value, state)
+            record(last)
+        agenda.note(last)
+        study.tell(trial, last.time_us, TrialState.COMPLETE if last.time_us else TrialState.FAIL)
 
-    timed = [(each.time_us, each) for each in known if each.outcome is Outcome.OK and each.time_us]
-    if not timed:
-        raise NoTilingError(_all_failed(known))
-    time_us, best = min(timed, key=lambda pair: pair[0])
-    baseline_us = next((us for us, each in timed if each.tiling == baseline.tiling), None)
+    if not tally.timed:
+        raise NoTilingError(_why_nothing_ran(tally, last, bool(closed)))
+    winner = agenda.winner()
     return SearchResult(
-        tiling=best.tiling,
-        time_us=time_us,
-        checked=best.checked,
-        pipes_us=best.pipes_us,
-        baseline=Pick(baseline.tiling, baseline_us or baseline.time_us),
-        baseline_evidence=evidence if baseline_us else Evidence.SIMULATED,
-        stages=shortlist.stages,
+        tiling=tally.tiling(winner),
+        time_us=tally.time_us(winner),
+        checked=any(each.checked for each in tally.timed[winner]),
+        pipes_us=tally.timed[winner][-1].pipes_us,
+        baseline=Pick(baseline.tiling, tally.time_us(base)) if base in tally.timed else baseline,
+        baseline_evidence=evidence if base in tally.timed else Evidence.SIMULATED,
+        stages=sampler.stages(),
         runs=runs,
-        cut_short=unfinished and budget != _NO_LIMITS,
+        cut_short=budget != _NO_LIMITS and agenda.is_unfinished(),
     )
 
 
-def _verdicts(history: Iterable[Measurement]) -> list[Measurement]:
-    """One measurement per tiling: its failure if it ever failed, else its median time."""
-    by_tiling: dict[frozenset[tuple[str, int]], list[Measurement]] = {}
-    for each in history:
-        if each.outcome is not Outcome.REJECTED:
-            by_tiling.setdefault(frozenset(each.tiling.items()), []).append(each)
-    verdicts = []
-    for runs in by_tiling.values():
-        if failures := [each for each in runs if each.outcome is not Outcome.OK]:
-            verdicts.append(failures[0])
-        else:
-            time_us = median(each.time_us for each in runs if each.time_us is not None)
-            verdicts.append(replace(runs[-1], time_us=time_us, checked=any(each.checked for each in runs)))
-    return verdicts
-
-
-def _report(measurement: Measurement) -> tuple[TrialState, float | None]:
-    if measurement.outcome is Outcome.OK:
-        return TrialState.COMPLETE, measurement.time_us
-    return TrialState.FAIL, None
-
-
-def _all_failed(failures: list[Measurement]) -> str:
-    if not failures:
+def _why_nothing_ran(tally: Tally, last: Measurement | None, any_banned: bool) -> str:
+    if not (last := last or next(reversed(tally.failed.values()), None)):
+        if any_banned:
+            return "every tiling worth trying was withdrawn or failed on a device; restore one, or free a pin"
         return "no tiling was run: allow at least one trial"
-    last = failures[-1]
+    reason = last.reason or "no reason given"
+    if last.outcome is Outcome.REJECTED:
+        return f"no run gave a time that can be trusted; the last was rejected: {reason}"
     return (
-        f"every tiling tried failed ({len(failures)}), the last as {last.outcome}: "
-        f"{last.reason or 'no reason given'}; check the kernel, or allow more trials"
+        f"every tiling tried failed ({len(tally.failed)}), the last as {last.outcome}: "
+        f"{reason}; check the kernel, or allow more trials"
     )

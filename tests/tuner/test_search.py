@@ -1,57 +1,55 @@
 import random
 import time
 from dataclasses import replace
+from statistics import median
 
 import pytest
 
 from analytical.chips import Catalogue
 from analytical.errors import NoTilingError
-from analytical.evidence import Evidence, Measurement, Outcome, Setting
+from analytical.evidence import Evidence, Measurement, Outcome
 from analytical.operators import parse_task
+from tests.support.devices import SETTING, Device, failed
+from tests.support.matmul_tasks import random_tasks
 from tuner.runners.simulator import SimulatorRunner
 from tuner.search import DEFAULT_TRIALS, Budget, search
+from tuner.tally import Lesson
 
 
-def make_task(m=1024, n=4096, k=7168, pins=None):
-    return parse_task({"M": m, "N": n, "K": k}, Catalogue(), pins)
+def make_task(m=1024, n=4096, k=7168, pins=None, **fields):
+    return parse_task({"M": m, "N": n, "K": k, **fields}, Catalogue(), pins)
 
 
-def points(tilings):
-    return [tuple(tiling.values()) for tiling in tilings]
-
-
-class Device:
-    """A chip that is up to 20% off the simulator, each tiling in its own way."""
-
-    def __init__(self, change=lambda measurement: measurement):
-        self.change = change
-        self.tried = []
-
-    def setting(self, task):
-        return Setting(Evidence.MEASURED, "9.0", "", "cold")
-
-    def run(self, task, tiling):
-        self.tried.append(tiling)
-        time_us = task.model().simulate(tiling).task_us * random.Random(str(tiling)).uniform(1, 1.2)
-        return self.change(Measurement(tiling, Outcome.OK, time_us, checked=True))
-
-
-def failed(measurement, outcome=Outcome.WRONG):
-    return Measurement(measurement.tiling, outcome, reason="block 3 differs")
-
-
-@pytest.mark.parametrize("runner", [SimulatorRunner(), Device()], ids=["simulator", "device"])
-def test_runs_are_legal_and_distinct_and_the_winner_is_no_slower_than_the_baseline(runner):
+def test_simulated_runs_are_legal_and_distinct_and_the_winner_is_no_slower_than_the_baseline():
     rng = random.Random(0)
     for _ in range(12):
         task = make_task(int(2 ** rng.uniform(0, 14)), rng.randint(1, 20_000), 256 * rng.randint(1, 64))
         runs = []
-        result = search(task, runner, Budget(trials=8), record=runs.append)
+        result = search(task, SimulatorRunner(), Budget(trials=8), record=runs.append)
         assert not any(task.model().violations(each.tiling) for each in runs)
-        assert len(set(points(each.tiling for each in runs))) == len(runs) == result.runs <= 8
+        assert len({str(each.tiling) for each in runs}) == len(runs) == result.runs <= 8
         assert result.time_us == min(each.time_us for each in runs) <= result.baseline.time_us
         assert tuple(result.tiling) == task.operator.tiling_names
-        assert result.baseline_evidence is runner.setting(task).evidence
+
+
+def test_device_runs_are_legal_and_keep_pins_and_budget_and_only_finalists_repeat():
+    swiglu = [parse_task({"op": "swiglu", "rows": rows, "cols": 4096}, Catalogue()) for rows in (1, 2048)]
+    searched = 0
+    for task in [*random_tasks(14, seed=3), *swiglu]:
+        model, device, runs = task.model(), Device(noise=0.03), []
+        try:
+            model.estimate()
+        except NoTilingError:
+            continue
+        result = search(task, device, Budget(trials=8), record=runs.append)
+        searched += 1
+        assert all(model.refit(each) == each and not model.violations(each) for each in device.tried)
+        assert result.runs == len(runs) <= 8
+        assert sum(count > 1 for count in device.counts().values()) <= 4
+        own = [each.time_us for each in runs if each.tiling == result.tiling]
+        assert len(own) > 1 and result.time_us == median(own)
+        assert result.baseline_evidence is Evidence.MEASURED
+    assert searched > 8
 
 
 def test_the_simulator_stops_once_no_candidate_or_neighbour_is_faster():
@@ -75,13 +73,13 @@ def test_the_seed_decides_the_trials():
 def test_a_space_smaller_than_the_budget_ends_cleanly():
     pins = make_task().model().baseline().tiling
     result = search(make_task(pins=pins), Device(), Budget(trials=50))
-    assert (result.tiling, result.runs, result.cut_short) == (pins, 1, False)
+    assert (result.tiling, result.runs, result.cut_short) == (pins, 2, False)
 
 
 def test_the_baseline_wins_where_the_device_prefers_it():
     baseline = make_task().model().baseline().tiling
     device = Device(lambda each: replace(each, time_us=1.0) if each.tiling == baseline else each)
-    result = search(make_task(), device, Budget(trials=2))
+    result = search(make_task(), device, Budget(trials=3))
     assert (result.tiling, result.time_us) == result.baseline == (baseline, 1.0)
 
 
@@ -98,13 +96,11 @@ def test_a_time_limit_holds_to_within_one_run(monkeypatch):
     assert (result.runs, result.cut_short) == (3, True)
 
 
-def test_a_resumed_search_repeats_nothing_and_ends_where_a_whole_one_does():
-    whole, resumed, history = Device(), Device(), []
-    expected = search(make_task(), whole, Budget(trials=10))
-    search(make_task(), resumed, Budget(trials=4), record=history.append)
-    result = search(make_task(), resumed, Budget(trials=6), history=history)
-    assert len(set(points(resumed.tried))) == 10
-    assert result.time_us == expected.time_us
+def test_a_time_limit_leaves_room_to_re_time_the_winner(monkeypatch):
+    device = Device()
+    monkeypatch.setattr(time, "monotonic", lambda: 10.0 * len(device.tried))
+    result = search(make_task(), device, Budget(seconds=95))
+    assert result.runs <= 10 and device.tried.count(result.tiling) > 1
 
 
 def test_a_finished_simulated_search_needs_no_further_run():
@@ -131,7 +127,7 @@ def test_a_rejected_profile_is_not_held_against_its_tiling():
 def test_stored_runs_count_by_their_median():
     tiling = make_task().model().baseline().tiling
     history = [Measurement(tiling, Outcome.OK, time_us) for time_us in (0.1, 2.0, 3.0)]
-    assert search(make_task(), Device(), Budget(trials=1), history=history).time_us == 2.0
+    assert search(make_task(), Device(), Budget(trials=3), history=history, spent=3).time_us == 2.0
 
 
 def test_tilings_of_other_shapes_are_refitted_before_they_run():
@@ -151,3 +147,81 @@ def test_a_shape_that_the_kernel_cannot_run_costs_no_run():
     with pytest.raises(NoTilingError):
         search(make_task(k=1000), device)
     assert not device.tried
+
+
+def test_when_every_profile_is_rejected_the_error_gives_the_reason_and_no_tiling_runs_thrice():
+    device = Device(lambda each: failed(each, Outcome.REJECTED))
+    with pytest.raises(NoTilingError, match="rejected: block 3 differs"):
+        search(make_task(), device, Budget(trials=6))
+    assert list(device.counts().values()) == [2, 2, 2]
+
+
+def test_a_device_that_agrees_with_the_model_ends_the_search_early():
+    task = make_task(8192, 8192, 8192)
+    result = search(task, Device(roughness=0), Budget(trials=100))
+    assert result.runs < 50 and not result.cut_short
+    assert result.time_us < 1.005 * search(task, SimulatorRunner()).time_us
+
+
+def test_the_search_leaves_the_models_favourites_when_the_device_disagrees():
+    task = make_task(4096, 7168, 2048)
+    device = Device(slowdown=lambda tiling: (tiling["baseK"] / 64) ** 0.5, roughness=0.01, noise=0.01)
+    result, model = search(task, device, Budget(trials=16)), task.model()
+    near_best = [dict(zip(result.tiling, row, strict=True)) for row in model.prune(0.1, 512).rows.tolist()]
+    assert device.true_us(task, result.tiling) < min(device.true_us(task, each) for each in near_best)
+
+
+def test_what_other_shapes_taught_shows_in_the_first_run():
+    def device():
+        return Device(slowdown=lambda tiling: 1.3 if tiling["unitFlag"] else 1.0, roughness=0.01)
+
+    lessons = [Lesson(make_task(m, kernel="api"), []) for m in (512, 2048, 4096)]
+    for task, runs in lessons:
+        search(task, device(), Budget(trials=10), record=runs.append)
+    task = make_task(3072, 8192, 4096, kernel="api")
+    assert search(task, device(), Budget(trials=1)).tiling["unitFlag"] == 1
+    assert search(task, device(), Budget(trials=1), lessons=lessons).tiling["unitFlag"] == 0
+
+
+def test_the_search_steers_away_from_values_that_fail():
+    task = make_task()
+    usual = task.model().estimate().tiling["baseK"]
+    device = Device(lambda each: failed(each, Outcome.CRASHED) if each.tiling["baseK"] == usual else each)
+    assert search(task, device, Budget(trials=16)).tiling["baseK"] != usual
+    assert sum(each["baseK"] == usual for each in device.tried) <= 5
+
+
+@pytest.mark.parametrize("lucky_run", range(1, 12, 2))
+def test_one_lucky_run_cannot_win(lucky_run):
+    task = make_task()
+    best = task.model().baseline().tiling
+    device = Device(
+        lambda each: replace(each, time_us=each.time_us / 3) if len(device.tried) == lucky_run else each,
+        slowdown=lambda tiling: 0.7 if tiling == best else 1.0,
+        noise=0.03,
+    )
+    assert search(task, device, Budget(trials=12)).tiling == best
+
+
+def test_equal_times_go_to_the_tiling_that_the_model_prefers():
+    task, device = make_task(), Device(lambda each: replace(each, time_us=100.0))
+    result = search(task, device, Budget(trials=20))
+    finalists = [each for each in device.tried if device.tried.count(each) > 1]
+    assert len({str(each) for each in finalists}) > 1
+    assert result.tiling == min(
+        finalists, key=lambda each: (task.model().simulate(each).task_us, *each.values())
+    )
+
+
+def test_a_simulator_of_instructions_is_never_asked_twice():
+    device = Device(setting=replace(SETTING, evidence=Evidence.CANN_SIM))
+    search(make_task(), device, Budget(trials=8))
+    assert list(device.counts().values()) == [1] * 8
+
+
+def test_a_runner_that_builds_ahead_is_told_of_most_tilings_before_they_run():
+    task, device, told = make_task(), Device(roughness=0.02, noise=0.01), []
+    device.prepare = lambda task, tilings: told.extend(each for each in tilings if each not in device.tried)
+    search(task, device, Budget(trials=16))
+    assert not any(map(task.model().violations, told))
+    assert len({str(each) for each in device.tried if each in told}) >= len(device.counts()) / 2

@@ -1,0 +1,156 @@
+"""What a device search takes from the store, and leaves in it."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from analytical.errors import NoTilingError
+from analytical.evidence import Outcome
+from service.lookup import lookup
+from service.tuning import tune
+from service.workspace import Workspace
+from storage.timings import relatives
+from tests.support.devices import SETTING, Device, failed
+from tests.support.matmul_tasks import matmul
+from tuner.runners.base import HostFault
+from tuner.runners.simulator import SimulatorRunner
+from tuner.search import Budget, Stopped
+
+TASK = matmul(1024, 4096, 7168)
+
+
+@pytest.fixture
+def local(sqlite_url):
+    """One backend is enough where the queries are not the point."""
+    with closing(Workspace(sqlite_url)) as workspace:
+        yield workspace
+
+
+def wrong_on(tiling):
+    return lambda each: failed(each) if each.tiling == tiling else each
+
+
+def test_a_fast_but_wrong_tiling_is_never_served_or_run_again(local):
+    fastest = tune(local, TASK, SimulatorRunner(), Budget())["tiling"]
+    baseline = TASK.model().baseline().tiling
+    first, second = Device(wrong_on(baseline), slowdown=lambda each: 0.1 if each == baseline else 1), Device()
+    assert tune(local, TASK, first, Budget(6))["tiling"] != baseline
+    tune(local, TASK, second, Budget(6))
+    assert baseline not in [lookup(local, TASK)["tiling"], *second.tried]
+    (run,) = (each for each in local.store.measurements(TASK, SETTING) if each.outcome is Outcome.WRONG)
+    assert run.reason == "block 3 differs"
+    local.store.add_measurement(TASK, SETTING, replace(run, tiling=fastest))
+    assert tune(local, TASK, SimulatorRunner(), Budget())["tiling"] != fastest
+
+
+def test_a_result_that_nothing_checked_says_so(local):
+    assert not tune(local, TASK, Device(lambda each: replace(each, checked=False)), Budget(3))["checked"]
+
+
+def test_a_winner_that_is_found_wrong_later_stops_being_served_at_once(workspace):
+    holder = tune(workspace, TASK, Device(), Budget(6))["tiling"]
+    device = Device(wrong_on(holder))
+    with pytest.raises(Stopped):
+        tune(workspace, TASK, device, Budget(6), should_stop=lambda: bool(device.tried))
+    assert device.tried == [holder] != [lookup(workspace, TASK)["tiling"]]
+    result = tune(workspace, TASK, device, Budget(6))
+    assert len(device.tried) == result["search"]["runs"] >= 5
+    assert lookup(workspace, TASK)["tiling"] == result["tiling"] != holder
+
+
+@pytest.mark.parametrize("runner", [SimulatorRunner, Device])
+def test_a_withdrawn_tiling_is_never_chosen(local, runner):
+    first = tune(local, TASK, runner(), Budget(6))["tiling"]
+    local.store.withdraw(TASK, first, "hangs in production")
+    assert tune(local, TASK, runner(), Budget(6))["tiling"] != first
+
+
+def test_withdrawing_the_only_tiling_is_an_error_that_says_so(local):
+    task = matmul(1024, 4096, 7168, TASK.model().baseline().tiling)
+    local.store.withdraw(task, TASK.model().baseline().tiling, "hangs")
+    with pytest.raises(NoTilingError, match="withdrawn"):
+        tune(local, task, Device(), Budget(4))
+
+
+@pytest.mark.parametrize("trials", [2, 3, 8])
+def test_lucky_first_runs_cannot_unseat_the_holder(local, trials):
+    holder = tune(local, TASK, Device(noise=0.03), Budget(12))["tiling"]
+
+    def luck(run):
+        fluke = run.tiling != holder and device.tried.count(run.tiling) == 1
+        return replace(run, time_us=run.time_us / 4) if fluke else run
+
+    device = Device(luck, slowdown=lambda each: 1 if each == holder else 1.4, noise=0.03, seed=1)
+    assert tune(local, TASK, device, Budget(trials))["tiling"] == lookup(local, TASK)["tiling"] == holder
+
+
+def test_a_challenger_wins_once_it_and_the_holder_were_both_re_timed(local):
+    holder = tune(local, TASK, Device(), Budget(6))["tiling"]
+    device = Device(slowdown=lambda each: 1 if each == holder else 0.6, noise=0.03)
+    winner = tune(local, TASK, device, Budget(6))["tiling"]
+    assert lookup(local, TASK)["tiling"] == winner != holder
+    assert holder in device.tried and device.tried.count(winner) > 1
+
+
+def test_under_noise_the_holder_stays_among_equals(local):
+    def device(seed):
+        flat = Device(lambda each: replace(each, time_us=100 * flat.rng.lognormvariate(0, 0.03)), seed=seed)
+        return flat
+
+    winners = [tune(local, TASK, device(seed), Budget(10))["tiling"] for seed in range(6)]
+    assert len({str(each) for each in winners}) <= 2
+
+
+def test_a_host_fault_blames_no_tiling_and_the_search_resumes_within_its_budget(local):
+    def lose_device(run):
+        if len(first.tried) == 5:
+            raise HostFault("the device is gone")
+        return run
+
+    first, second = Device(lose_device), Device()
+    with pytest.raises(HostFault):
+        tune(local, TASK, first, Budget(12))
+    result = tune(local, TASK, second, Budget(12))
+    assert result["search"]["runs"] == 4 + len(second.tried) <= 12
+    assert not any(each in first.tried[:4] for each in second.tried[:6])
+    assert {each.outcome for each in local.store.measurements(TASK, SETTING)} == {Outcome.OK}
+
+
+@pytest.mark.parametrize("change", [{"toolchain": "9.1"}, {"identity": "v2"}, {"cache": "warm"}])
+def test_another_settings_winner_seeds_a_search_but_its_times_do_not_compete(local, change):
+    old = tune(local, TASK, Device(slowdown=lambda each: each["baseK"] / 1e4), Budget(10))
+    device = Device(setting=replace(SETTING, **change))
+    new = tune(local, TASK, device, Budget(4))
+    assert old["tiling"] in device.tried
+    assert new["time_us"] == device.true_us(TASK, new["tiling"]) > 10 * old["time_us"]
+    assert new["cache"] == device.setting(TASK).cache
+
+
+def test_a_stale_simulated_result_seeds_a_search(local):
+    stale = tune(local, TASK.with_constants({"step_cycles": 2500}), SimulatorRunner(), Budget())["tiling"]
+    device = Device()
+    tune(local, TASK, device, Budget(4))
+    assert stale in device.tried[1:]
+
+
+def test_a_search_learns_from_the_shapes_of_its_own_setting_and_runs_none_of_them(local):
+    def first_pick(label):
+        device = Device(slowdown=lambda each: 1.3 if each["unitFlag"] else 1.0, roughness=0.01)
+        return tune(local, matmul(3072, 8192, 4096, kernel="api"), device, Budget(1), label=label), device
+
+    for m in (512, 2048, 4096):
+        device = Device(slowdown=lambda each: 1.3 if each["unitFlag"] else 1.0, roughness=0.01)
+        tune(local, matmul(m, 4096, 7168, kernel="api"), device, Budget(10), label="v1")
+    (taught, device), (untaught, _) = first_pick("v1"), first_pick("v2")
+    assert (taught["tiling"]["unitFlag"], untaught["tiling"]["unitFlag"], len(device.tried)) == (0, 1, 1)
+    assert taught["search"]["cut_short"]
+
+
+def test_relatives_are_of_one_chip_and_setting_and_the_most_similar_come_first(workspace):
+    shapes = [(1000, {"kernel": "api"}), (8, {}), (512, {}), (1024, {}), (1001, {"chip": "910B4"})]
+    for m, fields in shapes:
+        tune(workspace, matmul(m, 4096, 7168, **fields), Device(), Budget(1))
+    tune(workspace, matmul(1002, 4096, 7168), Device(), Budget(1), label="other")
+    found = relatives(workspace.store.database, TASK, SETTING, 10)
+    assert [each["problem"]["M"] for each in found] == [512, 8, 1000]

@@ -1,0 +1,1 @@
+"""Which tiling to run next."""

@@ -1,0 +1,202 @@
+"""The sampler for devices: the simulator as its prior, and a learned correction."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from statistics import median_high
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr
+
+from analytical.operator import Task
+from tuner.sampling.pool import first_pool, twin_models
+from tuner.sampling.process import Prior, Process, Sample
+from tuner.sampling.samplers import CandidateSampler
+from tuner.sampling.traits import Describer, Floats, Rows, Traits
+from tuner.tally import Lesson, Point, Tally, noise
+
+_MARGIN, _SHORTLIST = 1.0, 5000
+"""The pool starts from tilings that the model holds to be up to twice as slow as its best."""
+_POOL = 4000
+"""Past this size, the less promising half of the pool is dropped."""
+_GROWTH_ROUNDS, _FASTEST_GROWN, _PROMISING_GROWN = 2, 2, 4
+"""After each run, so many times, the pool takes in the neighbours of so many candidates."""
+_LEAST_GAIN = 1e-4
+"""The expected share of time saved below which a run is not worth making."""
+_BLUR = 0.02
+"""A doubt in log time that is much smaller than this is mostly polish, and is worth less."""
+_BLIND_DOUBT = 0.05
+"""The doubt about every candidate while nothing has been timed."""
+_BLAME = 0.8
+"""The chance that a failure comes back with the values that no good run has had."""
+_PREPARED, _PREPARED_BONUS = 2, 1.3
+"""So many candidates are built ahead, and each counts as this much more promising since it is."""
+_LEARNT_FASTEST, _LEARNT_LATEST, _PER_LESSON, _TAUGHT = 48, 32, 20, 160
+"""Limits on the tilings that the process learns from, which keep the time per trial bounded."""
+
+
+def _joined(parts: Sequence[Prior]) -> Prior:
+    return Prior(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _taken(prior: Prior, places: NDArray[np.intp] | list[int]) -> Prior:
+    return Prior._make(each[places] for each in prior)
+
+
+def _observed(tally: Tally, points: Iterable[Point], run_noise: float) -> tuple[Floats, Floats]:
+    """Log times, which one lucky run cannot lower once there is a second, and their variances."""
+    runs = [tally.times_us(each) for each in points]
+    return np.log([median_high(each) for each in runs]), run_noise**2 / np.array([len(each) for each in runs])
+
+
+def _expected_gain(lead: Floats, variance: Floats) -> Floats:
+    """Expected improvement, discounted where the doubt is too small for a noisy run to settle."""
+    doubt = np.sqrt(variance)
+    z = lead / doubt
+    gain = lead * ndtr(z) + doubt * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+    return np.asarray(gain * (1 - _BLUR / np.hypot(_BLUR, doubt)))
+
+
+class LearningSampler(CandidateSampler):
+    """Proposes the candidate with the greatest expected gain, from a pool that grows where that is high."""
+
+    def __init__(
+        self,
+        task: Task,
+        tally: Tally,
+        banned: set[Point],
+        seeds: Iterable[Point],
+        lessons: Sequence[Lesson],
+        seed: int,
+    ) -> None:
+        super().__init__(task, tally, banned, _MARGIN, _SHORTLIST)
+        self._task, self._seed = task, seed
+        self._models = [self._model, *twin_models(task, task.problem.chip, seed)]
+        self._describer = Describer(self._shortlist)
+        self._taught = [Tally(task.operator.tiling_names, each.runs) for each in lessons]
+        self._of_its_kind = [
+            taught for each, taught in zip(lessons, self._taught, strict=True) if each.task.kind == task.kind
+        ]
+        points = list(dict.fromkeys([*first_pool(task, self._shortlist, self._models[1:]), *seeds]))
+        traits = self._describe(points)
+        self._process = Process(self._describer.families, self._describer.kin, self._samples(lessons))
+        self._points, self._pool = points, self._process.prior(traits)
+        self._met, self._grown = set(points), set[Point]()
+        self._prepared: list[Point] = []
+        self._favourites: list[Point] = []
+        self._runs = -1
+        """The tally's count of runs when the candidates were last weighed."""
+
+    def stages(self) -> dict[str, int]:
+        return self._shortlist.stages | {"shortlist": len(self._met)}
+
+    def proposal(self) -> Point | None:
+        self._weigh()
+        return next(iter(self._most_promising(self._gain, 1)), None)
+
+    def likely_after(self, running: Point) -> list[Point]:
+        """The next proposals, if `running` turns out as expected."""
+        self._weigh()
+        variance = self._variance
+        if self._favourites and self.is_open(running):
+            one = self._process.prior(self._describe([running]))
+            doubt = self._process.predict(one)[1] + self._noise**2
+            variance = np.maximum(
+                variance - self._process.covariance_with(self._pool, one) ** 2 / doubt, 1e-8
+            )
+        gain = self._gain_of(np.array(self._points), self._mean, variance)
+        likely = [each for each in self._most_promising(gain, _PREPARED + 1) if each != running][:_PREPARED]
+        self._prepared = likely
+        return likely
+
+    def favourites(self) -> list[Point]:
+        self._weigh()
+        return self._favourites
+
+    def _describe(self, points: list[Point]) -> Traits:
+        return self._describer.describe(self._task, self._models, np.array(points), self._shortlist.rows[0])
+
+    def _samples(self, lessons: Sequence[Lesson]) -> list[Sample]:
+        samples, room, run_noise = [], _TAUGHT, noise(self._taught)
+        for (task, _), tally in zip(lessons, self._taught, strict=True):
+            # A search's first tilings are its most varied.
+            points = list(tally.timed)[: min(room, _PER_LESSON)]
+            if len(points) > 1:
+                models = [task.model(), *twin_models(task, self._task.problem.chip, self._seed)]
+                traits = self._describer.describe(task, models, np.array(points), np.array(points[0]))
+                samples.append(Sample(traits, *_observed(tally, points, run_noise)))
+                room -= len(points)
+        return samples
+
+    def _weigh(self) -> None:
+        """Learn from any new run, grow the pool, and work out each candidate's expected gain."""
+        if self._runs == self._tally.runs:
+            return
+        self._runs = self._tally.runs
+        self._learn()
+        parts, rows = [self._pool], np.array(self._points)
+        mean, variance = self._predict(self._pool)
+        gain = self._gain_of(rows, mean, variance)
+        for _ in range(_GROWTH_ROUNDS):
+            if not (new := self._new_neighbours(mean, gain)):
+                break
+            self._points += new
+            parts.append(self._process.prior(self._describe(new)))
+            mean, variance = np.hstack([(mean, variance), self._predict(parts[-1])])
+            rows = np.vstack([rows, new])
+            gain = self._gain_of(rows, mean, variance)
+        self._pool = _joined(parts)
+        if len(rows) > _POOL:
+            kept = np.sort(np.argsort(-gain, kind="stable")[: _POOL // 2])
+            self._points, self._pool = [self._points[each] for each in kept], _taken(self._pool, kept)
+            mean, variance, gain = mean[kept], variance[kept], gain[kept]
+        for point in set(self._prepared).intersection(self._points):
+            gain[self._points.index(point)] *= _PREPARED_BONUS
+        self._mean, self._variance, self._gain = mean, variance, gain
+
+    def _learn(self) -> None:
+        tally, self._favourites = self._tally, []
+        self._noise = noise([tally, *self._taught])
+        fastest = sorted(tally.timed, key=tally.time_us)[:_LEARNT_FASTEST]
+        if points := list(dict.fromkeys([*fastest, *list(tally.timed)[-_LEARNT_LATEST:]])):
+            seen = self._process.prior(self._describe(points))
+            log_us = self._process.observe(seen, *_observed(tally, points, self._noise))
+            self._favourites = [points[each] for each in np.argsort(log_us, kind="stable")]
+            self._best_log_us = log_us.min()
+
+    def _predict(self, tilings: Prior) -> tuple[Floats, Floats]:
+        if self._favourites:
+            return self._process.predict(tilings)
+        return tilings.log_us, np.full(len(tilings.log_us), _BLIND_DOUBT**2)
+
+    def _gain_of(self, rows: Rows, mean: Floats, variance: Floats) -> Floats:
+        best_log_us = self._best_log_us if self._favourites else mean.min()
+        return _expected_gain(best_log_us - mean, variance) * self._chance_to_work(rows)
+
+    def _chance_to_work(self, rows: Rows) -> Floats:
+        """A failure is blamed, in equal shares, on those of its values that no good run has had."""
+        tallies, chance = [self._tally, *self._of_its_kind], np.ones(len(rows))
+        if failures := [point for each in tallies for point in each.failed][:_TAUGHT]:
+            good = np.array([point for each in tallies for point in each.timed]).reshape(-1, rows.shape[1])
+            varied = np.ptp(rows, axis=0) > 0
+            for failure in np.array(failures):
+                if (suspect := varied & ~(good == failure).any(axis=0)).any():
+                    chance *= 1 - _BLAME * (rows[:, suspect] == failure[suspect]).mean(axis=1)
+        return chance
+
+    def _new_neighbours(self, mean: Floats, gain: Floats) -> list[Point]:
+        origins = [each for each in self._favourites[:1] if each not in self._grown]
+        for key, count in ((mean, _FASTEST_GROWN), (-gain, _PROMISING_GROWN)):
+            leading = (self._points[each] for each in np.argsort(key, kind="stable")[: 10 * count])
+            origins += islice((each for each in leading if each not in self._grown), count)
+            self._grown.update(origins)
+        new = dict.fromkeys(
+            each for origin in origins for each in self._neighbours(origin) if each not in self._met
+        )
+        self._met.update(new)
+        return list(new)
+
+    def _most_promising(self, gain: Floats, count: int) -> list[Point]:
+        order = np.argsort(-gain, kind="stable")
+        worthwhile = order[gain[order] >= _LEAST_GAIN] if self._favourites else order
+        return list(islice(filter(self.is_open, map(self._points.__getitem__, worthwhile)), count))

@@ -1,0 +1,83 @@
+"""Where a device search starts: legal tilings that would be good if the model were wrong in some way."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analytical.chips import Calibration, Chip
+from analytical.errors import NoTilingError
+from analytical.model import Model, Shortlist
+from analytical.operator import Operator, Task
+from tuner.tally import Point
+
+_TWINS = 32
+_DOUBT = 0.25
+"""The standard deviation of the logarithm of each constant and rate among the twins."""
+_RATES = ("l2_mib", "hbm_tb_per_s", "l2_bytes_per_cycle", "l0a_bytes_per_cycle", "l0b_bytes_per_cycle")
+_HEAD, _PER_VALUE, _VALUES_PER_FIELD = 150, 4, 14
+
+
+@lru_cache(maxsize=8)
+def _twins(operator: Operator, chip: Chip, seed: int) -> list[Chip]:
+    """Chips that the device might really be: the same buffers, with other constants and rates."""
+    rng = np.random.default_rng(abs(seed))
+    bounds, chips = operator.constants[chip.family], []
+    for _ in range(_TWINS):
+        rates = {name: getattr(chip, name) * rng.lognormal(0, _DOUBT) for name in _RATES}
+        constants = {
+            name: min(max(value * rng.lognormal(0, _DOUBT), bounds[name].low), bounds[name].high)
+            for name, value in operator.calibration(chip).constants.items()
+        }
+        chips.append(replace(chip, **rates, calibrations={operator.name: Calibration(constants, {})}))
+    return chips
+
+
+def twin_models(task: Task, chip: Chip, seed: int) -> list[Model]:
+    """The task on each twin of the chip. Every task gets the same twins, so what one learns of them carries."""
+    return [task.on_chip(each).model() for each in _twins(task.operator, chip, seed)]
+
+
+def first_pool(task: Task, shortlist: Shortlist, twins: Iterable[Model]) -> list[Point]:
+    """The model's own picks come first, fastest first."""
+    rows = shortlist.rows
+    picks = [*_spread(rows).tolist(), *(each.estimate().tiling.values() for each in twins)]
+    return list(dict.fromkeys(map(tuple, [*picks, *_best_per_value(task, rows)])))
+
+
+def _spread(rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The head of the shortlist is near copies of one tiling, so add the first few with each field's values."""
+    keep = np.arange(len(rows)) < _HEAD
+    for column in rows.T:
+        for value in np.unique(column):
+            keep[np.flatnonzero(column == value)[:_PER_VALUE]] = True
+    return rows[keep]
+
+
+def _best_per_value(task: Task, rows: NDArray[np.int64]) -> Iterator[Point]:
+    """The model's pick with one field held at a value that the device may like better than the model does."""
+    model = task.model()
+    for name, column in zip(task.operator.tiling_names, rows.T, strict=True):
+        for value in _values_to_hold(column):
+            with suppress(NoTilingError):
+                held = replace(task, pins=(*task.pins, (name, value))).model().estimate().tiling
+                if legal := model.refit(held):
+                    yield tuple(legal.values())
+
+
+def _values_to_hold(column: NDArray[np.int64]) -> list[int]:
+    """Round values around those in the shortlist, the nearest to the best tiling's first."""
+    low, high, best = int(column.min()), int(column.max()), int(column[0])
+    if low == high:
+        return []
+    if high <= 2:
+        return sorted({low, high} - {best})
+    round_values = {odd << shift for odd in (1, 3, 5, 7) for shift in range(high.bit_length() + 1)}
+    unit = int(np.gcd.reduce(column))
+    near = [each for each in round_values - {best} if low / 2 <= each <= 2 * high and each % unit == 0]
+    return sorted(near, key=lambda each: (abs(np.log2(each / max(1, best))) + each.bit_count() / 2, each))[
+        :_VALUES_PER_FIELD
+    ]
