@@ -118,9 +118,11 @@ def report(title: str, results: list[Score]) -> None:
         by_name[each.name].append(each[1:])
     for name, rows in by_name.items():
         shares, runs, cpu_s = np.array(rows).T
-        line = f"  {name:46} mean {shares.mean():.1%}, worst {shares.min():.1%}, {np.sum(shares < 0.95)} of {len(shares)} below 95%"
+        line = f"  {name:46} mean {shares.mean():.1%}, worst {shares.min():.1%}"
+        line += f", {np.sum(shares < 0.95)} of {len(shares)} below 95%"
         if name in targets:
-            line += f" (target {targets[name]}); {runs.mean():.1f} runs, {1e3 * cpu_s.sum() / runs.sum():.0f} ms each (target 50)"
+            line += f" (target {targets[name]}); {runs.mean():.1f} runs"
+            line += f", {1e3 * cpu_s.sum() / runs.sum():.0f} ms each (target 50)"
         print(line, flush=True)
 
 

@@ -13,7 +13,7 @@ _MOST_REJECTIONS = 2
 
 
 class Agenda:
-    """`owed` tilings run whatever the sampler thinks. A runner that repeats itself exactly has no `finals`."""
+    """`owed` tilings run whatever the sampler thinks. A runner with no noise has no `finals`."""
 
     def __init__(
         self,

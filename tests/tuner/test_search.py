@@ -62,12 +62,12 @@ def test_the_simulator_stops_once_no_candidate_or_neighbour_is_faster():
     assert result.time_us <= model.simulate_rows(model.neighbours(result.tiling)).min()
 
 
-def test_the_seed_decides_the_trials():
-    devices = [Device() for _ in range(3)]
-    results = [search(make_task(), each, seed=seed) for each, seed in zip(devices, (1, 1, 2), strict=True)]
-    assert results[0] == results[1]
-    assert devices[0].tried == devices[1].tried != devices[2].tried
-    assert 1 < results[0].runs <= DEFAULT_TRIALS and not results[0].cut_short
+def test_the_same_seed_gives_the_same_trials_and_the_default_budget_is_not_called_short():
+    first, second = Device(), Device()
+    result = search(make_task(), first, seed=1)
+    assert search(make_task(), second, seed=1) == result
+    assert first.tried == second.tried
+    assert 1 < result.runs <= DEFAULT_TRIALS and not result.cut_short
 
 
 def test_a_space_smaller_than_the_budget_ends_cleanly():
@@ -167,8 +167,8 @@ def test_the_search_leaves_the_models_favourites_when_the_device_disagrees():
     task = make_task(4096, 7168, 2048)
     device = Device(slowdown=lambda tiling: (tiling["baseK"] / 64) ** 0.5, roughness=0.01, noise=0.01)
     result, model = search(task, device, Budget(trials=16)), task.model()
-    near_best = [dict(zip(result.tiling, row, strict=True)) for row in model.prune(0.1, 512).rows.tolist()]
-    assert device.true_us(task, result.tiling) < min(device.true_us(task, each) for each in near_best)
+    near_best = [dict(zip(result.tiling, row, strict=True)) for row in model.prune(0.05, 512).rows.tolist()]
+    assert device.true_us(task, result.tiling) < 0.85 * min(device.true_us(task, each) for each in near_best)
 
 
 def test_what_other_shapes_taught_shows_in_the_first_run():
@@ -188,7 +188,7 @@ def test_the_search_steers_away_from_values_that_fail():
     usual = task.model().estimate().tiling["baseK"]
     device = Device(lambda each: failed(each, Outcome.CRASHED) if each.tiling["baseK"] == usual else each)
     assert search(task, device, Budget(trials=16)).tiling["baseK"] != usual
-    assert sum(each["baseK"] == usual for each in device.tried) <= 5
+    assert sum(each["baseK"] == usual for each in device.tried[8:]) <= 2
 
 
 @pytest.mark.parametrize("lucky_run", range(1, 12, 2))

@@ -29,6 +29,8 @@ _BLIND_DOUBT = 0.05
 """The doubt about every candidate while nothing has been timed."""
 _BLAME = 0.8
 """The chance that a failure comes back with the values that no good run has had."""
+_BOLD_AFTER, _BOLD_CHANGE, _BOLD_BONUS = 4, 0.15, 8.0
+"""After so many tilings, changing an untried field by this share counts as so much more promising."""
 _PREPARED, _PREPARED_BONUS = 2, 1.3
 """So many candidates are built ahead, and each counts as this much more promising since it is."""
 _LEARNT_FASTEST, _LEARNT_LATEST, _PER_LESSON, _TAUGHT = 48, 32, 20, 160
@@ -171,17 +173,28 @@ class LearningSampler(CandidateSampler):
 
     def _gain_of(self, rows: Rows, mean: Floats, variance: Floats) -> Floats:
         best_log_us = self._best_log_us if self._favourites else mean.min()
-        return _expected_gain(best_log_us - mean, variance) * self._chance_to_work(rows)
+        return (
+            _expected_gain(best_log_us - mean, variance) * self._chance_to_work(rows) * self._boldness(rows)
+        )
+
+    def _boldness(self, rows: Rows) -> Floats:
+        """A bonus for changing a field that few runs have changed, so that polish cannot use up a budget."""
+        if len(self._favourites) < _BOLD_AFTER:
+            return np.ones(len(rows))
+        best = np.array(self._favourites[0])
+        changes = (np.abs(np.array(self._favourites) - best) > _BOLD_CHANGE * best).sum(axis=0)
+        bonus = _BOLD_BONUS / 3.0**changes
+        return np.asarray(1 + ((np.abs(rows - best) > _BOLD_CHANGE * best) * bonus).max(axis=1))
 
     def _chance_to_work(self, rows: Rows) -> Floats:
-        """A failure is blamed, in equal shares, on those of its values that no good run has had."""
+        """A failure is blamed on its values that no good run has had, most on those that failed often."""
         tallies, chance = [self._tally, *self._of_its_kind], np.ones(len(rows))
         if failures := [point for each in tallies for point in each.failed][:_TAUGHT]:
             good = np.array([point for each in tallies for point in each.timed]).reshape(-1, rows.shape[1])
             varied = np.ptp(rows, axis=0) > 0
-            for failure in np.array(failures):
-                if (suspect := varied & ~(good == failure).any(axis=0)).any():
-                    chance *= 1 - _BLAME * (rows[:, suspect] == failure[suspect]).mean(axis=1)
+            for failure in failures:
+                blame = varied * ~(good == failure).any(axis=0) * np.equal(failures, failure).sum(axis=0) ** 3
+                chance *= 1 - _BLAME * ((rows == failure) @ blame) / max(1, blame.sum())
         return chance
 
     def _new_neighbours(self, mean: Floats, gain: Floats) -> list[Point]:

@@ -1,6 +1,6 @@
 """Where a device search starts: legal tilings that would be good if the model were wrong in some way."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -14,11 +14,11 @@ from analytical.model import Model, Shortlist
 from analytical.operator import Operator, Task
 from tuner.tally import Point
 
-_TWINS = 32
+_TWINS, _ASKED_TWINS = 24, 8
 _DOUBT = 0.25
 """The standard deviation of the logarithm of each constant and rate among the twins."""
 _RATES = ("l2_mib", "hbm_tb_per_s", "l2_bytes_per_cycle", "l0a_bytes_per_cycle", "l0b_bytes_per_cycle")
-_HEAD, _PER_VALUE, _VALUES_PER_FIELD = 150, 4, 14
+_HEAD, _PER_VALUE, _VALUES_PER_FIELD = 120, 3, 9
 
 
 @lru_cache(maxsize=8)
@@ -37,19 +37,19 @@ def _twins(operator: Operator, chip: Chip, seed: int) -> list[Chip]:
 
 
 def twin_models(task: Task, chip: Chip, seed: int) -> list[Model]:
-    """The task on each twin of the chip. Every task gets the same twins, so what one learns of them carries."""
+    """The task on each twin of the chip. All tasks get the same twins, so that lessons carry over."""
     return [task.on_chip(each).model() for each in _twins(task.operator, chip, seed)]
 
 
-def first_pool(task: Task, shortlist: Shortlist, twins: Iterable[Model]) -> list[Point]:
+def first_pool(task: Task, shortlist: Shortlist, twins: list[Model]) -> list[Point]:
     """The model's own picks come first, fastest first."""
     rows = shortlist.rows
-    picks = [*_spread(rows).tolist(), *(each.estimate().tiling.values() for each in twins)]
+    picks = [*_spread(rows).tolist(), *(each.estimate().tiling.values() for each in twins[:_ASKED_TWINS])]
     return list(dict.fromkeys(map(tuple, [*picks, *_best_per_value(task, rows)])))
 
 
 def _spread(rows: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The head of the shortlist is near copies of one tiling, so add the first few with each field's values."""
+    """The head of the shortlist is near copies of one tiling, so add the first few with each value."""
     keep = np.arange(len(rows)) < _HEAD
     for column in rows.T:
         for value in np.unique(column):

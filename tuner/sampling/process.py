@@ -22,7 +22,7 @@ _OFFSET = 1.0
 _FREEDOM_ALL, _FREEDOM_FIELD, _FREEDOM_PART = 0.5, 1.2, 1.2
 """Standard deviations of log variances about the usual: of all parts together, one field's, and one alone."""
 _OWN_SHARE, _CARRIED = 0.15, 0.2
-"""Given other shapes: the share of an effect's variance that is one shape's alone, before their runs are seen,
+"""Given other shapes: the share of an effect's variance that is one shape's alone, as a first guess,
 and how much of each shared effect's variance is added to that."""
 _CLIFF = 0.08
 """Slowdowns beyond this count for ever less: one bad tiling must not discredit all that resemble it."""
@@ -65,7 +65,7 @@ def _unmixing(covariance: Floats) -> Floats:
 
 
 def _fit(parts: Floats, fixed: Floats, values: Floats, usual: Floats, links: Floats) -> Floats:
-    """The most probable weights of a covariance's parts. Each row of `links` is one way in which they vary."""
+    """The most probable weights of a covariance's parts. Each row of `links` is one way to vary them."""
     flat = parts.reshape(len(parts), -1)
 
     def cost(causes: Floats) -> tuple[float, Floats]:
@@ -94,7 +94,7 @@ def _with_doubt(weights: Floats, parts: Floats, fixed: Floats, links: Floats) ->
 
 
 class Process:
-    """`families` and `kin` are a `Describer`'s. `lessons` are learnt once; `observe` takes the task's runs."""
+    """`families` and `kin` are a `Describer`'s. `lessons` are learnt once, here."""
 
     def __init__(self, families: NDArray[np.intp], kin: Floats, lessons: Sequence[Sample]) -> None:
         self._families, self._kin = families, kin
@@ -115,7 +115,7 @@ class Process:
         return Prior(log_us, traits.effects, traits.place, taught.astype(np.float32))
 
     def observe(self, seen: Prior, log_us: Floats, noise: Floats) -> Floats:
-        """Take these times in place of any earlier ones. Returns what they would probably be without noise."""
+        """Take these times in place of any earlier ones. Returns their likely values without noise."""
         offset, surprises = _surprises(log_us - seen.log_us)
         parts, taught = self._parts(seen), seen.taught.astype(np.float64)
         fixed = _OFFSET + np.tensordot(self._shared, parts, 1) - taught @ taught.T + np.diag(noise)

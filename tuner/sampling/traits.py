@@ -55,7 +55,11 @@ class Describer:
     """Its scales come from one task's shortlist, and hold for the other tasks that teach that one."""
 
     def __init__(self, shortlist: Shortlist) -> None:
-        self._fields = np.flatnonzero(np.ptp(shortlist.rows, axis=0))
+        varied = np.flatnonzero(np.ptp(shortlist.rows, axis=0))
+        # Fields that the kernel ties together count once.
+        self._fields = np.array(
+            list({shortlist.rows[:, each].tobytes(): each for each in varied}.values()), int
+        )
         good = shortlist.rows[shortlist.times_us <= _GOOD * shortlist.times_us[0]][:, self._fields]
         self._low, high = np.percentile(_octaves(good), [1, 99], axis=0)[:, :, None]
         self._range = np.maximum(high - self._low, 0.4)
@@ -71,7 +75,7 @@ class Describer:
         with_origin = np.vstack([origin, rows])
         log_us = np.log([each.simulate_rows(with_origin) for each in models]).T
         change = log_us[1:] - log_us[0]
-        # A blend of the twins' disagreements with the model is, to first order, the model with other constants.
+        # A blend of the twins' disagreements with the model is roughly the model with other constants.
         doubts = (change[:, 1:] - change[:, :1]) / np.sqrt(len(models) - 1)
 
         values = rows[:, self._fields, None]
