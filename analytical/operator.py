@@ -47,6 +47,10 @@ class Problem(ABC):
         """Problems that share this share an error band: timings of one speak for the others."""
         return self.dtype
 
+    def caution(self, tiling: Mapping[str, int]) -> str | None:
+        """What the kernel needs, besides this tiling, to compute the right answer."""
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class Operator:

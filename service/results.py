@@ -71,6 +71,8 @@ class Result(Subject):
     stale: bool
     """Tuned under another version of the model, or another toolchain or label than was asked for."""
     stale_reason: NotRequired[str]
+    caution: NotRequired[str]
+    """What the kernel needs, besides this tiling, to compute the right answer."""
     toolchain: NotRequired[str]
     """The CANN version, or our model's. This field and those below come with tuned results only."""
     label: NotRequired[str]
@@ -108,7 +110,7 @@ def subject(task: Task) -> Subject:
 
 
 def result(task: Task, model: Model, pick: Pick, evidence: Evidence) -> Result:
-    return {
+    document: Result = {
         "status": "ok",
         **subject(task),  # type: ignore[typeddict-item]  # mypy cannot tell that it has no optional keys
         "tiling": pick.tiling,
@@ -120,6 +122,9 @@ def result(task: Task, model: Model, pick: Pick, evidence: Evidence) -> Result:
         "checked": False,
         "stale": False,
     }
+    if caution := task.problem.caution(pick.tiling):
+        document["caution"] = caution
+    return document
 
 
 def failure(

@@ -61,6 +61,16 @@ class Matmul(Problem):
     def kernel_name(self) -> str:
         return self.kernel
 
+    def caution(self, tiling: Mapping[str, int]) -> str | None:
+        last_slab = (self.M - 1) % tiling["singleCoreM"] + 1
+        if self.kernel != "basic" or last_slab % tiling["baseM"] != 1:
+            return None
+        remedy = "set mmadParams.disableGemv = true" if self.chip.family == "950" else "pad its m to 16"
+        return (
+            "A block of one row puts the sample's Mmad into GEMV mode, which gives wrong output: "
+            f"{remedy}, or use the patch from `tilewright export`."
+        )
+
 
 def make_problem(chip: Chip, given: Mapping[str, Any]) -> Matmul:
     dtype = given.get("dtype", "mxfp4" if "mxfp4" in chip.macs_per_cycle else "fp16")

@@ -92,6 +92,8 @@ def show_card(result: Document) -> None:
         say_entry("origin", f"re-fitted from the {neighbour['evidence']} best of {neighbour['shape']}")
     if result["stale"]:
         say_entry("warning", _stale_text(result))
+    if caution := result.get("caution"):
+        say_entry("caution", caution)
     if baseline := result.get("baseline"):
         gain = f"{_gain_name([result])} {baseline['speedup']:.3f}x; " if baseline["speedup"] else ""
         say_entry(
@@ -151,7 +153,7 @@ def _show_table(kind: str, results: Sequence[Document]) -> None:
                 shape_text(each),
                 microseconds(each["time_us"]),
                 f"{each['error_band']:.0%}" if each["error_band"] else "",
-                each["evidence"] + "*" * each["stale"],
+                each["evidence"] + "*" * each["stale"] + "!" * ("caution" in each),
                 f"{speedup:.3f}x" if speedup else "",
                 _above_bound(each),
             ]
@@ -179,6 +181,8 @@ def _show_totals(results: Sequence[Document]) -> None:
         say_entry("neighbour", f"{borrowed}: re-fitted from a tuned shape nearby, which --json names")
     for text in dict.fromkeys(_stale_text(each) for each in results if each["stale"]):
         say_entry("*", text)
+    for text in dict.fromkeys(each["caution"] for each in results if "caution" in each):
+        say_entry("!", text)
     if speedups := [speedup for each in results if (speedup := _speedup(each))]:
         mean = f"{geometric_mean(speedups):.3f}x (geometric mean), up to {max(speedups):.3f}x"
         say_entry("baseline", f"{_gain_name(results)} {mean}")

@@ -171,3 +171,11 @@ def test_the_real_shapes_are_all_tuned_and_stored(cli):
     assert (run.status, len(run.json)) == (0, 194)
     assert (run.err.count("\n"), run.err.split()[-1]) == (10, "194/194")
     assert cli("best", path, "--json").json == run.json
+
+
+def test_a_block_of_one_row_comes_with_the_fix_that_the_sample_needs(cli):
+    one_row, two_rows = cli("best", "1x7168x2048", "2x7168x2048", "--json").json
+    assert "disableGemv" in one_row["caution"]
+    assert "caution" not in two_rows
+    assert "caution" not in cli("best", "1x7168x2048", "--kernel", "api", "--json").json[0]
+    assert "pad its m" in cli("tune", "1x7168x2048", "--chip", "910B2", "--json").json[0]["caution"]
