@@ -26,8 +26,8 @@ _log = logging.getLogger(__name__)
 _VERSION = "1"
 _SIMULATED_ROWS = 64
 _MOST_RECOVERIES = 25
-_POLL_S = 0.25
-_BUSY_POLL_S = 1.0
+# A busy worker has little to poll for. An idle one wakes DBOS's queues itself.
+_IDLE_POLL_S, _BUSY_POLL_S = 0.25, 3.0
 _REVIEW_S = 1.0
 # DBOS frees a queue's slot a moment after the workflow's function returns.
 _WAKE_DELAYS_S = (0.01, 0.02, 0.04)
@@ -95,7 +95,7 @@ class Dispatcher:
         DBOS.listen_queues(self._queues)
         DBOS.launch()
         for queue in self._queues:
-            DBOS.register_queue(queue, worker_concurrency=1, polling_interval_sec=_POLL_S)
+            DBOS.register_queue(queue, worker_concurrency=1, polling_interval_sec=_BUSY_POLL_S)
 
     def dispatch(self, stopping: threading.Event, may_recover: Callable[[], bool]) -> None:
         """Keep the queues fed until `stopping` is set."""
@@ -106,9 +106,12 @@ class Dispatcher:
                     self._review(may_recover)
                     reviewed = time.monotonic()
                 self._feed()
-            if self._finished.wait(_BUSY_POLL_S if self._running else _POLL_S):
+            self._wake_queues()
+            if self._finished.wait(_BUSY_POLL_S if self._running else _IDLE_POLL_S):
                 self._finished.clear()
-                self._wake_queues()
+                for delay_s in _WAKE_DELAYS_S:
+                    time.sleep(delay_s)
+                    self._wake_queues()
 
     def _feed(self) -> None:
         for queue in self._queues:
@@ -120,13 +123,9 @@ class Dispatcher:
             # DBOS starts the lowest number first, and 0 means that none was set.
             with SetWorkflowID(batch.id), SetEnqueueOptions(priority=MAX_PRIORITY + 1 - batch.priority):
                 DBOS.enqueue_workflow(batch.queue, self._workflow, *batch)
-            DBOS.wake_queue(batch.queue)
 
     def _wake_queues(self) -> None:
-        for delay_s in _WAKE_DELAYS_S:
-            time.sleep(delay_s)
-            if self._running:
-                return
+        if not self._running:
             for queue in self._queues:
                 DBOS.wake_queue(queue)
 

@@ -14,8 +14,8 @@ from service.workspace import Workspace
 
 
 @pytest.fixture
-def client(database_url):
-    with TestClient(create_app(Workspace(database_url)), base_url="http://127.0.0.1") as client:
+def client(sqlite_url):
+    with TestClient(create_app(Workspace(sqlite_url)), base_url="http://127.0.0.1") as client:
         yield client
 
 

@@ -1,7 +1,6 @@
 """What a real worker does with jobs. One worker per backend serves all of these tests."""
 
 import json
-import time
 from contextlib import ExitStack, closing
 from itertools import count
 
@@ -20,6 +19,7 @@ from service.jobs.following import (
 from service.jobs.submitting import submit_shapes
 from service.workspace import Workspace
 from storage.database import URL_VARIABLE
+from storage.jobs.batches import Batches
 from storage.timings import device_runs
 from tests.support.fleet import CHIP, Fleet, finished, is_alive, wait_for
 
@@ -150,7 +150,7 @@ def test_cancel_kills_the_running_trial_at_once_and_retry_resumes(workspace, fle
     job = on_device(workspace, shapes)
     sleeper = fleet.sleeper()
     (worker,) = list_workers(workspace)
-    assert (worker["job"], worker["chip"], worker["device"]) == (job["id"], "Ascend950PR_9589", 0)
+    assert (worker["job"], worker["chip"], worker["device"]) == (job["id"], CHIP, 0)
     assert len(results(workspace, job)) == 1
 
     cancel_job(workspace, job["id"])
@@ -169,8 +169,7 @@ def test_the_highest_priority_goes_first(workspace, fleet):
     jobs = [
         on_device(workspace, [each], priority=n, trials=1) for each, n in zip(shapes, (0, 5, -1), strict=True)
     ]
-    # Long enough for the worker to have enqueued all three at their first priorities.
-    time.sleep(1.2)
+    wait_for(lambda: len(Batches(workspace.store.database, "").open([f"bench on {CHIP}"])) == 4)
     set_priority(workspace, jobs[2]["id"], 9)
     cancel_job(workspace, blocker["id"])
     for job in jobs:

@@ -15,17 +15,18 @@ from tests.support.server import TILEWRIGHT
 from tests.support.shared import ROOT
 from tuner.runners.lock import LOCK_VARIABLE
 
-CHIP = "950PR"
+CHIP = "Ascend950PR_9589"
 
+# It keeps to the shell's built-ins, because eight of these share the cores with the workers under test.
 _BENCH = """
-cd "$(dirname "$0")"
+cd "${0%/*}"
 if [ -e "fault-$1" ]; then echo "open device failed, error code 507033" >&2; exit 1; fi
 echo "$*" >> runs
-if [ -e "hang-$(wc -l < runs | tr -d ' ')" ]; then
+if [ -e hangs ] && grep -qx "$(wc -l < runs | tr -d ' ')" hangs; then
     sleep 600 & echo $! > sleeper.new; mv sleeper.new sleeper; wait
 fi
 read pause < pause; sleep "$pause"
-shift; echo "$*" | cksum | { read sum _; echo $((100 + sum % 20)); }
+echo $((100 + ($3 * 3 + $4 * 5 + $5 * 7 + $6 * 11 + $7 * 13 + $8 * 17 + $9) % 19))
 """
 _ARGUMENTS = "{device} {M} {singleCoreM} {singleCoreN} {baseM} {baseN} {baseK} {stepKa} {stepKb}"
 
@@ -67,7 +68,7 @@ class Fleet:
 
     def reset(self, pause_s=0):
         """Forget the runs so far. Each new one takes `pause_s`."""
-        for each in (*self.folder.glob("hang-*"), *self.folder.glob("fault-*"), self.folder / "sleeper"):
+        for each in (self.folder / "hangs", *self.folder.glob("fault-*"), self.folder / "sleeper"):
             each.unlink(missing_ok=True)
         (self.folder / "runs").write_text("")
         (self.folder / "pause").write_text(f"{pause_s}\n")
@@ -78,7 +79,8 @@ class Fleet:
 
     def hang(self, run):
         """The run of this number, from 1, will fork a child and never end."""
-        (self.folder / f"hang-{run}").touch()
+        with (self.folder / "hangs").open("a") as hangs:
+            print(run, file=hangs)
 
     def sleeper(self):
         """Waits for a run to hang, and gives its child's pid."""
