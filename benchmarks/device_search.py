@@ -142,8 +142,8 @@ def main() -> None:
     options = parser.parse_args()
     print("Shares of the true best speed, on stand-in chips. Our own time is CPU time in a warm process.")
     groups = defaultdict(list)
-    for place, chip in enumerate(map(chips.__getitem__, options.chips)):
-        for kernel in KERNELS if options.full else [KERNELS[place % len(KERNELS)]]:
+    for chip in map(chips.__getitem__, options.chips):
+        for kernel in KERNELS if options.full else [KERNELS[list(chips).index(chip.name) % len(KERNELS)]]:
             lessons, results = teach(chip, kernel), []
             for index, shape in enumerate(SHAPES):
                 peers = bool(options.peers) and (index + KERNELS.index(kernel)) % options.peers == 0

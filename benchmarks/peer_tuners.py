@@ -36,17 +36,15 @@ class ExpertSpace:
         problem: Any = task.problem
         w = workload(problem)
         cores, mx, dealt = int(w["cores"]), bool(w["mx"]), problem.kernel == "tiles"
-        tied = dealt or (problem.kernel == "basic" and mx)
         blocks = (16, 32, 64, 96, 128, 192, 256, 512)
         lists = {
-            "cores": (cores // 2, 3 * cores // 4, 7 * cores // 8, cores),
-            "gridM": (1,) if dealt else sorted({1, 2, 4, 8, 16, cores // 4, cores // 2, cores}),
-            "baseM": blocks,
-            "baseN": blocks,
-            "baseK": [int(w["unit_k"]) << shift for shift in range(5)],
-            "stepKa": (1, 2, 4, 8),
-            "stepKb": (0,) if tied else (1, 2, 4, 8),
-            "scale": (1, 2, 4, 8, 16) if mx else (1,),
+            "cores": (3 * cores // 4, cores),
+            "gridM": (1,) if dealt else sorted({1, 2, 4, 8, cores // 2, cores}),
+            "baseM": [each for each in blocks if each >= min(64, problem.M // 2)],
+            "baseN": blocks[2:],
+            "baseK": [int(w["unit_k"]) << shift for shift in range(1, 5)],
+            "step": (1, 2, 4, 8),
+            "scale": (1, 2, 4, 16) if mx else (1,),
             "drain": (1 - mx,) if problem.kernel == "basic" else (0, 1, 2),
         }
         configs = np.array(list(product(*lists.values())))
@@ -58,7 +56,8 @@ class ExpertSpace:
             "singleCoreM": np.minimum(problem.M, slab_m),
             "singleCoreN": np.minimum(problem.N, slab_n),
             "singleCoreK": problem.K,
-            "stepKb": t.stepKa if tied else t.stepKb,
+            "stepKa": t.step,
+            "stepKb": t.step,
             "scaleFactorKa": t.scale,
             "scaleFactorKb": t.scale,
             "l1Buffers": 2,
