@@ -225,3 +225,17 @@ def test_a_runner_that_builds_ahead_is_told_of_most_tilings_before_they_run():
     search(task, device, Budget(trials=16))
     assert not any(map(task.model().violations, told))
     assert len({str(each) for each in device.tried if each in told}) >= len(device.counts()) / 2
+
+
+def test_wild_times_in_the_lessons_and_the_runs_still_give_a_winner():
+    rng = random.Random(0)
+
+    def wild():
+        return Device(slowdown=lambda tiling: 10 ** random.Random(str(tiling)).uniform(-6, 6))
+
+    lessons = [Lesson(make_task(rng.randint(1, 4096)), []) for _ in range(2)]
+    for task, runs in lessons:
+        search(task, wild(), Budget(trials=8), record=runs.append, lessons=lessons)
+    task, device = make_task(), wild()
+    result = search(task, device, Budget(trials=10), lessons=lessons)
+    assert result.time_us == min(device.true_us(task, each) for each in device.tried)

@@ -24,6 +24,8 @@ _FREEDOM_ALL, _FREEDOM_FIELD, _FREEDOM_PART = 0.5, 1.2, 1.2
 _OWN_SHARE, _CARRIED = 0.15, 0.2
 """Given other shapes: the share of an effect's variance that is one shape's alone, as a first guess,
 and how much of each shared effect's variance is added to that."""
+_ROUNDING = 1e-5
+"""Covers the error of single precision, which wild times in a lesson would otherwise make fatal."""
 _CLIFF = 0.08
 """Slowdowns beyond this count for ever less: one bad tiling must not discredit all that resemble it."""
 
@@ -118,6 +120,7 @@ class Process:
         """Take these times in place of any earlier ones. Returns their likely values without noise."""
         offset, surprises = _surprises(log_us - seen.log_us)
         parts, taught = self._parts(seen), seen.taught.astype(np.float64)
+        noise = noise + _ROUNDING * np.square(taught).sum(axis=1)
         fixed = _OFFSET + np.tensordot(self._shared, parts, 1) - taught @ taught.T + np.diag(noise)
         links = self._links(len(parts))
         own = _with_doubt(_fit(parts, fixed, surprises, self._usual, links), parts, fixed, links)
