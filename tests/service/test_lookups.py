@@ -43,6 +43,23 @@ def test_after_an_upgrade_the_old_result_comes_back_stale_until_it_is_tuned_agai
     assert ask(client, **{**old, name: new}) == fresh
 
 
+def test_a_stale_result_seeds_the_next_search(workspace, store):
+    model = TASK.model()
+    rows = model.prune(0.1, 200).rows
+    favourite = dict(zip(TASK.operator.tiling_names, rows[-1].tolist(), strict=True))
+    put(store, TASK, measured("9.0.0"), favourite)
+
+    class Device:
+        def setting(self, task):
+            return measured("9.1.0")
+
+        def run(self, task, tiling):
+            time_us = model.simulate(tiling).task_us / (2 if tiling == favourite else 1)
+            return Measurement(tiling, Outcome.OK, time_us)
+
+    assert tune(workspace, TASK, Device(), Budget(12))["tiling"] == favourite
+
+
 def test_of_three_versions_the_newest_that_is_not_newer_than_the_callers_is_offered(client, store):
     for toolchain in ("9.10", "9.2", "9.9"):
         put(store, TASK, measured(toolchain))
