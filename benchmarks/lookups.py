@@ -225,7 +225,9 @@ def measure(name: str, url: str, empty: Server, count: int, rounds: int) -> None
         address, headers = f"http://127.0.0.1:{server.port}", {"Authorization": f"Bearer {TOKEN}"}
         with httpx.Client(base_url=address, headers=headers, timeout=300, trust_env=False) as client:
             client.post("/v1/tilings/matmul", json=[next(untuned)]).raise_for_status()
-            while not client.get("/v1/workers").json():
+            # The worker has finished starting once it has run a job.
+            job = client.post("/v1/jobs", json={"shapes": ["1x256x256"]}).headers["location"]
+            while not client.get(job).json()["finished_at"]:
                 time.sleep(0.1)
             # Untimed: a server that has been up for a while has touched its store's pages.
             client.post("/v1/tilings/matmul", json=list(islice(stored, 10_000))).raise_for_status()

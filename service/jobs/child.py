@@ -7,17 +7,25 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 
+from service.jobs.offer import SIMULATOR_ONLY
+from service.jobs.settings import SIMULATOR
 from service.jobs.stopping import GRACE_S
 from service.workspace import Workspace
 from storage.database import URL_VARIABLE
+from storage.errors import StoreError
+from storage.jobs.workers import Workers
 
 _log = logging.getLogger(__name__)
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 30.0
 _HEALTHY_AFTER_S = 10.0
+_START_UP_S = 30.0
+
+_Child = subprocess.Popen[bytes]
 
 
 @contextmanager
@@ -28,47 +36,61 @@ def child_worker(
 
     Children that share `stopping` stop together.
     """
+    database = workspace.store.database
     # In the environment, because any user of the host can read a command line.
-    url = workspace.store.database.engine.url.render_as_string(hide_password=False)
-    # -P keeps a folder named `service` in the working directory from standing in for ours. Each restart
-    # has the same id, and so takes up the interrupted work at once.
-    command = [sys.executable, "-P", "-m", "service", "worker", "--child", secrets.token_hex(6), *options]
+    url = database.engine.url.render_as_string(hide_password=False)
+    environment = {**os.environ, URL_VARIABLE: url}
+    # Each restart has the same id, and so takes up the interrupted work at once.
+    worker_id = secrets.token_hex(6)
+    # -P keeps a folder named `service` in the working directory from standing in for ours.
+    command = [sys.executable, "-P", "-m", "service", "worker", "--child", worker_id, *options]
+    # The child's own process group keeps Ctrl-C from reaching it first, which would look like a crash.
+    start = partial(subprocess.Popen, command, stdin=subprocess.PIPE, env=environment, process_group=0)
     stopping = stopping or threading.Event()
-    supervisor = threading.Thread(
-        target=_supervise, args=(command, {**os.environ, URL_VARIABLE: url}, stopping), daemon=True
-    )
+    first = start()
+    supervisor = threading.Thread(target=_supervise, args=(first, start, stopping), daemon=True)
     supervisor.start()
+
+    def vouch(lease_s: float) -> None:
+        announcement = SIMULATOR_ONLY.announcement(first.pid)
+        with suppress(StoreError):
+            Workers(database).renew(worker_id, [SIMULATOR], announcement, {}, lease_s)
+
     try:
+        if not options:
+            # Its imports take seconds, in which a server's first jobs would say that nothing can run them.
+            vouch(_START_UP_S)
         yield
     finally:
         stopping.set()
         supervisor.join()
+        if not options:
+            vouch(0)
 
 
-def _supervise(command: list[str], environment: dict[str, str], stopping: threading.Event) -> None:
+def _supervise(child: _Child | None, start: Callable[[], _Child], stopping: threading.Event) -> None:
     pause_s = _FIRST_PAUSE_S
     while True:
         started = time.monotonic()
         try:
-            ending = f"ended with status {_run(command, environment, stopping)}"
+            ending = f"ended with status {_watch(child or start(), stopping)}"
         except OSError as error:
             ending = f"could not start ({error})"
         if stopping.is_set():
             return
-        healthy = time.monotonic() - started > _HEALTHY_AFTER_S
+        child, healthy = None, time.monotonic() - started > _HEALTHY_AFTER_S
         pause_s = _FIRST_PAUSE_S if healthy else min(2 * pause_s, _LONGEST_PAUSE_S)
         _log.warning("the worker %s; starting it again in %g s", ending, pause_s)
         if stopping.wait(pause_s):
             return
 
 
-def _run(command: list[str], environment: dict[str, str], stopping: threading.Event) -> int:
-    # The child stops when its standard input closes, which it does however this process ends. Its own
-    # process group keeps Ctrl-C from reaching it first, which would look like a crash.
-    with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, process_group=0) as child:
+def _watch(child: _Child, stopping: threading.Event) -> int:
+    with child:
         while child.poll() is None and not stopping.wait(0.1):
             pass
         try:
+            # It stops when its standard input closes, which also happens however this process ends.
             child.communicate(timeout=GRACE_S)
         except subprocess.TimeoutExpired:
             child.kill()

@@ -1,5 +1,6 @@
 """What a worker offers: its recipes, from its options or a TOML file, and its chip and device."""
 
+import socket
 import tomllib
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -32,12 +33,19 @@ class Offer(NamedTuple):
     def device(self) -> int | None:
         return next((each.device or 0 for each in self.recipes.values() if each.kind in _ON_DEVICE), None)
 
+    def announcement(self, pid: int) -> dict[str, object]:
+        place = {"host": socket.gethostname(), "pid": pid, "chip": self.chip, "device": self.device}
+        return {**place, "recipes": list(self.recipes)}
+
     def on_device(self, device: int) -> "Offer":
         placed = {
             name: replace(each, device=device) if each.kind in _ON_DEVICE else each
             for name, each in self.recipes.items()
         }
         return Offer(placed, self.chip)
+
+
+SIMULATOR_ONLY = Offer({SIMULATOR: RunnerOptions()}, None)
 
 
 def make_offer(runner: RunnerOptions, name: str | None, config: Path | None, chip: str | None) -> Offer:

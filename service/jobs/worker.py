@@ -2,7 +2,6 @@
 
 import logging
 import os
-import socket
 import threading
 import time
 from contextlib import suppress
@@ -28,14 +27,7 @@ class _Heartbeat:
     """Renews the worker's lease, and tells its search when the job has been cancelled."""
 
     def __init__(self, workers: Workers, worker_id: str, offer: Offer, executor: Executor) -> None:
-        announcement = {
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-            "recipes": list(offer.recipes),
-            "chip": offer.chip,
-            "device": offer.device,
-        }
-        self._renew = partial(workers.renew, worker_id, offer.queues, announcement)
+        self._renew = partial(workers.renew, worker_id, offer.queues, offer.announcement(os.getpid()))
         self._executor = executor
         self._reached_at, self._unbroken_since = 0.0, 0.0
 

@@ -72,12 +72,13 @@ def test_a_job_outlives_a_crash_of_postgres_and_no_log_holds_the_password(postgr
     assert "Traceback" not in fleet.log, fleet.log
 
 
-def test_a_child_worker_is_restarted_and_ends_with_its_block(sqlite_url):
+def test_a_child_worker_counts_at_once_is_restarted_and_ends_with_its_block(sqlite_url):
     with closing(Workspace(sqlite_url)) as workspace:
         with child_worker(workspace):
-            (first,) = wait_for(lambda: list_workers(workspace))
+            (first,) = list_workers(workspace)
             os.kill(first["pid"], signal.SIGKILL)
             job = submit_shapes(workspace, SHAPES, {})
+            assert job["blocked"] is None
             assert finished(workspace, job)["state"] == "done"
             (second,) = list_workers(workspace)
         assert (first["id"], first["pid"] != second["pid"]) == (second["id"], True)
