@@ -1,7 +1,7 @@
 """Use case: page through the best stored result of each problem."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from analytical.errors import InputError
 from analytical.evidence import Evidence
 from analytical.fields import MAX_SIZE, choice, is_blank, quote, size, whole_number
+from analytical.operator import Task
 from analytical.operators import OP_FIELD, OPERATORS
 from service.lookup import marked_stale, stored_answer
 from service.request import (
@@ -84,6 +85,14 @@ def search_results(workspace: Workspace, values: Mapping[str, object]) -> Result
     return {"total": total, "results": [json.loads(text) for text in texts]}
 
 
+def matching_tasks(workspace: Workspace, values: Mapping[str, object]) -> Iterator[Task]:
+    """The problems on every page of `search_results`, but for those that no lookup serves."""
+    given = parse_values(SEARCH_FIELDS, values)
+    criteria, order = _criteria(workspace, given), given.get("order", "newest")
+    _, found = find_tasks(workspace.store.database, criteria, order, 0, 2**62)
+    return filter(None, (_served_task(workspace, each) for each in found))
+
+
 def result_groups(workspace: Workspace) -> list[Group]:
     """What `search_results` can find, for menus and overviews."""
     return [
@@ -123,12 +132,17 @@ def _span(name: str, text: str) -> tuple[int, int]:
     return span
 
 
-def _best_json(workspace: Workspace, listed: Listed, results: list[Stored]) -> str:
+def _served_task(workspace: Workspace, listed: Listed) -> Task | None:
+    """None if its chip has been redefined."""
     try:
         task = workspace.task(listed.definition)
     except InputError:
-        task = None
-    if task and task.key == listed.key and (answer := stored_answer(task, results)):
+        return None
+    return task if task.key == listed.key else None
+
+
+def _best_json(workspace: Workspace, listed: Listed, results: list[Stored]) -> str:
+    if (task := _served_task(workspace, listed)) and (answer := stored_answer(task, results)):
         return answer.text
     best = best_of(results, "")
     assert best

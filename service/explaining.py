@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from analytical.errors import InputError
 from analytical.evidence import Evidence
@@ -12,6 +12,16 @@ from service.lookup import lookup, stored_json
 from service.results import result, subject
 from service.workspace import Workspace
 from storage.ladder import ANY, Filters
+from tuner.exporters.entry import kind_text
+from tuner.exporters.trace import trace_events
+
+MAX_TRACED = 100_000
+
+
+class Trace(NamedTuple):
+    text: str
+    cut: bool
+    """Whether it ends after `MAX_TRACED` instructions, before the kernel does."""
 
 
 def explain(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[str, Any]:
@@ -37,6 +47,15 @@ def explain(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[st
         pick = Pick(tiling, model.simulate(tiling).task_us)
         document = {**result(task, model, pick, Evidence.SIMULATED), "origin": "given"}
     return {**document, "explanation": asdict(model.explain(document["tiling"]))}
+
+
+def trace(task: Task, tiling: Tiling) -> Trace:
+    """The simulated timeline of the busiest core, as a file for Perfetto."""
+    spans = task.model().timeline(tiling, MAX_TRACED + 1)
+    cut = len(spans) > MAX_TRACED
+    part = f"first {MAX_TRACED:,} instructions of the " * cut
+    title = f"Simulated: the {part}busiest core for {task.shape} {kind_text(task)}"
+    return Trace(trace_events(spans[:MAX_TRACED], title), cut)
 
 
 def _spelt_out(task: Task) -> Tiling | None:

@@ -1,7 +1,7 @@
 """Use cases: read all that is known of one task, and withdraw a bad result without deleting it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Literal
 
@@ -110,6 +110,26 @@ def trials(workspace: Workspace, task: Task, offset: int, limit: int) -> TrialPa
     records = _records(workspace)
     page = [_trial(row) for row in records.trials(task, offset, limit)]
     return {"total": records.count_trials(task), "trials": page}
+
+
+def by_setting(runs: Iterable[Trial]) -> dict[str, list[Trial]]:
+    """The runs whose times compete, under a name for their setting."""
+    searches: dict[str, list[Trial]] = {}
+    for run in runs:
+        tool = "model" if run["evidence"] == Evidence.SIMULATED else "toolchain"
+        parts = {tool: run["toolchain"], "label": run["label"], "L2": run["cache"]}
+        name = ", ".join([run["evidence"], *(f"{part} {text}" for part, text in parts.items() if text)])
+        searches.setdefault(name, []).append(run)
+    return searches
+
+
+def optuna_study(workspace: Workspace, task: Task) -> str:
+    """Every run, as the text of an Optuna journal file. Raises `NotFoundError` if there is none."""
+    from tuner.exporters.study import journal
+
+    if not (runs := trials(workspace, task, 0, MAX_ID)["trials"]):
+        raise NotFoundError(f"no run of {task.shape} is stored with these fields; tune it first")
+    return journal(task, by_setting(runs))
 
 
 def withdraw(workspace: Workspace, result_id: int, reason: object) -> TaskHistory:

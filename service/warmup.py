@@ -58,7 +58,7 @@ def _load_without_compiling() -> None:
 
 
 def _use_models() -> None:
-    """Call what a miss calls."""
+    """Call what a miss and the Shape page call."""
     for operator in OPERATORS.values():
         with suppress(InputError, NoTilingError):
             small, large = (
@@ -66,6 +66,7 @@ def _use_models() -> None:
                 for size in (_SIZE, 2 * _SIZE)
             )
             large.simulate(large.refit(small.estimate().tiling) or large.estimate().tiling)
+            large.explain(large.estimate().tiling)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The REST API. It serves lookups, and the routers that `service.api.routes` holds."""
+"""The REST API. It serves lookups, the routers that `service.api.routes` holds, and the pages."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
@@ -13,6 +13,7 @@ from service.api.access import Guard
 from service.api.answering import Answerer
 from service.api.openapi import add_common_parts
 from service.discovery import modules_of
+from service.pages import site
 from service.tokens import Tokens
 from service.workspace import Workspace
 
@@ -46,6 +47,7 @@ def create_app(workspace: Workspace) -> FastAPI:
         title="Tilewright",
         summary="The best known tilings of Huawei Ascend kernels.",
         version=version("tilewright"),
+        docs_url=None,
         redoc_url=None,
         lifespan=lifespan,
         # /metrics does this job, and merely asking whether OpenTelemetry is set up costs a tenth of a lookup.
@@ -57,4 +59,5 @@ def create_app(workspace: Workspace) -> FastAPI:
     app.include_router(lookups)
     for module in modules_of(routes):
         app.include_router(module.router(workspace))
+    site.install(app, workspace)
     return app

@@ -1,7 +1,7 @@
 """Reading requests whose parameters are `Field`s, which get the command line's parsers and messages."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -19,9 +19,13 @@ def query_values(request: Request, known: Collection[str]) -> dict[str, str]:
 
 
 def parse_query(query: bytes, known: Collection[str]) -> dict[str, str]:
+    return gathered(parse_qsl(query.decode("latin-1"), keep_blank_values=True), known)
+
+
+def gathered(pairs: Iterable[tuple[str, str]], known: Collection[str]) -> dict[str, str]:
     """Repeats of `set` and `allow` are joined with commas. Raises `InputError`."""
     values: dict[str, str] = {}
-    for name, value in parse_qsl(query.decode("latin-1"), keep_blank_values=True):
+    for name, value in pairs:
         if name in _LISTS and name in values:
             values[name] += f",{value}"
         elif values.setdefault(name, value) != value and name in known:

@@ -42,7 +42,7 @@ def _show_list(title: str, items: Sequence[str]) -> None:
         say(each, "  - ", "    ")
 
 
-def _number(value: float) -> str:
+def number_text(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or isinstance(value, int) else f"{value:.3g}"
 
 
@@ -50,31 +50,33 @@ def _gib(count: float) -> str:
     return f"{count / 2**30:,.1f}"
 
 
-def _range(plan: Document, name: str) -> str:
-    return " to ".join(map(_number, plan["ranges"].get(name, ())))
+def range_text(plan: Document, name: str) -> str:
+    return " to ".join(map(number_text, plan["ranges"].get(name, ())))
 
 
-def _evidence(plan: Document) -> str:
+def evidence_text(plan: Document) -> str:
     return ", ".join(f"{share:.0%} {name}" for name, share in plan["evidence_shares"].items() if share)
 
 
-def _dtypes(plan: Document) -> str:
+def dtypes_text(plan: Document) -> str:
     return str(plan["dtype"]) + (
         f"+{plan['expert_dtype']}" if plan["expert_dtype"] not in (None, plan["dtype"]) else ""
     )
 
 
-def _demand(demand: Document) -> str:
+def demand_text(demand: Document) -> str:
     parts = [f"prompts of {demand['prompt']:,} tokens, outputs of {demand['output']:,}"]
     if demand["tokens_per_s"]:
-        parts.append(f"{_number(demand['tokens_per_s'])} tokens/s at {demand['utilisation']:.0%} utilisation")
+        parts.append(
+            f"{number_text(demand['tokens_per_s'])} tokens/s at {demand['utilisation']:.0%} utilisation"
+        )
     parts += [f"{name} {demand[name]:g}" for name in ("max_ttft_ms", "max_tpot_ms") if demand[name]]
     return "; ".join(parts)
 
 
 def _show_confidence(plan: Document) -> None:
     measured = "" if plan["evidence_shares"]["measured"] else "; none of it was measured on a chip"
-    say_entry("evidence", f"the time is {_evidence(plan)}{measured}")
+    say_entry("evidence", f"the time is {evidence_text(plan)}{measured}")
     say_entry("error band", f"it may take {plan['error_band']:.0%} longer, before what is left out")
 
 
@@ -84,7 +86,7 @@ def _show_model(plan: Document) -> None:
     experts = f", experts {plan['expert_dtype']}" if plan["expert_dtype"] else ""
     say_entry("replica", f"{chips}, tp {plan['tp']}, ep {plan['ep']}")
     say_entry("dtypes", f"weights {plan['dtype']}{experts}, KV cache {plan['kv_dtype']}")
-    say_entry("load", _demand(plan["demand"]))
+    say_entry("load", demand_text(plan["demand"]))
     say_entry(
         "HBM a chip",
         f"{_gib(plan['weight_bytes'])} GiB of weights and {_gib(plan['kv_bytes'])} GiB of KV cache, "
@@ -93,11 +95,13 @@ def _show_model(plan: Document) -> None:
     _show_confidence(plan)
     say()
     names = [name for name in plan["definitions"] if name not in ("replica_chips", "error_band")]
-    figures = [[name, _number(plan[name]), _range(plan, name)] for name in names if plan[name] is not None]
+    figures = [
+        [name, number_text(plan[name]), range_text(plan, name)] for name in names if plan[name] is not None
+    ]
     say_table([["figure", "value", "range"], *figures], "<><")
     for title, phase in (("Prefill", plan["prefill"]), ("Decode step", plan["decode"])):
         say()
-        say(f"{title}: {_number(phase['time_us'] / 1e3)} ms", bold=True)
+        say(f"{title}: {number_text(phase['time_us'] / 1e3)} ms", bold=True)
         _show_breakdown(phase)
     stated = ", ".join(f"{name} {value:g}" for name, value in rates.items() if name != "mesh")
     mesh = (
@@ -108,7 +112,7 @@ def _show_model(plan: Document) -> None:
     _show_list("Rates of the bounded lines", [stated + mesh])
 
 
-def _shape(line: Document) -> str:
+def line_shape_text(line: Document) -> str:
     if not (problem := line["problem"]):
         return ""
     shape = "x".join(str(problem[name]) for name in OPERATORS[problem["op"]].shape_fields)
@@ -126,8 +130,8 @@ def _show_breakdown(part: Document, named: bool = True) -> None:
         rows.append(
             [
                 each["name"] if named or not each["problem"] else each["operator"],
-                _shape(each),
-                _number(each["calls"]),
+                line_shape_text(each),
+                number_text(each["calls"]),
                 microseconds(each["time_us"]),
                 f"{each['share']:.1%}",
                 each["evidence"],
@@ -141,50 +145,55 @@ def _show_breakdown(part: Document, named: bool = True) -> None:
     for each in part["operators"]:
         against = ""
         if file_us := each.get("recorded_us"):
-            against = f"; the file has {_number(file_us / 1e3)} ms, so {each['time_us'] / file_us - 1:+.1%}"
+            against = (
+                f"; the file has {number_text(file_us / 1e3)} ms, so {each['time_us'] / file_us - 1:+.1%}"
+            )
         say(
-            f"{each['operator']:<14} {each['share']:6.1%}  {_number(each['time_us'] / 1e3)} ms{against}", "  "
+            f"{each['operator']:<14} {each['share']:6.1%}  {number_text(each['time_us'] / 1e3)} ms{against}",
+            "  ",
         )
     say(f"Bottleneck: {part['bottleneck']}", "  ", "  ")
 
 
 def _show_model_comparison(document: Document) -> None:
     plans = document["plans"]
-    say(_demand(document["demand"]))
+    say(demand_text(document["demand"]))
     rated = bool(document["demand"]["tokens_per_s"])
     header = ["chip", "dtype", "KV", "tp", "ep", "batch", "TTFT ms", "TPOT ms", "tokens/s/chip", "band"]
     rows = [
         [
-            *(each["chip"], _dtypes(each), each["kv_dtype"]),
+            *(each["chip"], dtypes_text(each), each["kv_dtype"]),
             *(
-                _number(each[name])
+                number_text(each[name])
                 for name in ("tp", "ep", "batch", "ttft_ms", "tpot_ms", "tokens_per_s_per_chip")
             ),
             f"+{each['error_band']:.0%}",
-            *([_number(each["chips_needed"])] if rated else []),
+            *([number_text(each["chips_needed"])] if rated else []),
         ]
         for each in plans
     ]
     if plans:
         say()
-        notes = (_evidence(each) + "; padded" * bool(each["padding"]) for each in plans)
+        notes = (evidence_text(each) + "; padded" * bool(each["padding"]) for each in plans)
         say_table([header + ["chips"] * rated, *rows], "<<<>>>>>>>" + ">" * rated, notes)
     refused = document["refused"]
     counts = ", ".join(f"{count} {status}" for status, count in Counter(e["status"] for e in refused).items())
-    reasons = list(dict.fromkeys(f"{each['chip']}, {_dtypes(each)}: {each['reason']}" for each in refused))
+    reasons = list(
+        dict.fromkeys(f"{each['chip']}, {dtypes_text(each)}: {each['reason']}" for each in refused)
+    )
     more = ["--json lists the others."] if len(reasons) > _MOST_REASONS else []
     _show_list(f"Refused: {counts}", reasons[:_MOST_REASONS] + more)
 
 
 def _show_workload(plan: Document) -> None:
-    say(f"{plan['chip']}: busy for {_number(plan['time_us'] / 1e3)} ms per {plan['per']}", bold=True)
+    say(f"{plan['chip']}: busy for {number_text(plan['time_us'] / 1e3)} ms per {plan['per']}", bold=True)
     if plan["chips_needed"] is None:
         say_entry("chips", "for a count, give a calls_per_second column, or --passes-per-s")
     else:
         needed = " and ".join(f"{count:,} x {name}" for name, count in plan["chips_by_name"].items())
         say_entry(
             "chips",
-            f"{needed} at {plan['utilisation']:.0%} utilisation (range: {_range(plan, 'chips_needed')})",
+            f"{needed} at {plan['utilisation']:.0%} utilisation (range: {range_text(plan, 'chips_needed')})",
         )
     _show_confidence(plan)
     if plan["failures"]:
@@ -205,10 +214,15 @@ def _show_workload_comparison(document: Document) -> None:
         ]
         rows = [
             [
-                *(each["chip"], each["dtype"], _number(each["time_us"] / 1e3), f"+{each['error_band']:.0%}"),
-                "-" if each["chips_needed"] is None else _number(each["chips_needed"]),
+                *(
+                    each["chip"],
+                    each["dtype"],
+                    number_text(each["time_us"] / 1e3),
+                    f"+{each['error_band']:.0%}",
+                ),
+                "-" if each["chips_needed"] is None else number_text(each["chips_needed"]),
             ]
             for each in plans
         ]
-        say_table([header, *rows], "<<>>>", map(_evidence, plans))
+        say_table([header, *rows], "<<>>>", map(evidence_text, plans))
     _show_list("Refused", [f"{', '.join(e['problem'].values())}: {e['reason']}" for e in document["refused"]])

@@ -8,7 +8,7 @@ from statistics import geometric_mean
 from analytical.operators import OPERATORS
 from service.cli.text import Document, microseconds, say, say_entry, say_json_list, say_table
 
-_EVIDENCE = {
+EVIDENCE_MEANINGS = {
     "estimated": "an instant pick, not tuned; `tilewright tune` searches further",
     "simulated": "our pipeline simulator; not run on a chip",
     "cann-sim": "CANN's simulator; not run on a chip",
@@ -84,7 +84,7 @@ def show_card(result: Document) -> None:
     show_heading(result)
     band = f" +/- {result['error_band']:.0%}" if result["error_band"] else ""
     say_entry("time", f"{microseconds(result['time_us'])} us{band}")
-    evidence = f"{result['evidence']}: {_EVIDENCE[result['evidence']]}"
+    evidence = f"{result['evidence']}: {EVIDENCE_MEANINGS[result['evidence']]}"
     if not band:
         evidence += f"; {result['cache']} L2; output {'checked' if result['checked'] else 'NOT checked'}"
     say_entry("evidence", evidence + (f"; label {result['label']}" if result.get("label") else ""))
@@ -128,7 +128,7 @@ def _stages_text(stages: Mapping[str, int]) -> str:
     return ", ".join(f"{name} {n:,}" if n < 10**9 else f"{name} {n:.2e}" for name, n in stages.items())
 
 
-def _families(names: Sequence[str]) -> dict[str, list[str]]:
+def tiling_families(names: Sequence[str]) -> dict[str, list[str]]:
     """`baseM`, `baseN` and `baseK` are the family `base`."""
     families: dict[str, list[str]] = {}
     for name in names:
@@ -138,7 +138,7 @@ def _families(names: Sequence[str]) -> dict[str, list[str]]:
 
 def _show_table(kind: str, results: Sequence[Document]) -> None:
     first = results[0]["tiling"]
-    families = _families(list(first))
+    families = tiling_families(list(first))
     varying = {
         family: names
         for family, names in families.items()
@@ -174,7 +174,7 @@ def _show_table(kind: str, results: Sequence[Document]) -> None:
 def _show_totals(results: Sequence[Document]) -> None:
     say(f"{len(results)} results", bold=True)
     for evidence, count in Counter(each["evidence"] for each in results).items():
-        say_entry(evidence, f"{count}: {_EVIDENCE[evidence]}")
+        say_entry(evidence, f"{count}: {EVIDENCE_MEANINGS[evidence]}")
     if unchecked := sum(each["error_band"] is None and not each["checked"] for each in results):
         say_entry("unchecked", f"{unchecked}: nothing compared the output with a reference")
     if borrowed := sum("neighbour" in each for each in results):

@@ -1,27 +1,18 @@
 """`/login` and `/logout`: a browser keeps its token in a cookie."""
 
 import re
-from html import escape
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import RedirectResponse
 
 from service.api.access import COOKIE
 from service.api.requests import limited
+from service.pages.rendering import render
 from service.tokens import Tokens
 from service.workspace import Workspace
 
 _MAX_FORM_BYTES = 16 << 10
 _REMEMBERED_S = 30 * 86400
-_FORM = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>Sign in to Tilewright</title>
-<form method="post" action="/login">
-<p role="alert">{message}</p>
-<label>Token <input name="token" type="password" required autofocus></label>
-<input name="next" type="hidden" value="{next}">
-<button>Sign in</button>
-</form></html>"""
 
 
 def router(workspace: Workspace) -> APIRouter:
@@ -29,7 +20,7 @@ def router(workspace: Workspace) -> APIRouter:
 
     @routes.get("/login")
     def ask(request: Request, next: str = "/") -> Response:
-        return _form(next) if request.app.state.tokens else _go(next)
+        return _form(request, next) if request.app.state.tokens else _go(next)
 
     @routes.post("/login")
     async def login(request: Request) -> Response:
@@ -37,7 +28,7 @@ def router(workspace: Workspace) -> APIRouter:
         async with limited(request, _MAX_FORM_BYTES).form(max_files=0) as form:
             token, next = str(form.get("token", "")).strip(), str(form.get("next", "/"))
         if not tokens.access(token):
-            return _form(next, "This server does not know that token.", 401)
+            return _form(request, next, "This server does not know that token.", 401)
         response = _go(next)
         # Lax, so that a link from a chat opens signed in. Such a request is a GET, and changes nothing.
         secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
@@ -53,8 +44,8 @@ def router(workspace: Workspace) -> APIRouter:
     return routes
 
 
-def _form(next: str, message: str = "", code: int = 200) -> Response:
-    return HTMLResponse(_FORM.format(message=message, next=escape(_own_path(next))), code)
+def _form(request: Request, next: str, message: str = "", code: int = 200) -> Response:
+    return render(request, "login.html", code, message=message, next=_own_path(next))
 
 
 def _go(next: str) -> Response:

@@ -6,9 +6,10 @@ from functools import partial
 import click
 
 from service.cli.options import exit_status, filter_options, json_option, single_task, task_options
+from service.cli.output import write_output
 from service.cli.report import show_card, show_failures, show_heading
 from service.cli.text import Document, byte_size, microseconds, say, say_entry, say_table
-from service.explaining import explain
+from service.explaining import MAX_TRACED, explain, trace
 from service.request import Options, Wanted, attempt
 from service.workspace import Workspace
 from storage.ladder import Filters
@@ -20,19 +21,33 @@ _BAR_CELLS = 24
 @click.argument("shape", required=False)
 @task_options
 @filter_options
+@click.option(
+    "--trace", "trace_file", metavar="FILE", help="Also write the simulated timeline, for Perfetto."
+)
 @json_option
 @click.pass_obj
 def command(
-    workspace: Workspace, shape: str | None, options: Options, filters: Filters, as_json: bool
+    workspace: Workspace,
+    shape: str | None,
+    options: Options,
+    filters: Filters,
+    trace_file: str | None,
+    as_json: bool,
 ) -> int:
     """Show where a tiling's time goes, or the rules it breaks.
 
     Explains what `best` gives for SHAPE. To try a tiling of your own, --set its fields: for matmul at least
     baseM, baseN and baseK, and for swiglu any. Those that you leave out are filled in.
     """
-    document: Document = attempt(
-        partial(explain, workspace, filters=filters), Wanted(single_task(shape, options))
-    )
+    task = single_task(shape, options)
+    document: Document = attempt(partial(explain, workspace, filters=filters), Wanted(task))
+    if trace_file and document["status"] == "ok":
+        made = trace(task, document["tiling"])
+        write_output(made.text.encode(), trace_file)
+        if made.cut:
+            click.echo(f"The trace holds the first {MAX_TRACED:,} instructions.", err=True)
+        if trace_file == "-":
+            return 0
     if as_json:
         click.echo(json.dumps(document, indent=2))
     elif document["status"] == "ok":

@@ -1,7 +1,5 @@
 """`tilewright export`."""
 
-import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +15,7 @@ from service.cli.options import (
     sources_argument,
     task_options,
 )
+from service.cli.output import write_output
 from service.cli.text import printable
 from service.exporting import FORMAT_FIELD, FORMATS, Export, Target, export, stored_problems
 from service.request import Options
@@ -83,7 +82,7 @@ def command(
         click.echo(f"left out: {printable(failure_text(failure))}", err=True)
     if not made.counts:
         raise NoTilingError("nothing to export" + ("" if made.failures else ": no stored result matches"))
-    _write(made.text.encode(errors="surrogateescape"), output)
+    write_output(made.text.encode(errors="surrogateescape"), output)
     if not made.text:
         click.echo("The source has this tiling already.", err=True)
     elif output or many:
@@ -101,30 +100,6 @@ def _is_same(first: str, second: str) -> bool:
     with suppress(OSError):
         return Path(first).samefile(second)
     return False
-
-
-def _write(data: bytes, output: str | None) -> None:
-    """A build that reads the file sees the old table or the new one, never a part."""
-    if output in (None, "-"):
-        sys.stdout.flush()
-        sys.stdout.buffer.write(data)
-        return
-    try:
-        path = Path(str(output))
-        if path.exists() and not path.is_file():
-            path.write_bytes(data)
-            return
-        path = path.resolve()
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
-            draft.write_bytes(data)
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write {quote(output)}: {error.strerror}") from None
 
 
 def _summary(made: Export) -> str:

@@ -1,0 +1,32 @@
+"""Writing a file that the user named."""
+
+import os
+import sys
+from pathlib import Path
+
+from analytical.errors import InputError
+from analytical.fields import quote
+
+
+def write_output(data: bytes, output: str | None) -> None:
+    """`-` and None are standard output. A reader sees the old file or the new one, never a part."""
+    if output in (None, "-"):
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)
+        return
+    try:
+        path = Path(str(output))
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)
+            return
+        path = path.resolve()
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        try:
+            draft.write_bytes(data)
+            if path.exists():
+                draft.chmod(path.stat().st_mode)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {quote(output)}: {error.strerror}") from None

@@ -1,0 +1,40 @@
+"""The runs of one setting, and the fastest so far."""
+
+from collections.abc import Sequence
+
+from service.cli.report import tiling_text
+from service.cli.text import microseconds
+from service.history import Trial
+from service.pages.charts.plot import Axis, Chart, Plot, Point
+
+
+def convergence(runs: Sequence[Trial]) -> Chart | None:
+    """None if no run has a time."""
+    timed = [(n, time_us, each) for n, each in enumerate(runs, 1) if (time_us := each["time_us"])]
+    if not timed:
+        return None
+    times, evidence = [each[1] for each in timed], runs[0]["evidence"]
+    low, high = min(times), max(times)
+    margin = max((high - low) * 0.08, low * 0.002)
+    wide = high > 5 * low
+    axis = Axis(
+        f"Time (µs), {evidence}", *((low / 1.2, high * 1.2) if wide else (low - margin, high + margin)), wide
+    )
+    plot = Plot(Axis("Run", 0, len(runs) + 1, whole=True), axis, width=720)
+    steps: list[Point] = [timed[0][:2]]
+    for number, time_us, _ in timed:
+        if time_us < steps[-1][1]:
+            steps += [(number, steps[-1][1]), (number, time_us)]
+    plot.lines([[*steps, (len(runs), low)]], "trend")
+    for number, time_us, run in timed:
+        tip = f"run {number}: {microseconds(time_us)} µs, {tiling_text(run['tiling'])}"
+        plot.dot((number, time_us), "series0", tip, 3.5)
+    legend = {"Run": "round series0", "Fastest so far": "trend"}
+    for number, run in enumerate(runs, 1):
+        if not run["time_us"]:
+            plot.dot((number, axis.high), "stall", f"run {number}: {run['outcome']}. {run['reason']}", 3.5)
+            legend["Failed, no time"] = "round stall"
+    caption = (
+        f"The fastest of {len(runs):,} runs was run {steps[-1][0]:,}: {microseconds(low)} µs, {evidence}."
+    )
+    return Chart(plot.svg(f"Convergence. {caption}"), legend, caption)

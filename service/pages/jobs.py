@@ -1,0 +1,101 @@
+"""The Jobs pages: submit, watch and cancel, and see the workers."""
+
+import json
+from dataclasses import replace
+from typing import Annotated
+from urllib.parse import quote, unquote
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from analytical.errors import InputError
+from analytical.operators import OP_FIELD, OPERATORS
+from service.api.requests import query_values
+from service.browsing import PAGE_FIELDS, parse_page
+from service.jobs import following
+from service.jobs.documents import OPEN_STATES, Submitted
+from service.jobs.settings import SUBMISSION_FIELDS
+from service.jobs.submitting import submit_file
+from service.pages import forms
+from service.pages.rendering import redirect, render, render_form
+from service.planning.fields import CONFIG_FIELDS
+from service.workspace import Workspace
+
+_NOTES_COOKIE = "tilewright_notes"
+_NOTES_KEPT_S = 3600
+_PAGE_ROWS = 100
+
+_COMMON = (OP_FIELD, forms.shared_menu("dtype"), forms.shared_menu("kernel"))
+_SEARCH = (*SUBMISSION_FIELDS, forms.PINS_FIELD, *forms.allow_field(OPERATORS.values()))
+_NAMES = ["chip", *(each.name for each in (*_COMMON, *_SEARCH, *CONFIG_FIELDS))]
+_BLANK = forms.Upload({}, "", None)
+
+
+def add_routes(routes: APIRouter, workspace: Workspace) -> None:
+    def overview(request: Request, form: forms.Upload, error: InputError | None = None) -> Response:
+        values = query_values(request, ["state", *(each.name for each in PAGE_FIELDS)])
+        page, workers = parse_page(values), following.list_workers(workspace)
+        recipes = tuple(dict.fromkeys(name for each in workers for name in each["recipes"]))
+        return render_form(
+            request,
+            "jobs.html",
+            error,
+            jobs=following.list_jobs(workspace, values.get("state"), *page),
+            counts=following.count_jobs(workspace),
+            workers=workers,
+            values=values,
+            page=page,
+            form=form,
+            common=[forms.chip_menu(workspace.chips), *_COMMON],
+            search=[replace(each, choices=recipes) if each.name == "recipe" else each for each in _SEARCH],
+            config=CONFIG_FIELDS,
+        )
+
+    @routes.get("/jobs")
+    def jobs(request: Request) -> Response:
+        return overview(request, _BLANK)
+
+    @routes.post("/jobs")
+    async def submit(request: Request) -> Response:
+        async with forms.uploaded(request, _NAMES) as form:
+            try:
+                return _show(await run_in_threadpool(submit_file, workspace, *form.source(), form.values))
+            except InputError as error:
+                return await run_in_threadpool(overview, request, form, error)
+
+    @routes.get("/jobs/{id}")
+    def job(
+        request: Request, id: str, row: Annotated[int, Query(ge=0, lt=2**31)] = 0, failed: bool = False
+    ) -> Response:
+        status = following.job_status(workspace, id)
+        rows = next(following.result_pages(workspace, id, row, _PAGE_ROWS + 1, failed))
+        documents = [json.loads(each) for each in rows]
+        return render(
+            request,
+            "job.html",
+            job=status,
+            is_open=status["state"] in OPEN_STATES,
+            rows=documents[:_PAGE_ROWS],
+            first_row=row,
+            next_row=documents[-1]["row"] if len(rows) > _PAGE_ROWS else None,
+            failed_only=failed,
+            notes=unquote(request.cookies.get(_NOTES_COOKIE, "")).splitlines(),
+        )
+
+    @routes.post("/jobs/{id}/cancel")
+    def cancel(id: str) -> Response:
+        return redirect(f"/jobs/{following.cancel_job(workspace, id)['id']}")
+
+    @routes.post("/jobs/{id}/retry")
+    def retry(id: str) -> Response:
+        return redirect(f"/jobs/{following.retry_job(workspace, id)['id']}")
+
+
+def _show(job: Submitted) -> Response:
+    """The store keeps no notes, so they reach the job's page in a cookie of that page."""
+    path = f"/jobs/{job['id']}"
+    response = redirect(path)
+    if notes := job["notes"] + ["An identical job was open already; this is it."] * job["merged"]:
+        text = quote("\n".join(notes), errors="replace")[:3500]
+        response.set_cookie(_NOTES_COOKIE, text, _NOTES_KEPT_S, path=path, httponly=True)
+    return response

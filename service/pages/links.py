@@ -1,0 +1,33 @@
+"""URLs of views, and the tasks that they name."""
+
+from collections.abc import Iterable, Mapping
+from urllib.parse import urlencode
+
+from analytical.fields import is_blank
+from analytical.operator import Operator
+from service.cli.text import Document
+from tuner.exporters.entry import pins_text
+
+
+def url(
+    path: str, values: Mapping[str, object] | Iterable[tuple[str, object]] = (), **changes: object
+) -> str:
+    """Blank values are left out, so a change to None removes a parameter."""
+    pairs = values.items() if isinstance(values, Mapping) else values
+    merged = [*(each for each in pairs if each[0] not in changes), *changes.items()]
+    query = urlencode([each for each in merged if not is_blank(each[1])], safe=",", errors="replace")
+    return f"{path}?{query}" if query else path
+
+
+def task_url(path: str, document: Document, **changes: object) -> str:
+    """Of a result, a miss or anything else that has a `problem`."""
+    values = {
+        name: str(value).lower() if isinstance(value, bool) else value
+        for name, value in document["problem"].items()
+    }
+    values |= {"set": pins_text(document.get("pins", {})), "allow": ",".join(document.get("allow", ()))}
+    return url(path, values, **changes)
+
+
+def task_parameters(operator: Operator) -> list[str]:
+    return ["op", "chip", *(each.name for each in operator.fields), "set", "allow"]

@@ -1,0 +1,132 @@
+"""Templates, and what every page's response has in common."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Coroutine
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.routing import APIRoute
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from service.api import errors
+from service.cli import history_report, job_report, plan_report, report, text
+from service.pages import links
+from service.tokens import Access
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    # With `no-referrer`, browsers would send `Origin: null`, which the guard refuses.
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "private, no-cache",
+}
+
+
+def render(request: Request, template: str, code: int = 200, **context: object) -> Response:
+    page = _TEMPLATES.get_template(template).render(
+        path=request.url.path,
+        can_write=request.auth >= Access.WRITE,
+        signed_in=bool(request.app.state.tokens and request.auth),
+        **context,
+    )
+    return HTMLResponse(page.encode(errors="replace"), code, _HEADERS)
+
+
+def render_form(
+    request: Request, template: str, error: Exception | str | None, **context: object
+) -> Response:
+    """A page that says, beside what the user typed, why it was refused."""
+    return render(request, template, 422 if error else 200, error=error and str(error), **context)
+
+
+def redirect(url: str) -> Response:
+    return RedirectResponse(url, 303)
+
+
+def download(content: str | bytes, name: str, media_type: str) -> Response:
+    """`name` must not hold a user's text."""
+    headers = _HEADERS | {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(content, headers=headers, media_type=media_type)
+
+
+class PageRoute(APIRoute):
+    """Answers an error with a page, and keeps URLs short enough to share."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def respond(request: Request) -> Response:
+            given = request.query_params.multi_items()
+            # A form sends its blank fields too.
+            if request.method == "GET" and (filled := [each for each in given if each[1]]) != given:
+                return redirect(links.url(request.url.path, filled))
+            try:
+                return await handle(request)
+            except errors.EXPECTED as error:
+                answer = await errors.respond(request, error)
+                reason = json.loads(bytes(answer.body))["reason"]
+                return render(request, "error.html", answer.status_code, reason=reason)
+
+        return respond
+
+
+@cache
+def _static(name: str) -> str:
+    """The digest keeps a browser from using the file of an earlier release."""
+    digest = hashlib.sha256((Path(__file__).with_name("static") / name).read_bytes()).hexdigest()
+    return f"/static/{name}?v={digest[:8]}"
+
+
+def _prose(message: str) -> Markup:
+    """Messages put code in backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))
+
+
+def _default(help: str) -> str:
+    """The default that a field's help names, if it is short enough to stand in the empty control."""
+    found = re.search(r"Default: ([\w.-]{1,20})\.$", help)
+    return found[1] if found and found[1] != "likewise" else ""
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals |= {
+    "static": _static,
+    "url": links.url,
+    "task_url": links.task_url,
+    "EVIDENCE": report.EVIDENCE_MEANINGS,
+}
+_TEMPLATES.filters |= {
+    "prose": _prose,
+    "default_of": _default,
+    "commas": "{:,}".format,
+    "percent": lambda share, digits=0: f"{share:.{digits}%}",
+    "us": text.microseconds,
+    "bytes": text.byte_size,
+    "moment": history_report.short_time,
+    "progress": job_report.progress_text,
+    "shape": report.shape_text,
+    "setting": report.setting_text,
+    "families": report.tiling_families,
+    "number": plan_report.number_text,
+    "range_of": plan_report.range_text,
+    "evidence_shares": plan_report.evidence_text,
+    "dtypes": plan_report.dtypes_text,
+    "demand": plan_report.demand_text,
+    "line_shape": plan_report.line_shape_text,
+}

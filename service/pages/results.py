@@ -1,0 +1,100 @@
+"""The Results pages: what the store holds, one problem's past, and what lookups miss."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from analytical.errors import InputError, NoTilingError
+from analytical.fields import choice
+from analytical.operator import Task
+from analytical.operators import OPERATORS, operator_of
+from service import history
+from service.api.requests import query_values
+from service.browsing import PAGE_FIELDS, SEARCH_FIELDS, matching_tasks, parse_page, search_results
+from service.exporting import FORMATS, Target, export
+from service.misses import most_wanted, tune_most_wanted
+from service.pages import forms
+from service.pages.charts.convergence import convergence
+from service.pages.links import task_parameters
+from service.pages.rendering import download, redirect, render, render_form
+from service.request import MISS_FIELDS, Wanted, request_task
+from service.workspace import Workspace
+
+_SEARCH_NAMES = [each.name for each in SEARCH_FIELDS]
+_MISS_NAMES = [each.name for each in MISS_FIELDS]
+_FORMAT = choice("format", "", ("csv", "json", "header"))
+_MOST_PLOTTED = 2000
+
+
+def add_routes(routes: APIRouter, workspace: Workspace) -> None:
+    _add_search(routes, workspace)
+    _add_history(routes, workspace)
+    _add_misses(routes, workspace)
+
+
+def _add_search(routes: APIRouter, workspace: Workspace) -> None:
+    @routes.get("/results")
+    def search(request: Request) -> Response:
+        values = query_values(request, _SEARCH_NAMES)
+        found, error = None, None
+        try:
+            found = {**search_results(workspace, values), "page": parse_page(values)}
+        except InputError as refusal:
+            error = refusal
+        menus = (forms.chip_menu(workspace.chips), forms.shared_menu("dtype"), forms.shared_menu("kernel"))
+        fields = {each.name: each for each in SEARCH_FIELDS}
+        fields |= {each.name: replace(fields[each.name], choices=each.choices) for each in menus}
+        context = {"values": values, "fields": fields, "operators": OPERATORS, "formats": _FORMAT.choices}
+        return render_form(request, "results.html", error, found=found, **context)
+
+    @routes.get("/results/download")
+    def download_results(request: Request) -> Response:
+        values = query_values(request, [*_SEARCH_NAMES, "format"])
+        name = str(_FORMAT.parse(values.pop("format", "csv")))
+        made = export(workspace, map(Wanted, matching_tasks(workspace, values)), Target(name))
+        if not made.counts:
+            raise NoTilingError(made.failures[0]["reason"] if made.failures else "no stored result matches")
+        return download(made.text, f"tilings{FORMATS[name].suffix}", FORMATS[name].media_type)
+
+
+def _add_history(routes: APIRouter, workspace: Workspace) -> None:
+    def asked(request: Request) -> tuple[Task, Mapping[str, str]]:
+        operator = operator_of(request.query_params)
+        values = query_values(request, [*task_parameters(operator), *(each.name for each in PAGE_FIELDS)])
+        return request_task(operator, values, workspace.chips), values
+
+    @routes.get("/results/history")
+    def past(request: Request) -> Response:
+        task, values = asked(request)
+        known, page = history.history(workspace, task), parse_page(values)
+        latest = history.trials(workspace, task, max(0, known["trials"] - _MOST_PLOTTED), _MOST_PLOTTED)
+        context: dict[str, Any] = {
+            "trials": history.trials(workspace, task, *page)["trials"],
+            "charts": {
+                setting: convergence(runs) for setting, runs in history.by_setting(latest["trials"]).items()
+            },
+            "plotted": len(latest["trials"]),
+        }
+        return render(request, "history.html", known=known, values=values, page=page, **context)
+
+    @routes.get("/results/study")
+    def study(request: Request) -> Response:
+        task, _ = asked(request)
+        return download(history.optuna_study(workspace, task), f"study-{task.shape}.log", "text/plain")
+
+
+def _add_misses(routes: APIRouter, workspace: Workspace) -> None:
+    @routes.get("/results/misses")
+    def misses(request: Request) -> Response:
+        values = query_values(request, _MISS_NAMES)
+        chips = forms.chip_menu(workspace.chips).choices
+        fields = [replace(each, choices=chips) if each.name == "chip" else each for each in MISS_FIELDS]
+        return render(
+            request, "misses.html", misses=most_wanted(workspace, values), values=values, fields=fields
+        )
+
+    @routes.post("/results/misses")
+    def tune_misses(request: Request) -> Response:
+        return redirect(f"/jobs/{tune_most_wanted(workspace, query_values(request, _MISS_NAMES))['id']}")

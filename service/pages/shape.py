@@ -1,0 +1,145 @@
+"""The Shape page: one problem's best tiling in pictures, beside a changed one."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from analytical.errors import InputError, NoTilingError
+from analytical.fields import number
+from analytical.model import Tiling
+from analytical.operator import Operator, Task
+from analytical.operators import OPERATORS, operator_of
+from service.api.requests import query_values
+from service.explaining import explain, trace
+from service.exporting import FORMATS, snippets
+from service.jobs.submitting import submit
+from service.lookup import lookup
+from service.pages import forms
+from service.pages.charts.coverage import coverage
+from service.pages.charts.roofline import roofline
+from service.pages.charts.timeline import MOST_SPANS, timelines
+from service.pages.links import task_parameters, url
+from service.pages.rendering import download, redirect, render_form
+from service.request import FILTER_FIELDS, parse_filters, parse_values, request_task
+from service.workspace import Workspace
+from tuner.exporters.trace import PIPES
+
+_WINDOW_FIELDS = (number("from_us", ""), number("to_us", ""))
+_COMMON_FIELDS = ("dtype", "kernel", "groups")
+_EXAMPLES = {
+    "matmul": {
+        "The reference sample": {"M": 8192, "N": 8192, "K": 8192},
+        "A decode projection": {"M": 128, "N": 7168, "K": 2048, "dtype": "bf16"},
+        "Dealt blocks on a 910B4": {"M": 2048, "N": 5120, "K": 4096, "chip": "910B4", "kernel": "tiles"},
+    },
+    "swiglu": {
+        "A prefill batch": {"rows": 4096, "cols": 4096},
+        "Rows shared by 8 experts": {"rows": 1024, "cols": 4096, "groups": 8},
+    },
+}
+
+
+def add_routes(routes: APIRouter, workspace: Workspace) -> None:
+    @routes.get("/")
+    def page(request: Request) -> Response:
+        operator, values = _asked(request)
+        found, error = None, None
+        if values.keys() & set(operator.shape_fields):
+            try:
+                found = _found(workspace, request_task(operator, values, workspace.chips), values)
+            except (InputError, NoTilingError) as refusal:
+                error = refusal
+        sizes = [each for each in operator.fields if each.name in operator.shape_fields]
+        common = [each for each in operator.fields if each.name in _COMMON_FIELDS]
+        rare = [each for each in operator.fields if each not in (*sizes, *common)]
+        return render_form(
+            request,
+            "shape.html",
+            error,
+            operator=operator,
+            operators=OPERATORS,
+            values=values,
+            sizes=sizes,
+            common=[forms.chip_menu(workspace.chips), *common],
+            rare=[*rare, forms.PINS_FIELD, *forms.allow_field([operator]), *FILTER_FIELDS],
+            examples=_EXAMPLES.get(operator.name, {}),
+            found=found,
+            formats=FORMATS,
+            pipes=PIPES,
+        )
+
+    @routes.get("/trace")
+    def trace_file(request: Request) -> Response:
+        operator, values = _asked(request)
+        task = request_task(operator, values, workspace.chips)
+        document: Mapping[str, Any] = lookup(workspace, task, parse_filters(values))
+        if changes := _changes(operator, values):
+            document = _changed(workspace, task, document["tiling"] | changes)
+            if document["status"] != "ok":
+                raise InputError(document["reason"])
+        return download(trace(task, document["tiling"]).text, f"trace-{task.shape}.json", "application/json")
+
+    @routes.post("/tune")
+    def tune(request: Request) -> Response:
+        job = submit(workspace, [request_task(*_asked(request), workspace.chips)])
+        return redirect(f"/jobs/{job['id']}")
+
+
+def _asked(request: Request) -> tuple[Operator, dict[str, str]]:
+    operator = operator_of(request.query_params)
+    others = (each.name for each in (*operator.tiling_fields, *FILTER_FIELDS, *_WINDOW_FIELDS))
+    return operator, query_values(request, [*task_parameters(operator), *others])
+
+
+def _changes(operator: Operator, values: Mapping[str, str]) -> Tiling:
+    return operator.parse_tiling({name: values.get(name) for name in operator.tiling_names})
+
+
+def _pinned(task: Task, pins: Tiling) -> Task:
+    return replace(task, pins=tuple(sorted(pins.items())))
+
+
+def _changed(workspace: Workspace, task: Task, tiling: Tiling) -> dict[str, Any]:
+    return explain(workspace, _pinned(task, tiling))
+
+
+def _found(workspace: Workspace, task: Task, values: Mapping[str, str]) -> dict[str, Any]:
+    filters, model = parse_filters(values), task.model()
+    best = lookup(workspace, task, filters)
+    views: dict[str, Any] = {"Best": {**best, "explanation": asdict(model.explain(best["tiling"]))}}
+    tiling_names, window_names = task.operator.tiling_names, [each.name for each in _WINDOW_FIELDS]
+    problem_values = {name: raw for name, raw in values.items() if name not in (*tiling_names, *window_names)}
+    found: dict[str, Any] = {"best": best, "views": views, "problem_values": problem_values}
+    try:
+        found["snippets"] = snippets(workspace, task, filters)
+    except (InputError, NoTilingError) as error:
+        found["no_snippet"] = str(error)
+    try:
+        if changes := _changes(task.operator, values):
+            changed = _changed(workspace, task, best["tiling"] | changes)
+            if changed["status"] == "ok":
+                views["Yours"] = changed
+            else:
+                found["violations"] = changed["violations"]
+                if nearest := _nearest_legal(task, best["tiling"], changes):
+                    found["nearest"] = url("/", problem_values | nearest)
+    except InputError as error:
+        found["bad_change"] = str(error)
+    spans = {name: model.timeline(view["tiling"], MOST_SPANS) for name, view in views.items()}
+    return found | {
+        "coverage": {name: coverage(task, view["tiling"]) for name, view in views.items()},
+        "timelines": timelines(spans, **parse_values(_WINDOW_FIELDS, values)),
+        "roofline": roofline(task.problem.chip, views),
+    }
+
+
+def _nearest_legal(task: Task, best: Tiling, changes: Tiling) -> Tiling | None:
+    """One field often drags others along, as a slab does the cores. Returns what differs from `best`."""
+    with suppress(NoTilingError):
+        model = _pinned(task, dict(task.pins) | changes).model()
+        tiling = model.refit(best | changes) or model.estimate().tiling
+        return {name: value for name, value in tiling.items() if value != best[name]}
+    return None
