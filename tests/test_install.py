@@ -14,6 +14,13 @@ import pytest
 from tests.support.shared import ROOT
 
 OFFLINE = ("--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir")
+SHOW_PAGE = """
+from fastapi.testclient import TestClient
+from service.api import create_app
+from service.workspace import Workspace
+client = TestClient(create_app(Workspace()), "http://localhost")
+assert "Tilewright" in client.get("/").text and client.get("/static/site.css").is_success
+"""
 
 
 def run(*command, cwd):
@@ -47,6 +54,7 @@ def test_an_installed_copy_tunes(source, tmp_path):
 
     origin = run(python, "-c", "import analytical; print(analytical.__file__)", cwd=tmp_path)
     (result,) = json.loads(run(home / "bin" / "tilewright", "tune", "256x512x1024", "--json", cwd=tmp_path))
+    run(python, "-c", SHOW_PAGE, cwd=tmp_path)
 
     assert Path(origin.strip()).is_relative_to(packages)
     assert (result["status"], result["evidence"], result["problem"]["K"]) == ("ok", "simulated", 1024)

@@ -3,7 +3,6 @@
 import json
 import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -67,13 +66,15 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
             plan = answer(workspace, *form.source(), form.values, MAX_SHAPES) if asked else None
         except (InputError, NoTilingError) as refusal:
             error = refusal
-        chip = replace(forms.chip_menu(workspace.chips), help="A CANN SoC name, such as 950PR or 910B4.")
         return render_form(
             request,
             "capacity.html",
             error,
             form=form,
-            common=[chip, *(each for each in PLAN_FIELDS if each.name in _COMMON)],
+            common=[
+                forms.chip_menu(workspace.chips),
+                *(each for each in PLAN_FIELDS if each.name in _COMMON),
+            ],
             rare=[each for each in PLAN_FIELDS if each.name not in _COMMON],
             listed=["chip", *(each.name for each in VARIED)],
             examples=_EXAMPLES,

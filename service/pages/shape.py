@@ -1,14 +1,15 @@
 """The Shape page: one problem's best tiling in pictures, beside a changed one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from analytical.chips import Catalogue
 from analytical.errors import InputError, NoTilingError
-from analytical.fields import number
+from analytical.fields import Field, number
 from analytical.model import Tiling
 from analytical.operator import Operator, Task
 from analytical.operators import OPERATORS, operator_of
@@ -46,15 +47,17 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
     @routes.get("/")
     def page(request: Request) -> Response:
         operator, values = _asked(request)
-        found, error = None, None
-        if values.keys() & set(operator.shape_fields):
-            try:
-                found = _found(workspace, request_task(operator, values, workspace.chips), values)
-            except (InputError, NoTilingError) as refusal:
-                error = refusal
         sizes = [each for each in operator.fields if each.name in operator.shape_fields]
         common = [each for each in operator.fields if each.name in _COMMON_FIELDS]
         rare = [each for each in operator.fields if each not in (*sizes, *common)]
+        found, error = None, None
+        if values.keys() & set(operator.shape_fields):
+            try:
+                task = request_task(operator, values, workspace.chips)
+                values = _without_defaults(task, values, rare, workspace.chips)
+                found = _found(workspace, task, values)
+            except (InputError, NoTilingError) as refusal:
+                error = refusal
         return render_form(
             request,
             "shape.html",
@@ -76,7 +79,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
         operator, values = _asked(request)
         task = request_task(operator, values, workspace.chips)
         document: Mapping[str, Any] = lookup(workspace, task, parse_filters(values))
-        if changes := _changes(operator, values):
+        if changes := _changes(operator, values, document["tiling"]):
             document = _changed(workspace, task, document["tiling"] | changes)
             if document["status"] != "ok":
                 raise InputError(document["reason"])
@@ -94,8 +97,21 @@ def _asked(request: Request) -> tuple[Operator, dict[str, str]]:
     return operator, query_values(request, [*task_parameters(operator), *others])
 
 
-def _changes(operator: Operator, values: Mapping[str, str]) -> Tiling:
-    return operator.parse_tiling({name: values.get(name) for name in operator.tiling_names})
+def _without_defaults(
+    task: Task, values: dict[str, str], fields: Iterable[Field], chips: Catalogue
+) -> dict[str, str]:
+    """Links spell out every field. Left in the form, these would not follow a change of dtype."""
+    for field in fields:
+        fewer = {name: raw for name, raw in values.items() if name != field.name}
+        with suppress(InputError):
+            if request_task(task.operator, fewer, chips) == task:
+                values = fewer
+    return values
+
+
+def _changes(operator: Operator, values: Mapping[str, str], best: Tiling) -> Tiling:
+    given = operator.parse_tiling({name: values.get(name) for name in operator.tiling_names})
+    return {name: value for name, value in given.items() if value != best[name]}
 
 
 def _pinned(task: Task, pins: Tiling) -> Task:
@@ -118,7 +134,8 @@ def _found(workspace: Workspace, task: Task, values: Mapping[str, str]) -> dict[
     except (InputError, NoTilingError) as error:
         found["no_snippet"] = str(error)
     try:
-        if changes := _changes(task.operator, values):
+        if changes := _changes(task.operator, values, best["tiling"]):
+            found["changes"] = changes
             changed = _changed(workspace, task, best["tiling"] | changes)
             if changed["status"] == "ok":
                 views["Yours"] = changed
@@ -127,7 +144,7 @@ def _found(workspace: Workspace, task: Task, values: Mapping[str, str]) -> dict[
                 if nearest := _nearest_legal(task, best["tiling"], changes):
                     found["nearest"] = url("/", problem_values | nearest)
     except InputError as error:
-        found["bad_change"] = str(error)
+        found |= {"bad_change": str(error), "changes": values}
     spans = {name: model.timeline(view["tiling"], MOST_SPANS) for name, view in views.items()}
     return found | {
         "coverage": {name: coverage(task, view["tiling"]) for name, view in views.items()},

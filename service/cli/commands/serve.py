@@ -32,7 +32,7 @@ _GRACE_S = 10
 @click.option("--no-worker", is_flag=True, help="Leave all jobs to `tilewright worker` processes.")
 @click.pass_obj
 def command(workspace: Workspace, host: str, port: int, no_worker: bool) -> None:
-    """Serve lookups and jobs over REST, with OpenAPI docs at /docs.
+    """Serve lookups and jobs over REST, with pages at / and API docs at /docs.
 
     A child process runs the jobs that use the simulator.
     """

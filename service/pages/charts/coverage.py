@@ -12,7 +12,7 @@ from service.pages.charts.plot import Axis, Chart, Plot
 
 _MOST_ALONG = 32
 """More dealt blocks along a side would be too small to see."""
-_MOST_CELLS = 256
+_MOST_CELLS = 1024
 _SHADES = 6
 _LEAST_PX = 3
 
@@ -29,20 +29,22 @@ class _Cell(NamedTuple):
 class _Cover(NamedTuple):
     cells: list[_Cell]
     block: tuple[int, int]
-    axes: tuple[str, str]
+    rows_title: str
     caption: str
+    cores_across: int = 0
+    """If not 0, a cell's `cols` is its core among so many."""
 
 
 def coverage(task: Task, tiling: Tiling) -> Chart:
-    cells, (block_rows, block_cols), (rows_title, cols_title), caption = _COVERS[task.operator.name](
-        task, tiling
-    )
-    rows, cols = max(each.rows.stop for each in cells), max(each.cols.stop for each in cells)
-    plot = Plot(Axis(cols_title, 0, cols, whole=True), Axis(rows_title, 0, rows, whole=True), downwards=True)
+    cells, (block_rows, block_cols), rows_title, caption, cores = _COVERS[task.operator.name](task, tiling)
+    rows = Axis(rows_title, 0, max((each.rows.stop for each in cells), default=1), whole=True)
+    cols = cores or max(each.cols.stop for each in cells)
+    plot = Plot(Axis("Core" if cores else "N (columns)", 0, cols, whole=True), rows, downwards=True)
     borders = []
     for cell in cells:
         top, bottom, left, right = cell.rows.start, cell.rows.stop, cell.cols.start, cell.cols.stop
-        tip = f"core {cell.core}: rows {top:,} to {bottom - 1:,}, columns {left:,} to {right - 1:,}"
+        tip = f"core {cell.core}: rows {top:,} to {bottom - 1:,}"
+        tip += "" if cores else f", columns {left:,} to {right - 1:,}"
         plot.box((left, top), (right, bottom), f"cell shade{cell.shade % _SHADES}", tip)
         if plot.y(block_rows) - plot.y(0) >= _LEAST_PX:
             borders += [[(left, row), (right, row)] for row in cell.rows[block_rows::block_rows]]
@@ -62,7 +64,7 @@ def _cuts(length: int, step: int, start: int = 0) -> Iterator[range]:
 
 
 def _matmul(task: Task, t: Tiling) -> _Cover:
-    # These import numba, which a server loads in the background.
+    # These import numba, which a stored lookup must not wait for.
     from analytical.matmul.records import workload
     from analytical.matmul.schedule import BAND
 
@@ -82,62 +84,55 @@ def _matmul(task: Task, t: Tiling) -> _Cover:
         count = down * across * copies * splits
         caption = (
             f"Blocks of {block[0]} x {block[1]} are dealt in turn to {used}: {count:,} in all, "
-            f"in {-(-count // cores):,} round(s), the last with {(count - 1) % cores + 1}. "
+            f"with {(count - 1) % cores + 1} in round {-(-count // cores):,}, the last. "
             "Each round has a colour, and each block its core's number."
         )
         caption += " The last round's blocks are cut over the idle cores." * t["tailSplit"]
         caption += " Only the top left corner is shown." * (max(down, across) > _MOST_ALONG)
     else:
-        columns = [
+        slabs = [
             (rows, cols, i + 2 * j)
             for j, cols in enumerate(_cuts(n, t["singleCoreN"]))
             for i, rows in enumerate(_cuts(m, t["singleCoreM"]))
         ]
-        cells = [_Cell(rows, cols, core, shade) for core, (rows, cols, shade) in enumerate(columns)]
+        cells = [_Cell(rows, cols, core, shade) for core, (rows, cols, shade) in enumerate(slabs)]
         caption = (
             f"{used} each take a numbered slab of up to {t['singleCoreM']:,} x {t['singleCoreN']:,}, "
             f"in blocks of {block[0]} x {block[1]} (thin lines)."
         )
     caption += f" This is the first of {copies:,} matrices." * (copies > 1)
     caption += f" K is split in {splits:,}; this is the first part." * (splits > 1)
-    return _Cover(cells, block, ("M (rows)", "N (columns)"), caption)
+    return _Cover(cells, block, "M (rows)", caption)
 
 
 def _swiglu(task: Task, t: Tiling) -> _Cover:
+    """A core takes whole rows, so the picture has cores where a matrix has columns."""
     from analytical.swiglu.rules import slab
 
     problem, cores = cast(Swiglu, task.problem), t["cores"]
-    cols = range(problem.width)
 
     def shares() -> Iterator[_Cell]:
         start = 0
         for group, count in enumerate(problem.group_rows):
-            if count and t["isSpecialCoreCut"]:
-                yield _Cell(range(start, start + count), cols, group % cores, group % cores)
-            elif count:
-                step = -(-count // cores)
-                if problem.kernel is Kernel.NON_LAST:
-                    outer, inner, _ = slab(problem, cores)
-                    step = int(outer * inner)
-                for core, rows in enumerate(_cuts(count, step, start)):
-                    yield _Cell(rows, cols, core, group if len(problem.group_rows) > 1 else core)
+            first, step = (group % cores, count) if t["isSpecialCoreCut"] else (0, -(-count // cores))
+            if problem.kernel is Kernel.NON_LAST:
+                outer, inner, _ = slab(problem, cores)
+                step = int(outer * inner)
+            for core, rows in enumerate(_cuts(count, max(1, step), start), first):
+                yield _Cell(rows, range(core, core + 1), core, group)
             start += count
 
     cells = list(islice(shares(), _MOST_CELLS + 1))
-    block, used = (
-        (t["UbFactorDimx"], t["UbFactorDimy"]),
-        f"{cores} of {problem.chip.vector_cores} vector cores",
+    dealt = "Whole groups are dealt in turn to" if t["isSpecialCoreCut"] else "Rows are spread over"
+    caption = (
+        f"{dealt} {cores} of {problem.chip.vector_cores} vector cores, which work in tiles of "
+        f"{t['UbFactorDimx']} x {t['UbFactorDimy']:,}; y has {problem.width:,} columns."
     )
-    if t["isSpecialCoreCut"]:
-        caption = f"Whole groups are dealt in turn to {used}"
-    elif len(problem.group_rows) > 1:
-        caption = f"Each group has a colour. Its rows are spread over {used}"
-    else:
-        caption = f"The rows are spread over {used}"
-    caption += f", in tiles of {block[0]} x {block[1]:,}."
+    caption += " Each group has a colour." * (len(problem.group_rows) > 1)
     caption += " Only the first rows are shown." * (len(cells) > _MOST_CELLS)
-    nothing = [_Cell(range(1), cols, 0, 0)]
-    return _Cover(cells[:_MOST_CELLS] or nothing, block, ("Rows of y", "Columns of y"), caption)
+    return _Cover(
+        cells[:_MOST_CELLS], (t["UbFactorDimx"], 1), "Rows of y", caption, problem.chip.vector_cores
+    )
 
 
 _COVERS: dict[str, Callable[[Task, Tiling], _Cover]] = {"matmul": _matmul, "swiglu": _swiglu}

@@ -48,7 +48,8 @@ class Axis:
             return [(lane + 0.5, name) for lane, name in enumerate(self.names)]
         if self.log:
             powers = range(math.ceil(math.log10(self.low)), math.floor(math.log10(self.high)) + 1)
-            steps = (1, 2, 5) if len(powers) < 3 else (1,)
+            roomy = len(powers) < 2 or 3 * math.log10(self.high / self.low) <= most
+            steps = (1, 2, 5) if roomy else (1,)
             values = [step * 10.0**power for power in (powers.start - 1, *powers) for step in steps]
             values = [each for each in values if self.low <= each <= self.high]
             values = values[:: math.ceil(len(values) / most) or 1]

@@ -13,6 +13,7 @@ MOST_SPANS = 8000
 _FIRST_SPANS = 240
 """As many as can be told apart."""
 _WIDTH = 1080
+_COLOURS = {"mte1": 4, "mac": 5, "vec": 5, "fixpipe": 6, "mte3": 6}
 _LEAST_WINDOW_US = 0.01
 
 
@@ -40,7 +41,7 @@ def timelines(
         "Later": (min(to_us, max(0.0, end - length)), length, to_us < end * 0.999),
         "Zoom in": (from_us, length / 2, length > 4 * _LEAST_WINDOW_US),
         "Zoom out": (from_us, min(2 * length, end), length < end * 0.999),
-        "All": (0.0, end, length < end * 0.999),
+        "Widest": (0.0, end, length < end * 0.999),
     }
     return Timelines(
         {name: _chart(each, from_us, to_us) for name, each in spans.items()},
@@ -66,7 +67,9 @@ def _chart(spans: Sequence[Span], start: float, end: float) -> Chart:
     lanes = Axis("", 0, max(1, len(pipes)), names=[PIPES[each] for each in pipes])
     plot = Plot(Axis("Simulated time (µs)", start, end), lanes, _WIDTH, 60 + 32 * len(pipes), downwards=True)
     kinds = sorted({(pipes.index(each.pipe), each.name) for each in spans})
-    legend = {name: f"series{number}" for number, (_, name) in enumerate(kinds)} | {STALL: "stall"}
+    # MTE2 comes first, and alone has several kinds of instruction.
+    legend = {name: f"series{_COLOURS.get(pipes[lane], n)}" for n, (lane, name) in enumerate(kinds)}
+    legend[STALL] = "stall"
     waits = list(_within(stalls(spans), start, end))
     for each in _joined([*waits, *_within(spans, start, end)], (end - start) / _WIDTH):
         lane, inset = pipes.index(each.pipe), 0.3 if each.name == STALL else 0.14
