@@ -48,7 +48,7 @@ class Problem(ABC):
         return self.dtype
 
     def caution(self, tiling: Mapping[str, int]) -> str | None:
-        """What the kernel needs, besides this tiling, to compute the right answer."""
+        """What to know before using this tiling, such as a fix that the kernel needs."""
         return None
 
 

@@ -6,8 +6,6 @@ import time
 from collections import Counter
 from statistics import fmean, median, quantiles
 
-import numpy as np
-
 from analytical.calibration import errors
 from analytical.chips import Catalogue
 from analytical.operator import Task
@@ -55,7 +53,7 @@ def search_and_speed(count: int = 120) -> None:
     found, gaps, times_ms = 0, [], []
     for task in random_tasks(count, seed=77):
         model = task.model()
-        best_us = model.simulate_rows(np.array(every_legal_tiling(task))).min()
+        best_us = model.simulate_rows(every_legal_tiling(task)).min()
         found += search(task, SimulatorRunner()).time_us <= best_us * (1 + 1e-9)
         gaps.append(model.estimate().time_us / best_us - 1)
         times_ms.append(estimate_ms(task))

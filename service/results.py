@@ -72,7 +72,7 @@ class Result(Subject):
     """Tuned under another version of the model, or another toolchain or label than was asked for."""
     stale_reason: NotRequired[str]
     caution: NotRequired[str]
-    """What the kernel needs, besides this tiling, to compute the right answer."""
+    """What to know before using this tiling, such as a fix that the kernel needs."""
     toolchain: NotRequired[str]
     """The CANN version, or our model's. This field and those below come with tuned results only."""
     label: NotRequired[str]

@@ -20,6 +20,8 @@ from analytical.swiglu.space import Rows, Space, spread
 _INSTRUCTIONS = (("mte2", "copy parameters"), ("mte2", "copy x"), ("vec", "compute"), ("mte3", "store"))
 _NO_TRACE = np.empty(0, TRACE)
 _COARSE_CORES, _COARSE_TILES, _FINE_TILES = 3, 8, 128
+_MOST_SKEW_LOSS = 0.05
+"""How much slower than the baseline a tiling may be on skewed groups, when their sizes are unknown."""
 
 
 class SwigluModel:
@@ -29,7 +31,7 @@ class SwigluModel:
         self._problem = p = cast(Swiglu, task.problem)
         self._mhz = p.chip.mhz
         self._w = records.workload(p, task.operator.calibration(p.chip).constants)
-        self._groups = records.groups(p)
+        self._groups = records.groups(p.group_rows)
         self._default = vendor.default_tile(p)
 
     def _tile(self, tiling: Tiling) -> Tile:
@@ -61,9 +63,28 @@ class SwigluModel:
         return f"no legal tiling has {pinned}: {reasons or 'free one of them'}" if pins else reasons
 
     def _fastest(self, rows: Rows) -> tuple[Tile, float]:
+        """Of those that bear skew, as the first must."""
         times_us = self.simulate_rows(rows)
         best = times_us.argmin()
+        if not self._bears_skew(rows[best : best + 1])[0]:
+            rivals = np.flatnonzero(times_us <= times_us[0])
+            rivals = rivals[self._bears_skew(rows[rivals])]
+            best = rivals[times_us[rivals].argmin()]
         return Tile(*rows[best].tolist()), float(times_us[best])
+
+    def _times_us(self, groups: records.Groups, rows: Rows) -> NDArray[np.float64]:
+        return task_cycles(self._w, groups, np.array(self._launch(Tile(*rows.T)))) / self._mhz
+
+    @cached_property
+    def _skewed(self) -> records.Groups | None:
+        return records.skewed_groups(self._problem)
+
+    def _bears_skew(self, rows: Rows) -> NDArray[np.bool_]:
+        """Times are for even groups, but the tiling will serve every routing of its shape."""
+        if self._skewed is None:
+            return np.ones(len(rows), bool)
+        times_us = self._times_us(self._skewed, np.vstack([self._baseline, rows]))
+        return np.asarray(times_us[1:] <= times_us[0] * (1 + _MOST_SKEW_LOSS))
 
     def _nearest(self, t: Tile) -> Tile:
         space = self._space
@@ -107,7 +128,8 @@ class SwigluModel:
         # First, so that a tie goes to the baseline.
         rows = np.vstack([self._baseline, rows[(rows != self._baseline).any(axis=1)]])
         times_us = self.simulate_rows(rows)
-        order = np.argsort(times_us, kind="stable")[:limit]
+        order = np.argsort(times_us, kind="stable")
+        order = order[self._bears_skew(rows[order])][:limit]
         order = order[times_us[order] <= times_us[order[0]] * (1 + margin)]
         stages = {"legal": max(len(legal), len(rows)), "simulated": len(rows), "shortlist": len(order)}
         return Shortlist(rows[order], times_us[order], stages)
@@ -115,13 +137,14 @@ class SwigluModel:
     def neighbours(self, tiling: Tiling) -> NDArray[np.int64]:
         t = self._tile(tiling)
         rows = self._space.distinct(self._space.around(t))
-        return cast(Rows, rows[(rows != t).any(axis=1)])
+        return cast(Rows, rows[(rows != t).any(axis=1) & self._bears_skew(rows)])
 
     def refit(self, tiling: Tiling) -> Tiling | None:
         try:
-            return self._tiling(self._nearest(self._tile(tiling)))
+            t = self._nearest(self._tile(tiling))
         except NoTilingError:
             return None
+        return self._tiling(t if self._bears_skew(np.array([t]))[0] else self._baseline)
 
     def complete(self, partial: Tiling) -> Tiling:
         """Blank fields are the vendor's, so that a row with no tiling is its default."""
@@ -151,7 +174,7 @@ class SwigluModel:
         return self._timing(simulate(self._w, self._groups, self._timeable(tiling), _NO_TRACE))
 
     def simulate_rows(self, rows: NDArray[np.int64]) -> NDArray[np.float64]:
-        return task_cycles(self._w, self._groups, np.array(self._launch(Tile(*rows.T)))) / self._mhz
+        return self._times_us(self._groups, rows)
 
     def bound_us(self) -> float:
         return roofline.bound_us(self._problem)
@@ -191,6 +214,7 @@ class SwigluModel:
             details={
                 "kernel": f"{p.kernel}, tiling key {tiling_key(p, self._tile(tiling))}",
                 "vendor": self._describe_default(),
+                **self._describe_skew(self._tile(tiling)),
             },
         )
 
@@ -200,6 +224,15 @@ class SwigluModel:
         if broken := self.violations(tiling):
             return f"its default, {text}, looks unsafe: {broken[0].message}"
         return f"its default, {text}, takes {self.simulate(tiling).task_us:.2f} us, simulated"
+
+    def _describe_skew(self, t: Tile) -> dict[str, str]:
+        if self._skewed is None:
+            return {}
+        own_us, default_us = self._times_us(self._skewed, np.array([t, self._default]))
+        return {
+            "skew": f"if the nth group has rows in proportion to 1/n, this tiling takes {own_us:.2f} us and "
+            f"the vendor's {default_us:.2f} us, simulated"
+        }
 
     def timeline(self, tiling: Tiling, limit: int) -> list[Span]:
         """Groups are shown largest first."""

@@ -74,6 +74,14 @@ class Swiglu(Problem):
             return f"{self.dtype} {self.kernel}"
         return f"{self.dtype} wide" if self.width > MAX_FULL_ROW else self.dtype
 
+    @property
+    def assumes_even_groups(self) -> bool:
+        return (self.groups or 1) > 1 and not self.group_index
+
+    def caution(self, tiling: Mapping[str, int]) -> str | None:
+        text = "Times and gains are for even groups. If your routing is skewed, give a typical group_index."
+        return text if self.assumes_even_groups else None
+
     @cached_property
     def kernel(self) -> Kernel:
         if self.chip.family != "950":

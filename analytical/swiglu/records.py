@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from analytical.jit import record_dtype
 from analytical.swiglu import rules, vector_work
@@ -109,7 +109,15 @@ def workload(p: Swiglu, constants: Any) -> Any:
     return np.array(tuple(values[name] for name in _NAMES), WORKLOAD)[()]
 
 
-def groups(p: Swiglu) -> Groups:
-    rows = np.array(p.group_rows, np.int64)
+def groups(counts: ArrayLike) -> Groups:
+    rows = np.array(counts, np.int64)
     order = np.argsort(-rows, kind="stable")[: np.count_nonzero(rows)]
     return np.column_stack([order, rows[order]])
+
+
+def skewed_groups(p: Swiglu) -> Groups | None:
+    """If the sizes of the groups are unknown: the nth has rows in proportion to 1/n."""
+    if not p.assumes_even_groups:
+        return None
+    ends = np.cumsum(1 / np.arange(1, len(p.group_rows) + 1))
+    return groups(np.diff(np.rint(p.rows * ends / ends[-1]), prepend=0))

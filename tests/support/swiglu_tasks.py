@@ -1,6 +1,9 @@
 """Swiglu tasks for tests: one by its fields, or a seeded stream that covers every kernel."""
 
 import random
+from dataclasses import replace
+
+import numpy as np
 
 from analytical.chips import Catalogue
 from analytical.errors import InputError
@@ -58,7 +61,10 @@ def random_tasks(
 
 
 def every_legal_tiling(task):
-    """By the rules, with none of the search's own lists. Large groups of unknown size go by rows."""
+    """By the rules, with none of the search's own lists.
+
+    Groups of unknown size go by rows if they are large, and may lose 5% to the default if they are skewed.
+    """
     model, width = task.model(), task.problem.width
 
     def is_legal(*values):
@@ -75,6 +81,12 @@ def every_legal_tiling(task):
     p = task.problem
     searched = (0, 1) if p.group_index or p.rows // (p.groups or 1) <= 16 else (0,)
     cuts = [cut for cut in searched if is_legal(default_cores, *tiles[0], cut)]
-    return [
-        (each, *tile, cut) for each in cores for tile in tiles if is_legal(each, *tile, 0) for cut in cuts
-    ]
+    rows = np.array(
+        [(each, *tile, cut) for each in cores for tile in tiles if is_legal(each, *tile, 0) for cut in cuts]
+    )
+    if not p.assumes_even_groups:
+        return rows
+    ends = np.cumsum(1 / np.arange(1, p.groups + 1))
+    counts = np.diff(np.rint(p.rows * ends / ends[-1]), prepend=0).astype(int)
+    skewed = replace(task, problem=replace(p, group_index=",".join(map(str, counts)))).model()
+    return rows[skewed.simulate_rows(rows) <= 1.05 * skewed.baseline().time_us]

@@ -1,7 +1,6 @@
 import json
 from itertools import pairwise
 
-import numpy as np
 import pytest
 
 from analytical.errors import InputError, NoTilingError
@@ -32,7 +31,7 @@ def test_every_answer_is_legal_and_between_the_bound_and_the_baseline():
 
 def test_the_search_finds_the_exhaustive_best():
     for task in random_tasks(20, seed=2, rows=(7, 60, 1000), widths=(359, 2048, 5500)):
-        best_us = task.model().simulate_rows(np.array(every_legal_tiling(task))).min()
+        best_us = task.model().simulate_rows(every_legal_tiling(task)).min()
         assert search(task, SimulatorRunner()).time_us == pytest.approx(best_us, rel=1e-9), task.key
 
 
@@ -108,6 +107,20 @@ def test_large_groups_get_a_core_each_only_if_their_sizes_are_known_or_it_is_pin
         swiglu("4096x4096", {"isSpecialCoreCut": 1}, groups=32, smooth=True).model().estimate().tiling
         == known
     )
+
+
+@pytest.mark.parametrize("chip", ["910B2", "950PR"])
+def test_a_tiling_for_unknown_groups_hardly_loses_to_the_default_when_they_are_skewed(chip):
+    fields = {"chip": chip, "swiglu_mode": 1, "bias": True, "smooth": True}
+    task = swiglu("64x5760", groups=16, **fields)
+    model = task.model()
+    skewed = swiglu("64x5760", group_index="19,9,7,4,4,3,3,2,2,2,2,2,1,1,2,1", **fields).model()
+    estimate = model.estimate().tiling
+    rows = [*model.prune(10, 1000).rows, *model.neighbours(estimate)]
+    for each in (estimate, model.refit(tiling(4, 1, 2880, 0)), *(tiling(*row) for row in rows)):
+        assert skewed.simulate(each).task_us <= 1.05 * skewed.library_us()
+    assert "even groups" in task.problem.caution(estimate)
+    assert "1/n" in model.explain(estimate).details["skew"]
 
 
 def test_groups_that_share_a_core_take_longer():
