@@ -3,8 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from analytical.capacity.blocks import Attention, Experts, FeedForward, Matrix
+
+
+class Weights(NamedTuple):
+    dtype: str
+    packed_bytes: float | None = None
+    """Of one weight in HBM, if it is kept narrower than the type that it is multiplied in."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +30,9 @@ class Architecture:
     """Vectors of `hidden` elements in all of the layer norms."""
     float_dtype: str
     """The 16-bit type of activations, and of weights that are not quantised."""
-    dtype: str
-    expert_dtype: str
-    """The checkpoint's types of weights."""
+    dense: Weights
+    expert: Weights
+    """As the checkpoint has them."""
     max_positions: int | None = None
     notes: tuple[str, ...] = ()
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from analytical.capacity.architecture import Architecture
+from analytical.capacity.architecture import Architecture, Weights
 from analytical.capacity.blocks import ACTIVATION_BYTES, Experts, Matrix, Phase
 from analytical.capacity.layouts import Layout
 from analytical.capacity.rates import Bound, Rates
@@ -20,8 +20,8 @@ Fields = tuple[tuple[str, Value], ...]
 
 
 class Dtypes(NamedTuple):
-    dense: str
-    expert: str
+    dense: Weights
+    expert: Weights
     kv: str
 
 
@@ -65,12 +65,12 @@ class Shard:
             self.padding.append(f"{model.experts} experts are padded to {self._own_experts} on each chip.")
         self.padding = list(dict.fromkeys(self.padding))
 
-    def _dtype(self, matrix: Matrix) -> str:
+    def _weights(self, matrix: Matrix) -> Weights:
         quantised = {"dense": self.dtypes.dense, "expert": self.dtypes.expert}
-        return quantised.get(matrix.role, self.model.float_dtype)
+        return quantised.get(matrix.role) or Weights(self.model.float_dtype)
 
     def _padded(self, matrix: Matrix) -> Matrix:
-        unit = _MX_K if DTYPES[self._dtype(matrix)].mx else 1
+        unit = _MX_K if DTYPES[self._weights(matrix).dtype].mx else 1
         # What an activation gives is the K of the next matmul.
         unit_n = 1 if not matrix.activation else unit if matrix.activation == "plain" else 2 * unit
         n, k = math.ceil(matrix.n / unit_n) * unit_n, math.ceil(matrix.k / unit) * unit
@@ -83,7 +83,8 @@ class Shard:
         return matrix._replace(n=n, k=k)
 
     def _bytes(self, matrix: Matrix) -> float:
-        return matrix.parameters * DTYPES[self._dtype(matrix)].element_bytes
+        dtype, packed_bytes = self._weights(matrix)
+        return matrix.parameters * (packed_bytes or DTYPES[dtype].element_bytes)
 
     @cached_property
     def weight_bytes(self) -> float:
@@ -144,7 +145,7 @@ class Shard:
     def _kernels(
         self, matrix: Matrix, rows: int, groups: int | None, calls: int, rates: Rates
     ) -> Iterator[Work]:
-        dtype, cols = self._dtype(matrix), int(matrix.n)
+        dtype, cols = self._weights(matrix).dtype, int(matrix.n)
         swiglu = matrix.activation in ("swiglu", "clamped swiglu")
         # DequantSwigluQuant takes int8's accumulators as they are, and adds the bias itself.
         raw = swiglu and dtype == "int8"

@@ -5,7 +5,7 @@ from functools import cache, cached_property, partial
 from itertools import chain, product
 from typing import NamedTuple
 
-from analytical.capacity.architecture import Architecture
+from analytical.capacity.architecture import Architecture, Weights
 from analytical.capacity.layouts import Layout, layout_fault, layouts
 from analytical.capacity.rates import chip_notes, chip_rates
 from analytical.capacity.serving import Demand, Point, Replica, choose
@@ -81,17 +81,19 @@ class Planner:
 
     def _dtypes(self, chip: Chip, dense: str | None, expert: str | None, kv: str | None) -> Dtypes:
         return Dtypes(
-            dense or self._as_deployed(chip, self.model.dtype),
-            expert or dense or self._as_deployed(chip, self.model.expert_dtype),
+            self._weights(chip, dense, self.model.dense),
+            self._weights(chip, expert or dense, self.model.expert),
             kv or self.model.float_dtype,
         )
 
-    def _as_deployed(self, chip: Chip, dtype: str) -> str:
-        if dtype in chip.macs_per_cycle:
-            return dtype
+    def _weights(self, chip: Chip, asked: str | None, checkpoint: Weights) -> Weights:
+        if asked:
+            return Weights(asked)
+        if (dtype := checkpoint.dtype) in chip.macs_per_cycle:
+            return checkpoint
         used = _STAND_INS.get(dtype, self.model.float_dtype)
         self.notes[f"{chip.name} has no {dtype}, so those weights are taken as converted to {used}."] = None
-        return used
+        return Weights(used)
 
     def _replicas(self, variant: Variant, among: list[Layout]) -> Iterator[Replica]:
         chip, demand = variant.chip, self.demand(variant.batch)
@@ -145,8 +147,8 @@ class Planner:
 def placement(model: Architecture, chip: Chip, dtypes: Dtypes, layout: Layout) -> Placement:
     return {
         "chip": chip.name,
-        "dtype": dtypes.dense,
-        "expert_dtype": dtypes.expert if model.experts else None,
+        "dtype": dtypes.dense.dtype,
+        "expert_dtype": dtypes.expert.dtype if model.experts else None,
         "kv_dtype": dtypes.kv,
         "tp": layout.tp,
         "ep": layout.ep,
@@ -155,7 +157,8 @@ def placement(model: Architecture, chip: Chip, dtypes: Dtypes, layout: Layout) -
 
 
 def _dtype_fault(chip: Chip, dtypes: Dtypes) -> str | None:
-    lacking = next((each for each in dtypes if each not in chip.macs_per_cycle), None)
+    used = (dtypes.dense.dtype, dtypes.expert.dtype, dtypes.kv)
+    lacking = next((each for each in used if each not in chip.macs_per_cycle), None)
     return lacking and f"{chip.name} has no {lacking}; allowed: {', '.join(chip.macs_per_cycle)}"
 
 

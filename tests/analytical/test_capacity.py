@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from analytical.capacity.architecture import Weights
 from analytical.capacity.blocks import Phase
 from analytical.capacity.layouts import Layout, layout_fault, layouts
 from analytical.capacity.rates import chip_rates
@@ -12,7 +13,12 @@ from analytical.chips import Catalogue
 from tests.support.model_configs import DEEPSEEK_V3, GPT_OSS, LLAMA_70B, MIXTRAL
 from tuner.readers.model_config import parse_config
 
-BF16 = Dtypes("bf16", "bf16", "bf16")
+
+def types(dense, expert):
+    return Dtypes(Weights(dense), Weights(expert), "bf16")
+
+
+BF16 = types("bf16", "bf16")
 RATES = chip_rates(Catalogue().find("950PR"), {})
 
 
@@ -110,7 +116,7 @@ def test_a_long_prompt_goes_in_even_passes():
 
 
 def test_mx_weights_are_padded_and_it_is_said():
-    model = shard(GPT_OSS, tp=4, dtypes=Dtypes("bf16", "mxfp4", "bf16"))
+    model = shard(GPT_OSS, tp=4, dtypes=types("bf16", "mxfp4"))
     found = shapes(decode(model, 8))
     assert (found["experts gate and up"][1], found["experts down"][2]) == (1536, 768)
     assert any("K is padded from 720 to 768" in each for each in model.padding)
@@ -118,7 +124,7 @@ def test_mx_weights_are_padded_and_it_is_said():
 
 
 def test_int8_accumulators_go_straight_to_swiglu():
-    step = decode(shard(LLAMA_70B, dtypes=Dtypes("int8", "int8", "bf16")), 8)
+    step = decode(shard(LLAMA_70B, dtypes=types("int8", "int8")), 8)
     assert dict(step["mlp gate and up"].what.fields) == {"out_dtype": "int32"}
     assert (step["mlp SwiGLU"].what.dtype, step["output head"].what.dtype) == ("int32", "bf16")
 

@@ -69,6 +69,13 @@ def test_with_no_options_the_layout_is_the_smallest_that_fits(ask):
     assert [ask(LLAMA_70B, chip=chip)["replica_chips"] for chip in ("950PR", "910B2", "910B4")] == [2, 4, 8]
 
 
+def test_a_four_bit_checkpoint_takes_the_hbm_of_its_files_unless_a_dtype_is_given(ask):
+    awq = {**LLAMA_70B, "quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 128}}
+    packed = ask(awq, batch=1)
+    assert (packed["replica_chips"], packed["weight_bytes"]) == (1, pytest.approx(39.8e9, rel=0.01))
+    assert ask(awq, batch=1, dtype="bf16")["replica_chips"] == 2
+
+
 def test_a_plan_that_overflows_hbm_is_refused_with_the_smallest_layout_that_fits(plan):
     run = plan(DEEPSEEK_V3, "--tp", 4, "--json")
     assert (run.status, run.json["status"]) == (1, "does-not-fit")

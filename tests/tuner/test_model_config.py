@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from analytical.capacity.architecture import Weights
 from analytical.errors import InputError
 from tests.support.model_configs import DEEPSEEK_V3, GPT_OSS, LLAMA_8B, MIXTRAL, sizes
 from tests.support.shared import SHARED, needs_shared
@@ -138,19 +139,35 @@ def test_qwen_has_a_window_only_when_it_is_switched_on():
     assert windows({**qwen, "use_sliding_window": True}) == {None: 30, 512: 2}
 
 
-def test_the_checkpoint_gives_the_dtypes_and_one_that_is_not_modelled_is_said():
-    def dtypes(config):
-        model = parse_config(config)
-        return model.dtype, model.expert_dtype, " ".join(model.notes)
+def compressed(kind, bits, inputs=False, group_size=None, **more):
+    weights = {"type": kind, "num_bits": bits, "group_size": group_size}
+    groups = {"0": {"weights": weights, "input_activations": weights if inputs else None}}
+    return {"quant_method": "compressed-tensors", "config_groups": groups, **more}
 
-    assert dtypes(DEEPSEEK_V3) == ("fp8", "fp8", "")
-    assert dtypes(GPT_OSS) == ("bf16", "mxfp4_e2m1", "")
-    eight = {"type": "int", "num_bits": 8}
-    w8a8 = {"config_groups": {"0": {"weights": eight, "input_activations": eight}}}
-    assert dtypes({**LLAMA_8B, "quantization_config": w8a8})[0] == "int8"
-    awq = dtypes({**LLAMA_8B, "torch_dtype": "float16", "quantization_config": {"quant_method": "awq"}})
-    assert awq[0] == "fp16"
-    assert "'awq', is not modelled" in awq[2]
+
+PLAIN, FP4 = Weights("bf16"), Weights("mxfp4_e2m1")
+VISION = ["vision_tower.layers.0.self_attn.q_proj"]
+
+
+@pytest.mark.parametrize(
+    ("stated", "dense", "expert", "note"),
+    [
+        (DEEPSEEK_V3["quantization_config"], Weights("fp8"), None, None),
+        (GPT_OSS["quantization_config"], PLAIN, FP4, None),
+        (compressed("int", 8, inputs=True), Weights("int8"), None, None),
+        ({"quant_method": "awq", "bits": 4}, Weights("bf16", 0.5 + 2.5 / 128), None, "timed as bf16"),
+        ({"quant_method": "gptq", "bits": 8, "group_size": -1}, Weights("bf16", 1), None, "8 bits"),
+        (compressed("int", 4, ignore=VISION), Weights("bf16", 0.5), None, "4 bits"),
+        (compressed("int", 4, ignore=["re:.*self_attn.*"]), PLAIN, Weights("bf16", 0.5), "only routed"),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, FP4, None, "no NVFP4"),
+        (compressed("float", 4, inputs=True, group_size=32), FP4, None, None),
+        ({"quant_method": "aqlm"}, PLAIN, None, "'aqlm', is not modelled"),
+    ],
+)
+def test_the_checkpoint_gives_the_types_of_weights_and_any_stand_in_is_said(stated, dense, expert, note):
+    model = parse_config({**DEEPSEEK_V3, "quantization_config": stated})
+    assert (model.dense, model.expert) == (dense, expert or dense)
+    assert note in model.notes[0] if note else not model.notes
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from analytical.fields import quote
 from tuner.readers.model_config.families import FAMILIES, WRAPPERS, Family
 from tuner.readers.model_config.keys import Keys
 from tuner.readers.model_config.layers import EXPERT_COUNTS, Routed
+from tuner.readers.model_config.quantisation import weight_types
 
 MAX_BYTES = 4 << 20
 MAX_LAYERS = 1024
@@ -56,7 +57,7 @@ def parse_config(config: Config) -> Architecture:
     stated = text.get("dtype") or text.get("torch_dtype") or config.get("dtype") or config.get("torch_dtype")
     float_dtype = "fp16" if ALIASES.get(str(stated).lower()) == "fp16" else "bf16"
     quantisation = config.get("quantization_config") or text.get("quantization_config")
-    dtype, expert_dtype, notes = _weight_types(quantisation, float_dtype)
+    dense, expert, notes = weight_types(quantisation, float_dtype)
     if text is not config or "vision_config" in config:
         notes += ("Only the language model is planned: count an image's tokens as part of the prompt.",)
     return Architecture(
@@ -69,8 +70,8 @@ def parse_config(config: Config) -> Architecture:
         head_bias=keys.flag("lm_head_bias"),
         norm_vectors=family.layer_norms * len(layers) + family.last_norms,
         float_dtype=float_dtype,
-        dtype=dtype,
-        expert_dtype=expert_dtype,
+        dense=dense,
+        expert=expert,
         max_positions=keys.optional("max_position_embeddings") or None,
         notes=notes,
     )
@@ -113,35 +114,3 @@ def _refuse_variants(name: str, family: Family, keys: Keys) -> None:
 def _not_modelled(what: str) -> InputError:
     known = sorted({name.removesuffix("_text") for name in (*FAMILIES, *WRAPPERS)})
     return InputError(f"the architecture {what} is not modelled; allowed: {', '.join(known)}")
-
-
-def _weight_types(quantisation: object, float_dtype: str) -> tuple[str, str, tuple[str, ...]]:
-    """Of dense weights and of experts, and what the user must know of that choice."""
-    if not isinstance(quantisation, dict):
-        return float_dtype, float_dtype, ()
-    method = str(quantisation.get("quant_algo") or quantisation.get("quant_method")).lower()
-    if method == "mxfp4":
-        spared = "attn" in str(quantisation.get("modules_to_not_convert"))
-        return float_dtype if spared else "mxfp4_e2m1", "mxfp4_e2m1", ()
-    if dtype := {"fp8": "fp8", "fbgemm_fp8": "fp8", "mxfp8": "mxfp8"}.get(method) or _eight_bits(
-        quantisation
-    ):
-        return dtype, dtype, ()
-    note = (
-        f"The checkpoint's quantisation, {quote(method)}, is not modelled; without a dtype, {float_dtype} is."
-    )
-    return float_dtype, float_dtype, (note,)
-
-
-def _eight_bits(quantisation: Config) -> str | None:
-    """The type, if compressed-tensors gives all weights and activations the same 8 bits."""
-    try:
-        parts = [
-            g[part]
-            for g in quantisation["config_groups"].values()
-            for part in ("weights", "input_activations")
-        ]
-        (kind,) = {(part["type"], part["num_bits"]) for part in parts}
-    except (KeyError, TypeError, AttributeError, ValueError):
-        return None
-    return {("float", 8): "fp8", ("int", 8): "int8"}.get(kind)
