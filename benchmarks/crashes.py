@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx
 
-from service.jobs.following import count_jobs, list_workers
+from service.jobs.following import count_jobs, list_jobs, list_workers
 from service.workspace import Workspace
 from storage.timings import device_runs
 from tests.support.fleet import Fleet, finished, wait_for
@@ -51,17 +51,27 @@ class Site:
         reply = self.client.post("/v1/jobs", json={"shapes": shapes, **settings})
         self.jobs.append(reply.raise_for_status().json())
 
+    def progress(self, name: str) -> int:
+        """The trials that a device has begun, or the shapes that the simulator has finished."""
+        if name in DEVICES:
+            return sum(device == DEVICES.index(name) for device, _ in self.fleet.runs())
+        jobs = list_jobs(self.workspace, limit=len(self.jobs) + 1)
+        return sum(each["done"] for each in jobs if each["settings"]["recipe"] == "simulator")
+
     def make_busy(self, name: str) -> None:
-        """Submit jobs until that worker is in the middle of one."""
-        submitted = 0.0
+        """Submit jobs until that worker is in the middle of one, and past loading the model."""
+        submitted, before = 0.0, self.progress(name)
 
         def is_busy() -> bool:
-            nonlocal submitted
+            nonlocal submitted, before
             ours = [each for each in list_workers(self.workspace) if each["pid"] == self.processes[name].pid]
-            if ours and not ours[0]["job"] and time.monotonic() - submitted > 2:
+            if ours and ours[0]["job"]:
+                return self.progress(name) > before
+            if ours and time.monotonic() - submitted > 2:
                 self.submit(on_device=name in DEVICES)
                 submitted = time.monotonic()
-            return bool(ours and ours[0]["job"])
+            before = self.progress(name)
+            return False
 
         wait_for(is_busy, timeout_s=300)
 
