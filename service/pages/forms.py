@@ -20,7 +20,7 @@ from service.request import CHIP_FIELD, problem_fields, text_field
 MAX_TEXT_BYTES = 1 << 20
 """Starlette's limit on a field that is not a file."""
 
-PINS_FIELD = text_field("set", "Pinned tiling fields, as in baseM=256,baseN=128.")
+PINS_FIELD = text_field("set", "Pinned tiling fields, as FIELD=N with commas between.")
 
 
 def chip_menu(chips: Catalogue) -> Field:

@@ -29,7 +29,7 @@ from service.workspace import Workspace
 from tuner.exporters.trace import PIPES
 
 _WINDOW_FIELDS = (number("from_us", ""), number("to_us", ""))
-_COMMON_FIELDS = ("dtype", "kernel", "groups")
+_COMMON_FIELDS = ("dtype", "kernel")
 _EXAMPLES = {
     "matmul": {
         "The reference sample": {"M": 8192, "N": 8192, "K": 8192},
@@ -139,6 +139,7 @@ def _found(workspace: Workspace, task: Task, values: Mapping[str, str]) -> dict[
             changed = _changed(workspace, task, best["tiling"] | changes)
             if changed["status"] == "ok":
                 views["Yours"] = changed
+                found["suspect"] = changed["tiling"] in workspace.store.suspect_tilings(task)
             else:
                 found["violations"] = changed["violations"]
                 if nearest := _nearest_legal(task, best["tiling"], changes):

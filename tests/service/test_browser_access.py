@@ -1,14 +1,13 @@
 """The guard, against the headers and cookies of a real browser."""
 
-import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from service.tokens import WRITE_VARIABLE
+from tests.support.browser import chromium
 from tests.support.server import serving
 
 TOKEN = "t" * 16
@@ -20,9 +19,7 @@ SUBMIT = """async ([url, mode]) => {
 
 @pytest.fixture
 def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+    with chromium() as browser:
         yield browser.new_page()
 
 

@@ -91,9 +91,10 @@ def test_any_shape_is_drawn_or_refused_with_a_reason(client):
     rng, drawn = random.Random(0), 0
     extras = [{}, {"kernel": "api", "batch": 3}, {"groups": 7}, {"l2": "warm"}, {"chip": "910B4"}]
     extras += [{"kernel": "tiles", "allow": "split-k,tail-split"}]
+    swiglu_extras = [*extras[2:5], {"groups": 300}, {"activate_dim": 0}]
     for _ in range(30):
         m, n, k = (rng.choice([1, 17, 256, 5000, 2**20]) for _ in range(3))
-        swiglu = {"rows": m, "cols": rng.choice([2, 4096, 2**16]), **rng.choice(extras[2:5])}
+        swiglu = {"rows": m, "cols": rng.choice([2, 4096, 2**16]), **rng.choice(swiglu_extras)}
         for values in ({"M": m, "N": n, "K": k, **rng.choice(extras)}, swiglu):
             response = client.get("/", params={**values, **rng.choice([{}, {"cores": 2}])})
             assert response.status_code == 200 or 'role="alert"' in response.text
@@ -119,6 +120,16 @@ def test_a_stored_label_and_reason_stay_text_on_every_page(client, searched):
         response = client.get(path, params=SHAPE)
         assert "measured" in words(response) and "<script>alert" not in response.text
     assert MARKUP in words(response) and "fastest of 3 runs was run 3: 9.00 µs, measured" in words(response)
+
+
+def test_a_changed_tiling_that_gave_a_wrong_output_is_not_just_called_legal(client, store):
+    task = task_of(**SHAPE)
+    model = task.model()
+    row = model.neighbours(model.estimate().tiling)[0].tolist()
+    tiling = dict(zip(task.operator.tiling_names, row, strict=True))
+    assert "failed on a device" not in words(client.get("/", params=SHAPE | tiling))
+    store.add_measurement(task, measured(), Measurement(tiling, Outcome.WRONG))
+    assert "failed on a device" in words(client.get("/", params=SHAPE | tiling))
 
 
 def test_a_link_with_every_default_spelt_out_leaves_the_form_free_to_change_dtype(client, searched):

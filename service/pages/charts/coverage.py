@@ -1,4 +1,4 @@
-"""How cores and blocks cover an operator's output."""
+"""How cores and blocks cover an operator's output. The imports inside functions would load numba."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -12,13 +12,13 @@ from service.pages.charts.plot import Axis, Chart, Plot
 
 _MOST_ALONG = 32
 """More dealt blocks along a side would be too small to see."""
-_MOST_CELLS = 1024
+_MOST_GROUPS = 16
 _SHADES = 6
 _LEAST_PX = 3
 
 
 class _Cell(NamedTuple):
-    """A part of the output that one core computes."""
+    """A part of a matrix that one core computes."""
 
     rows: range
     cols: range
@@ -26,25 +26,68 @@ class _Cell(NamedTuple):
     shade: int
 
 
-class _Cover(NamedTuple):
-    cells: list[_Cell]
-    block: tuple[int, int]
-    rows_title: str
-    caption: str
-    cores_across: int = 0
-    """If not 0, a cell's `cols` is its core among so many."""
-
-
 def coverage(task: Task, tiling: Tiling) -> Chart:
-    cells, (block_rows, block_cols), rows_title, caption, cores = _COVERS[task.operator.name](task, tiling)
-    rows = Axis(rows_title, 0, max((each.rows.stop for each in cells), default=1), whole=True)
-    cols = cores or max(each.cols.stop for each in cells)
-    plot = Plot(Axis("Core" if cores else "N (columns)", 0, cols, whole=True), rows, downwards=True)
-    borders = []
+    return _CHARTS[task.operator.name](task, tiling)
+
+
+def _cuts(length: int, step: int) -> Iterator[range]:
+    return (range(each, min(length, each + step)) for each in range(0, length, step))
+
+
+def _matmul(task: Task, t: Tiling) -> Chart:
+    from analytical.matmul.records import workload
+
+    problem = cast(Matmul, task.problem)
+    work = workload(problem)
+    m, n, copies = int(work["M"]), problem.N, int(work["batch"])
+    cores, splits = t["cores"], -(-problem.K // t["singleCoreK"])
+    block, used = f"{t['baseM']} x {t['baseN']}", f"{cores} of {problem.chip.cube_cores} cores"
+    if problem.kernel == "tiles":
+        cells, down, across = list(_dealt_blocks(m, n, t)), -(-m // t["baseM"]), -(-n // t["baseN"])
+        count = down * across * copies * splits
+        caption = (
+            f"Blocks of {block} are dealt in turn to {used}: {count:,} in all, "
+            f"with {(count - 1) % cores + 1} in round {-(-count // cores):,}, the last. "
+            "Each round has a colour, and each block its core's number."
+        )
+        caption += " The last round's blocks are cut over the idle cores." * t["tailSplit"]
+        caption += " Only the top left corner is shown." * (max(down, across) > _MOST_ALONG)
+    else:
+        cells = list(_slabs(m, n, t))
+        caption = (
+            f"{used} each take a numbered slab of up to {t['singleCoreM']:,} x {t['singleCoreN']:,}, "
+            f"in blocks of {block} (thin lines)."
+        )
+    caption += f" This is the first of {copies:,} matrices." * (copies > 1)
+    caption += f" K is split in {splits:,}; this is the first part." * (splits > 1)
+    return Chart(_matrix(cells, t["baseM"], t["baseN"]).svg(caption), {}, caption)
+
+
+def _dealt_blocks(m: int, n: int, t: Tiling) -> Iterator[_Cell]:
+    from analytical.matmul.schedule import BAND
+
+    down, across = -(-m // t["baseM"]), -(-n // t["baseN"])
+    for i, rows in enumerate(islice(_cuts(m, t["baseM"]), _MOST_ALONG)):
+        band = i - i % BAND
+        for j, cols in enumerate(islice(_cuts(n, t["baseN"]), _MOST_ALONG)):
+            turn, core = divmod(band * across + j * min(BAND, down - band) + i - band, t["cores"])
+            yield _Cell(rows, cols, core, turn)
+
+
+def _slabs(m: int, n: int, t: Tiling) -> Iterator[_Cell]:
+    down = list(_cuts(m, t["singleCoreM"]))
+    for j, cols in enumerate(_cuts(n, t["singleCoreN"])):
+        for i, rows in enumerate(down):
+            yield _Cell(rows, cols, j * len(down) + i, i + 2 * j)
+
+
+def _matrix(cells: list[_Cell], block_rows: int, block_cols: int) -> Plot:
+    across = Axis("N (columns)", 0, max(each.cols.stop for each in cells), whole=True)
+    down = Axis("M (rows)", 0, max(each.rows.stop for each in cells), whole=True)
+    plot, borders = Plot(across, down, downwards=True), []
     for cell in cells:
         top, bottom, left, right = cell.rows.start, cell.rows.stop, cell.cols.start, cell.cols.stop
-        tip = f"core {cell.core}: rows {top:,} to {bottom - 1:,}"
-        tip += "" if cores else f", columns {left:,} to {right - 1:,}"
+        tip = f"core {cell.core}: rows {top:,} to {bottom - 1:,}, columns {left:,} to {right - 1:,}"
         plot.box((left, top), (right, bottom), f"cell shade{cell.shade % _SHADES}", tip)
         if plot.y(block_rows) - plot.y(0) >= _LEAST_PX:
             borders += [[(left, row), (right, row)] for row in cell.rows[block_rows::block_rows]]
@@ -55,84 +98,55 @@ def coverage(task: Task, tiling: Tiling) -> Chart:
         if plot.x(len(cell.cols)) - plot.x(0) >= 12 and plot.y(len(cell.rows)) - plot.y(0) >= 10:
             middle = cell.cols.start + len(cell.cols) / 2, cell.rows.start + len(cell.rows) / 2
             plot.label(middle, str(cell.core), "middle core", dy=3.5)
+    return plot
+
+
+def _swiglu(task: Task, t: Tiling) -> Chart:
+    """A core takes whole rows, so what matters is how many each one gets."""
+    problem, tile_rows = cast(Swiglu, task.problem), t["UbFactorDimx"]
+    chip_cores, groups = problem.chip.vector_cores, len(problem.group_rows)
+    stacks: list[list[tuple[int, int]]] = [[] for _ in range(chip_cores)]
+    for core, group, rows in _shares(problem, t):
+        stacks[core].append((group, rows))
+    loads = [sum(rows for _, rows in each) for each in stacks]
+    if groups > _MOST_GROUPS:
+        stacks = [[(0, load)] for load in loads]
+    plot = Plot(
+        Axis("Core", 0, chip_cores, whole=True), Axis("Rows of y", 0, 1.1 * max(1, *loads), whole=True)
+    )
+    borders = []
+    for core, stack in enumerate(stacks):
+        low = 0
+        for group, rows in stack:
+            tip = f"core {core}: {loads[core]:,} rows" + f", {rows:,} of group {group}" * (len(stack) > 1)
+            plot.box((core, low), (core + 1, low + rows), f"cell shade{group % _SHADES}", tip)
+            if groups <= _MOST_GROUPS and plot.y(0) - plot.y(tile_rows) >= _LEAST_PX:
+                borders += [
+                    [(core, row), (core + 1, row)] for row in range(low + tile_rows, low + rows, tile_rows)
+                ]
+            low += rows
+    plot.lines(borders, "blocks")
+    dealt = "Whole groups are dealt in turn to" if t["isSpecialCoreCut"] else "Rows are spread over"
+    caption = (
+        f"{dealt} {t['cores']} of {chip_cores} vector cores. The busiest computes "
+        f"{max(loads):,} x {problem.width:,} of y, in tiles of {tile_rows} x {t['UbFactorDimy']:,}."
+    )
+    caption += " Each group has a colour." * (1 < groups <= _MOST_GROUPS)
     return Chart(plot.svg(caption), {}, caption)
 
 
-def _cuts(length: int, step: int, start: int = 0) -> Iterator[range]:
-    end = start + length
-    return (range(each, min(end, each + step)) for each in range(start, end, step))
-
-
-def _matmul(task: Task, t: Tiling) -> _Cover:
-    # These import numba, which a stored lookup must not wait for.
-    from analytical.matmul.records import workload
-    from analytical.matmul.schedule import BAND
-
-    problem = cast(Matmul, task.problem)
-    work = workload(problem)
-    m, n, copies = int(work["M"]), problem.N, int(work["batch"])
-    cores, splits = t["cores"], -(-problem.K // t["singleCoreK"])
-    block, used = (t["baseM"], t["baseN"]), f"{cores} of {problem.chip.cube_cores} cores"
-    if problem.kernel == "tiles":
-        down, across = -(-m // block[0]), -(-n // block[1])
-        cells = []
-        for i, rows in enumerate(islice(_cuts(m, block[0]), _MOST_ALONG)):
-            band = i - i % BAND
-            for j, cols in enumerate(islice(_cuts(n, block[1]), _MOST_ALONG)):
-                turn, core = divmod(band * across + j * min(BAND, down - band) + i - band, cores)
-                cells.append(_Cell(rows, cols, core, turn))
-        count = down * across * copies * splits
-        caption = (
-            f"Blocks of {block[0]} x {block[1]} are dealt in turn to {used}: {count:,} in all, "
-            f"with {(count - 1) % cores + 1} in round {-(-count // cores):,}, the last. "
-            "Each round has a colour, and each block its core's number."
-        )
-        caption += " The last round's blocks are cut over the idle cores." * t["tailSplit"]
-        caption += " Only the top left corner is shown." * (max(down, across) > _MOST_ALONG)
-    else:
-        slabs = [
-            (rows, cols, i + 2 * j)
-            for j, cols in enumerate(_cuts(n, t["singleCoreN"]))
-            for i, rows in enumerate(_cuts(m, t["singleCoreM"]))
-        ]
-        cells = [_Cell(rows, cols, core, shade) for core, (rows, cols, shade) in enumerate(slabs)]
-        caption = (
-            f"{used} each take a numbered slab of up to {t['singleCoreM']:,} x {t['singleCoreN']:,}, "
-            f"in blocks of {block[0]} x {block[1]} (thin lines)."
-        )
-    caption += f" This is the first of {copies:,} matrices." * (copies > 1)
-    caption += f" K is split in {splits:,}; this is the first part." * (splits > 1)
-    return _Cover(cells, block, "M (rows)", caption)
-
-
-def _swiglu(task: Task, t: Tiling) -> _Cover:
-    """A core takes whole rows, so the picture has cores where a matrix has columns."""
+def _shares(problem: Swiglu, t: Tiling) -> Iterator[tuple[int, int, int]]:
+    """A core, a group, and how many of the group's rows the core takes."""
     from analytical.swiglu.rules import slab
 
-    problem, cores = cast(Swiglu, task.problem), t["cores"]
-
-    def shares() -> Iterator[_Cell]:
-        start = 0
-        for group, count in enumerate(problem.group_rows):
-            first, step = (group % cores, count) if t["isSpecialCoreCut"] else (0, -(-count // cores))
-            if problem.kernel is Kernel.NON_LAST:
-                outer, inner, _ = slab(problem, cores)
-                step = int(outer * inner)
-            for core, rows in enumerate(_cuts(count, max(1, step), start), first):
-                yield _Cell(rows, range(core, core + 1), core, group)
-            start += count
-
-    cells = list(islice(shares(), _MOST_CELLS + 1))
-    dealt = "Whole groups are dealt in turn to" if t["isSpecialCoreCut"] else "Rows are spread over"
-    caption = (
-        f"{dealt} {cores} of {problem.chip.vector_cores} vector cores, which work in tiles of "
-        f"{t['UbFactorDimx']} x {t['UbFactorDimy']:,}; y has {problem.width:,} columns."
-    )
-    caption += " Each group has a colour." * (len(problem.group_rows) > 1)
-    caption += " Only the first rows are shown." * (len(cells) > _MOST_CELLS)
-    return _Cover(
-        cells[:_MOST_CELLS], (t["UbFactorDimx"], 1), "Rows of y", caption, problem.chip.vector_cores
-    )
+    cores = t["cores"]
+    for group, count in enumerate(problem.group_rows):
+        first, step = (group % cores, count) if t["isSpecialCoreCut"] else (0, -(-count // cores))
+        if problem.kernel is Kernel.NON_LAST:
+            outer, inner, _ = slab(problem, cores)
+            step = int(outer * inner)
+        for core, rows in enumerate(_cuts(count, max(1, step)), first):
+            yield core, group, len(rows)
 
 
-_COVERS: dict[str, Callable[[Task, Tiling], _Cover]] = {"matmul": _matmul, "swiglu": _swiglu}
+_CHARTS: dict[str, Callable[[Task, Tiling], Chart]] = {"matmul": _matmul, "swiglu": _swiglu}

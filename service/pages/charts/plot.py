@@ -64,7 +64,7 @@ class Axis:
 class Plot:
     """Takes marks in the axes' units. With `downwards`, y grows as a matrix's rows do."""
 
-    _LEFT, _RIGHT, _TOP, _BOTTOM = 68, 18, 10, 42
+    _LEFT, _RIGHT, _TOP, _BOTTOM = 68, 26, 10, 42
 
     def __init__(
         self, x: Axis, y: Axis, width: int = 480, height: int = 300, downwards: bool = False
