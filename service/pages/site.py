@@ -1,8 +1,9 @@
 """Puts the pages and their static files into the server."""
 
 from pathlib import Path
+from typing import Any
 
-from fastapi import APIRouter, FastAPI
+from fastapi import APIRouter, FastAPI, Response
 from fastapi.staticfiles import StaticFiles
 
 from service.pages import capacity, jobs, reference, results, shape
@@ -10,9 +11,18 @@ from service.pages.rendering import PageRoute
 from service.workspace import Workspace
 
 
+class _VersionedFiles(StaticFiles):
+    """Pages link to each file with its digest, so a browser need never ask for it again."""
+
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers["Cache-Control"] = "max-age=31536000, immutable"
+        return response
+
+
 def install(app: FastAPI, workspace: Workspace) -> None:
     routes = APIRouter(include_in_schema=False, route_class=PageRoute)
     for page in (shape, results, jobs, capacity, reference):
         page.add_routes(routes, workspace)
     app.include_router(routes)
-    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    app.mount("/static", _VersionedFiles(directory=Path(__file__).with_name("static")))

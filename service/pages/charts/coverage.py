@@ -10,9 +10,9 @@ from analytical.operator import Task
 from analytical.swiglu.problem import Kernel, Swiglu
 from service.pages.charts.plot import Axis, Chart, Plot
 
-_MOST_ALONG = 32
+_MOST_ALONG = 24
 """More dealt blocks along a side would be too small to see."""
-_MOST_GROUPS = 16
+_MOST_GROUPS = 8
 _SHADES = 6
 _LEAST_PX = 3
 
