@@ -36,6 +36,7 @@ def views(client: httpx.Client, shapes: Sequence[tuple[int, int, int]]) -> dict[
     client.delete(f"/v1/jobs/{job}").raise_for_status()
     client.post("/v1/tilings/matmul", json=[[9001 + m, 512, 512] for m in range(150)]).raise_for_status()
     return {
+        "(/healthz, for scale)": lambda visit: f"/healthz?{visit}",
         "Shape, empty": lambda _: "/",
         "Shape, tuned": lambda _: f"/?{TUNED}",
         "Shape, untuned": lambda visit: f"/?M={9500 + 97 * visit}&N=5120&K=13824&dtype=bf16",
@@ -56,6 +57,17 @@ def views(client: httpx.Client, shapes: Sequence[tuple[int, int, int]]) -> dict[
     }
 
 
+def load(page: Any, url: str) -> tuple[float, float]:
+    """The time to the load event, and the CPU time of the page's thread, which other work affects less."""
+    page.goto("/healthz")
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable", {"timeDomain": "threadTicks"})
+    assert page.goto(url).ok
+    metrics = {each["name"]: each["value"] for each in session.send("Performance.getMetrics")["metrics"]}
+    session.detach()
+    return page.evaluate(LOADED_MS), 1e3 * metrics["TaskDuration"]
+
+
 def report(server: Server, client: httpx.Client, page: Any, name: str, view: View, visits: int) -> None:
     client.get(view(0)).raise_for_status()
     answers_ms, cpu_s = [], server.cpu_s()
@@ -65,15 +77,16 @@ def report(server: Server, client: httpx.Client, page: Any, name: str, view: Vie
         answers_ms.append(1e3 * (time.perf_counter() - started))
         assert 'role="alert"' not in response.text, view(visit)
     cpu_ms = 1e3 * (server.cpu_s() - cpu_s) / visits
-    loads_ms = []
-    for visit in range(visits + 1, 2 * visits + 1) if page else ():
-        page.goto("/healthz")
-        assert page.goto(view(visit)).ok
-        loads_ms.append(page.evaluate(LOADED_MS))
-    loaded = f"{median(loads_ms):.0f}" if page else "-"
-    verdict = "met" if median(loads_ms or answers_ms) <= TARGET_MS else "MISSED"
-    figures = f"{len(response.content) / 1e3:>6.0f}{cpu_ms:>12.0f}{median(answers_ms):>11.0f}{loaded:>11}"
-    print(f"{name:<28}{figures}   {TARGET_MS} ms: {verdict}", flush=True)
+    figures = [len(response.content) / 1e3, cpu_ms, median(answers_ms)]
+    if page:
+        loaded_ms, drawn_ms = zip(
+            *(load(page, view(visits + 1 + each)) for each in range(visits)), strict=True
+        )
+        figures += [median(drawn_ms), median(loaded_ms)]
+    verdict = "met" if figures[-1] <= TARGET_MS else "MISSED"
+    print(
+        f"{name:<26}{''.join(f'{each:>12.0f}' for each in figures)}   {TARGET_MS} ms: {verdict}", flush=True
+    )
 
 
 def main() -> None:
@@ -95,7 +108,8 @@ def main() -> None:
         if find_chromium() and not given.no_browser:
             page = stack.enter_context(chromium()).new_page(base_url=origin, extra_http_headers=headers)
         print(f"{given.results:,} results in SQLite")
-        print(f"{'page':<28}{'kB':>6}{'server CPU':>12}{'answer ms':>11}{'loaded ms':>11}   target")
+        columns = ["kB", "server CPU", "answer", *(["browser CPU", "loaded"] if page else [])]
+        print(f"{'page (times in ms)':<26}{''.join(f'{each:>12}' for each in columns)}   target")
         for name, view in views(client, shapes).items():
             report(server, client, page, name, view, given.visits)
 
