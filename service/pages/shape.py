@@ -147,8 +147,11 @@ def _found(workspace: Workspace, task: Task, values: Mapping[str, str]) -> dict[
     except InputError as error:
         found |= {"bad_change": str(error), "changes": values}
     spans = {name: model.timeline(view["tiling"], MOST_SPANS) for name, view in views.items()}
+    covers = {name: coverage(task, view["tiling"]) for name, view in views.items()}
+    if covers.get("Yours") == covers["Best"]:
+        covers = {"Both": covers["Best"]}
     return found | {
-        "coverage": {name: coverage(task, view["tiling"]) for name, view in views.items()},
+        "coverage": covers,
         "timelines": timelines(spans, **parse_values(_WINDOW_FIELDS, values)),
         "roofline": roofline(task.problem.chip, views),
     }

@@ -48,7 +48,7 @@ def _matmul(task: Task, t: Tiling) -> Chart:
         caption = (
             f"Blocks of {block} are dealt in turn to {used}: {count:,} in all, "
             f"with {(count - 1) % cores + 1} in round {-(-count // cores):,}, the last. "
-            "Each round has a colour, and each block its core's number."
+            "Each round has a colour. Point at a block for its core."
         )
         caption += " The last round's blocks are cut over the idle cores." * t["tailSplit"]
         caption += " Only the top left corner is shown." * (max(down, across) > _MOST_ALONG)
@@ -95,7 +95,7 @@ def _matrix(cells: list[_Cell], block_rows: int, block_cols: int) -> Plot:
             borders += [[(col, top), (col, bottom)] for col in cell.cols[block_cols::block_cols]]
     plot.lines(borders, "blocks")
     for cell in cells:
-        if plot.x(len(cell.cols)) - plot.x(0) >= 12 and plot.y(len(cell.rows)) - plot.y(0) >= 10:
+        if plot.x(len(cell.cols)) - plot.x(0) >= 12 and plot.y(len(cell.rows)) - plot.y(0) >= 12:
             middle = cell.cols.start + len(cell.cols) / 2, cell.rows.start + len(cell.rows) / 2
             plot.label(middle, str(cell.core), "middle core", dy=3.5)
     return plot
