@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from analytical.chips import DEFAULT_CHIP, Calibration, Catalogue, Chip
 from analytical.errors import InputError
@@ -69,6 +69,8 @@ class Operator:
     make_problem: Callable[[Chip, Mapping[str, Value]], Problem]
     """Takes the parsed fields that the user gave, and raises `InputError` for a bad combination."""
     make_model: Callable[["Task"], Model]
+    derived_sizes: Callable[[Mapping[str, Any]], tuple[Any, ...]]
+    """From columns of tiling fields, the sizes that hardware reacts to and that no one field gives."""
 
     @cached_property
     def tiling_names(self) -> tuple[str, ...]:

@@ -89,6 +89,30 @@ def page_crossings(p: Any, t: Any) -> Any:
     return 0.07 * (row_bytes % 512 > 0) + 0.02 * np.log2(t.scaleFactorKa)
 
 
+def narrow_stores(p: Any, t: Any) -> Any:
+    return 0.05 * np.maximum(0, np.log2(256 / t.baseN))
+
+
+def slow_second_accumulator(p: Any, t: Any) -> Any:
+    return 0.07 * (t.l0cBuffers > 1) + 0.05 * (t.baseM * t.baseN * 4 == p.chip.l0c_bytes)
+
+
+def instruction_queue(p: Any, t: Any) -> Any:
+    return 0.25 * np.minimum(1, 48 / _bytes(p, t.baseK))
+
+
+def two_dies(p: Any, t: Any) -> Any:
+    return 0.06 * (t.cores % 2) + 0.05 * (np.ceil(p.M / t.singleCoreM) == 1) * (p.M > 64)
+
+
+def tall_fractal_columns(p: Any, t: Any) -> Any:
+    return 0.06 * (t.baseM > 192) + 0.04 * (t.baseM % 64 > 0) * (t.baseM < p.M)
+
+
+def scale_cache(p: Any, t: Any) -> Any:
+    return 0.08 * (t.baseK * t.stepKb * t.scaleFactorKb > 2048) + 0.04 * (t.stepKb % 2) * (t.stepKb > 1)
+
+
 def second_model_us(p: Any, t: Any) -> Any:
     """A roofline per block with partial overlap, in place of a pipeline."""
     chip, dtype = p.chip, DTYPES[p.dtype]
@@ -168,9 +192,12 @@ SEEN = (
     StandIn("power", 2, "910B4", "fp16", (power_limit, ragged_blocks, long_queues)),
     StandIn("blend", 3, "950PR", "mxfp4", (ragged_blocks, long_queues), second_model_share=0.7),
     StandIn("harsh", 7, "950PR", "mxfp4", (paired_fractals, crowded_l1, power_limit, long_queues), 0.3, 2.5),
-)
-UNSEEN = (
     StandIn("channels", 4, "950PR", "mxfp4", (channel_camping, core_clusters, page_crossings), severity=1.5),
     StandIn("ports", 5, "910B4", "fp16", (lopsided_ports, slow_unit_flag, split_descriptors)),
     StandIn("foreign", 6, "950PR", "fp16", (core_clusters, split_descriptors), second_model_share=1.0),
+)
+UNSEEN = (
+    StandIn("stores", 8, "950PR", "mxfp4", (narrow_stores, two_dies, scale_cache)),
+    StandIn("queue", 9, "910B4", "fp16", (instruction_queue, slow_second_accumulator, two_dies)),
+    StandIn("columns", 10, "950PR", "fp16", (tall_fractal_columns, scale_cache, instruction_queue), 0.5),
 )

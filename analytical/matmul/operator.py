@@ -1,6 +1,8 @@
 """The matmul operator, as the rest of Tilewright sees it."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from analytical.fields import size
 from analytical.matmul.constants import CONSTANTS
@@ -34,6 +36,13 @@ def _make_model(task: Task) -> Model:
     return MatmulModel(task)
 
 
+def _derived_sizes(t: Mapping[str, Any]) -> tuple[Any, ...]:
+    """The K of one copy of A and of B, and the elements that both copies put into L1."""
+    a, b = t["baseK"] * t["stepKa"], t["baseK"] * t["stepKb"]
+    # Made odd, so that only its size counts: nothing depends on the alignment of a sum.
+    return a, b, (a * t["baseM"] + b * t["baseN"]) >> 3 | 1
+
+
 MATMUL = Operator(
     name="matmul",
     version=1,
@@ -45,4 +54,5 @@ MATMUL = Operator(
     calibration_file=Path(__file__).with_name("calibration.json"),
     make_problem=make_problem,
     make_model=_make_model,
+    derived_sizes=_derived_sizes,
 )

@@ -34,4 +34,5 @@ SWIGLU = Operator(
     calibration_file=Path(__file__).with_name("calibration.json"),
     make_problem=make_problem,
     make_model=_make_model,
+    derived_sizes=lambda t: (t["UbFactorDimx"] * t["UbFactorDimy"],),
 )

@@ -74,7 +74,7 @@ class LearningSampler(CandidateSampler):
         super().__init__(task, tally, banned, _MARGIN, _SHORTLIST)
         self._task, self._seed = task, seed
         self._models = [self._model, *twin_models(task, task.problem.chip, seed)]
-        self._describer = Describer(self._shortlist)
+        self._describer = Describer(task.operator, self._shortlist)
         self._taught = [Tally(task.operator.tiling_names, each.runs) for each in lessons]
         self._of_its_kind = [
             taught for each, taught in zip(lessons, self._taught, strict=True) if each.task.kind == task.kind

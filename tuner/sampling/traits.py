@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analytical.model import Model, Shortlist
-from analytical.operator import Task
+from analytical.operator import Operator, Task
 
 Floats = NDArray[np.float64]
 Rows = NDArray[np.int64]
@@ -51,16 +51,20 @@ def _divides(part: Rows, whole: Rows) -> NDArray[np.bool_]:
     return np.asarray((whole % np.maximum(part, 1) == 0) | (whole < part))
 
 
+def _with_derived(operator: Operator, rows: Rows) -> Rows:
+    columns = dict(zip(operator.tiling_names, rows.T, strict=True))
+    return np.column_stack([rows, *operator.derived_sizes(columns)])
+
+
 class Describer:
     """Its scales come from one task's shortlist, and hold for the other tasks that teach that one."""
 
-    def __init__(self, shortlist: Shortlist) -> None:
-        varied = np.flatnonzero(np.ptp(shortlist.rows, axis=0))
-        # Fields that the kernel ties together count once.
-        self._fields = np.array(
-            list({shortlist.rows[:, each].tobytes(): each for each in varied}.values()), int
-        )
-        good = shortlist.rows[shortlist.times_us <= _GOOD * shortlist.times_us[0]][:, self._fields]
+    def __init__(self, operator: Operator, shortlist: Shortlist) -> None:
+        rows = _with_derived(operator, shortlist.rows)
+        varied = np.flatnonzero(np.ptp(rows, axis=0))
+        # Derived sizes count as fields. Fields that the kernel ties together count once.
+        self._fields = np.array(list({rows[:, each].tobytes(): each for each in varied}.values()), int)
+        good = rows[shortlist.times_us <= _GOOD * shortlist.times_us[0]][:, self._fields]
         self._low, high = np.percentile(_octaves(good), [1, 99], axis=0)[:, :, None]
         self._range = np.maximum(high - self._low, 0.4)
         self._is_extent = (np.median(good % 8, axis=0) == 0) & (np.median(good, axis=0) > 32)
@@ -78,7 +82,7 @@ class Describer:
         # A blend of the twins' disagreements with the model is roughly the model with other constants.
         doubts = (change[:, 1:] - change[:, :1]) / np.sqrt(len(models) - 1)
 
-        values = rows[:, self._fields, None]
+        values = _with_derived(task.operator, rows)[:, self._fields, None]
         octaves = _octaves(values)
         position = (octaves - self._low) / self._range
         steps = np.clip(_STEPS_OVER_RANGE * position - np.arange(-2, _STEPS_OVER_RANGE + 2), 0, 1)
