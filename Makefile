@@ -5,7 +5,6 @@ BIN := $(VENV)/bin
 .PHONY: run test lint
 
 run: $(VENV)/installed
-	@echo 'The first run compiles the model, which takes about 15 s.'
 	$(BIN)/tilewright tune 8192x8192x8192
 
 test: $(VENV)/installed-dev

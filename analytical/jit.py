@@ -1,6 +1,7 @@
 """Compilation with numba, and the records that compiled code reads by field name."""
 
 import hashlib
+import logging
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -8,8 +9,26 @@ from typing import Any, TypeVar, cast, get_type_hints
 
 import numba
 import numpy as np
+from numba.core import event
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Notice(event.Listener):  # type: ignore[misc]
+    """Says once why the first command after an install takes so long."""
+
+    said = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.said:
+            self.said = True
+            logging.getLogger(__name__).info("Compiling the model. That takes about 15 s, and is done once.")
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 @cache

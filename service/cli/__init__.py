@@ -1,5 +1,6 @@
 """The command line: the commands that `service.cli.commands` holds, and how their errors end."""
 
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -24,6 +25,12 @@ from storage.errors import StoreError
 @click.pass_context
 def tilewright(context: click.Context) -> None:
     """Tune, store and serve the tilings of Huawei Ascend kernels."""
+    if sys.stderr.isatty():
+        notices = logging.getLogger("analytical")
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("\r\x1b[K%(message)s"))  # over any progress bar
+        notices.handlers, notices.propagate = [handler], False
+        notices.setLevel(logging.INFO)
     context.obj = Workspace()
     context.call_on_close(context.obj.close)
 
