@@ -103,7 +103,7 @@ def show_card(result: Document) -> None:
         "bound", f"{_above_bound(result)} above the physical bound of {microseconds(result['bound_us'])} us"
     )
     if search := result.get("search"):
-        ended = "; the budget cut the search short" if search["cut_short"] else ""
+        ended = "; the budget ended it, and tuning again goes on" if search["cut_short"] else ""
         say_entry("search", f"{_stages_text(search['stages'])}; runs: {search['runs']}{ended}")
 
 

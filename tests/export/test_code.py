@@ -7,6 +7,7 @@ import pytest
 from analytical.chips import Catalogue
 from analytical.operators import parse_task
 from service.exporting import snippets
+from tuner.runners.placeholders import values_of
 from tuner.runners.recipe import patch_source, recipe_for
 
 REFERENCE = "8192x8192x8192"
@@ -100,6 +101,7 @@ def test_the_basic_block_declares_the_stored_tiling_under_the_samples_names(cli,
     values = {"M": 128, "N": 7168, "K": 2048, "numBlocks": tiling["cores"], **tiling}
     names = [name for name in (*NAMES.split(), "numBlocks") if "mx" in dtype or "scale" not in name]
     run_cpp(f"#include <stdint.h>\n{block}" + asserts(*(f"{name} == {values[name]}" for name in names)))
+    assert ("bfloat16_t" in block, "scale_step" in block) == (dtype == "bf16", dtype == "mxfp8")
     for words in (
         "Ascend950PR_9589 (32 Cube",
         f"dtype={dtype}",
@@ -236,7 +238,7 @@ def test_a_patch_applies_and_leaves_what_the_runner_builds_less_its_harness(cli,
 
     task = parse_task({"M": 128, "N": 7168, "K": 2048}, Catalogue())
     text, tiling = original.decode("latin-1"), best_tiling(cli, task.shape)
-    expected = patch_source(recipe_for(task), "mmad_mx.asc", text, task, tiling)
+    expected = patch_source(recipe_for(task), "mmad_mx.asc", text, values_of(task, tiling))
     assert (folder / "mmad_mx.asc").read_bytes() == expected.encode("latin-1") != original
     again = cli("export", task.shape, "--source", folder / "mmad_mx.asc")
     assert (again.status, again.out) == (0, "") and "already" in again.err

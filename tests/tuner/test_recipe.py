@@ -9,6 +9,8 @@ import pytest
 from analytical.errors import InputError
 from tests.support.cann import HERE
 from tests.support.matmul_tasks import matmul
+from tuner.runners.kernel import Kernel
+from tuner.runners.placeholders import values_of
 from tuner.runners.recipe import Recipe, load_recipe, patch_source, recipe_for
 
 SOURCES = [HERE / "sample", *map(Path, filter(None, [os.environ.get("TILEWRIGHT_DEVKIT")]))]
@@ -24,8 +26,9 @@ def test_a_shipped_recipe_sets_every_constant_and_avoids_gemv(source, chip, dtyp
     recipe, tiling = recipe_for(task), task.model().baseline().tiling
     (file,) = recipe.files
     original = (recipe.locate(source) / file).read_text()
-    patched = patch_source(recipe, file, original, task, tiling, device=3)
-    for name, value in {**recipe.constants(task, tiling), "deviceId": "3"}.items():
+    values = values_of(task, tiling, device=3)
+    patched = patch_source(recipe, file, original, values, harness=True)
+    for name, value in {**recipe.constants(values), "deviceId": "3"}.items():
         assert set(re.findall(rf"^ +(?:constexpr u)?int32_t {name} = (.*);", patched, re.MULTILINE)) == {
             value
         }
@@ -33,13 +36,30 @@ def test_a_shipped_recipe_sets_every_constant_and_avoids_gemv(source, chip, dtyp
     assert all(
         each in patched for each in ("aclrtMemset(", "fwrite(", "failed with error", "TILEWRIGHT_LAUNCHES")
     )
-    exported = patch_source(recipe, file, original, task, tiling)
-    assert "TILEWRIGHT" not in exported and patch_source(recipe, file, exported, task, tiling) == exported
+    exported = patch_source(recipe, file, original, values)
+    assert "TILEWRIGHT" not in exported and patch_source(recipe, file, exported, values) == exported
 
 
 def patched(text, **patch):
     recipe = Recipe.model_validate({"name": "r", "run": ["x"], "patch": [{"file": "k", **patch}]})
-    return patch_source(recipe, "k", text, TASK, None)
+    return patch_source(recipe, "k", text, values_of(TASK))
+
+
+def test_patches_and_their_conditions_see_the_runs_mode_and_tiling(tmp_path):
+    (tmp_path / "k").write_text("auto MODE = 0; int DEEP = 0; int REAL = 0;")
+    patches = [
+        {"file": "k", "constants": {"MODE": '"{mode}"'}},
+        {"file": "k", "constants": {"DEEP": 1}, "when": {"mode": "sim", "stepKa": [4, 8]}},
+        {"file": "k", "constants": {"REAL": 1}, "when": {"mode": "npu"}},
+    ]
+    kernel = Kernel(Recipe.model_validate({"name": "r", "run": ["x"], "patch": patches}), tmp_path, "sim", 0)
+    copy = kernel.copy(tmp_path, TASK, {"stepKa": 4})
+    assert (copy / "k").read_text() == 'auto MODE = "sim"; int DEEP = 1; int REAL = 0;'
+
+
+def test_a_misspelt_condition_is_an_error():
+    with pytest.raises(InputError, match="`when` has no dtyp; allowed"):
+        patched("int N = 1;", constants={"N": "{N}"}, when={"dtyp": "mxfp4"})
 
 
 @pytest.mark.parametrize(

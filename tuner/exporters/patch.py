@@ -8,6 +8,7 @@ from pathlib import Path
 from analytical.errors import InputError
 from tuner.exporters.entry import Entry, provenance
 from tuner.exporters.text import comments
+from tuner.runners.placeholders import values_of
 from tuner.runners.recipe import Recipe, patch_source, recipe_for
 
 MAX_SOURCE_BYTES = 16 << 20
@@ -19,11 +20,12 @@ def patch(entry: Entry, source: Path, recipe: Recipe | None = None) -> str:
     Bytes of the source that are not UTF-8 come back as surrogate escapes.
     """
     recipe = recipe_for(entry.task, [recipe] if recipe else None)
+    values = values_of(entry.task, entry.tiling)
     lines: list[str] = []
     try:
         for name, path, shown in _files(recipe, source):
             old = _read(path)
-            lines += _diff(old, patch_source(recipe, name, old, entry.task, entry.tiling), shown)
+            lines += _diff(old, patch_source(recipe, name, old, values), shown)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or source}: {error.strerror}") from None
     if not lines:

@@ -8,10 +8,22 @@ from analytical.operator import Task
 from tuner.exporters import matmul, swiglu
 from tuner.exporters.entry import Entry, provenance
 from tuner.exporters.text import comments
+from tuner.runners.placeholders import values_of
 from tuner.runners.recipe import Recipe, recipe_for
 
-_SIBLINGS = {"bf16": "fp16", "mxfp8": "mxfp4"}
-"""A dtype that has no recipe takes the names of the sample with its schedule."""
+_SIBLINGS = {
+    "bf16": (
+        "fp16",
+        "The sample is written for fp16. Also change half to bfloat16_t, and F322F16 to F322BF16.",
+    ),
+    "mxfp8": (
+        "mxfp4",
+        "Not for the MxFP4 sample, whose buffers and copies assume two elements a byte. The vendor's MXFP8 "
+        "C-API sample has its own names: matrix_m/n/k, block_m/n/k (base), core_m/n (singleCore), data_step "
+        "(stepKa), scale_step (stepKa * scaleFactorKa) and num_blocks.",
+    ),
+}
+"""A dtype that has no recipe takes the names of the sample with its schedule, and a note on what differs."""
 
 
 def snippet(entry: Entry, recipe: Recipe | None = None) -> str:
@@ -41,17 +53,18 @@ def _with_provenance(entry: Entry, body: list[str]) -> str:
 
 
 def _recipe_constants(recipe: Recipe, task: Task, tiling: Tiling) -> list[str]:
-    notes = [each.note for each in recipe.patches(task) if each.note]
-    constants = recipe.constants(task, tiling)
+    values = values_of(task, tiling)
+    notes = [each.note for each in recipe.patches(values) if each.note]
+    constants = recipe.constants(values)
     if not constants:
         raise InputError(f"recipe {recipe.name} sets no constants; use format patch")
     return comments(notes) + [f"constexpr uint32_t {name} = {value};" for name, value in constants.items()]
 
 
 def _sample_constants(task: Task, tiling: Tiling) -> list[str]:
-    dtype = _SIBLINGS.get(task.problem.dtype, task.problem.dtype)
+    dtype, *notes = _SIBLINGS.get(task.problem.dtype, (task.problem.dtype,))
     sample = replace(task, problem=replace(task.problem, dtype=dtype))
-    return _recipe_constants(recipe_for(sample), sample, tiling)
+    return comments(notes) + _recipe_constants(recipe_for(sample), sample, tiling)
 
 
 _MATMUL_BODIES = {"basic": _sample_constants, "api": matmul.tcube_tiling, "tiles": matmul.catlass_types}

@@ -37,8 +37,9 @@ class Kernel:
         }
 
     def _patched(self, task: Task, tiling: Tiling | None) -> dict[str, str]:
+        values = values_of(task, tiling, self._device, self._mode)
         return {
-            name: patch_source(self.recipe, name, self._text(name), task, tiling, device=self._device)
+            name: patch_source(self.recipe, name, self._text(name), values, harness=True)
             for name in self.recipe.files
         }
 

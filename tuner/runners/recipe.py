@@ -14,7 +14,6 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from analytical.errors import InputError
 from analytical.fields import quote
-from analytical.model import Tiling
 from analytical.operator import Task
 from tuner.runners.placeholders import fill, text_of, values_of
 
@@ -112,16 +111,18 @@ class Recipe(_Table):
         allowed = " or ".join(self.serves[name])
         return f"recipe {self.name} is for {name} {allowed}, not {values.get(name, 'none')}"
 
-    def patches(self, task: Task, *, harness: bool = False) -> list[Patch]:
-        values = values_of(task)
+    def patches(self, values: Mapping[str, str], *, harness: bool = False) -> list[Patch]:
+        """Those that apply, given the placeholders' values. Raises `InputError`."""
+        # A misspelt condition would never hold, and the patch would be left out in silence.
+        if unknown := [name for each in self.patch for name in each.when if name not in values]:
+            raise InputError(f"recipe {self.name}: `when` has no {unknown[0]}; allowed: {', '.join(values)}")
         return [
             each for each in self.patch if not _unmet(each.when, values) and (harness or not each.harness)
         ]
 
-    def constants(self, task: Task, tiling: Tiling) -> dict[str, str]:
+    def constants(self, values: Mapping[str, str]) -> dict[str, str]:
         """The kernel's own names and their values, in the recipe's order."""
-        values = values_of(task, tiling)
-        given = (pair for each in self.patches(task) for pair in each.constants.items())
+        given = (pair for each in self.patches(values) for pair in each.constants.items())
         return {name: fill(template, values) for name, template in given}
 
     def locate(self, source: Path) -> Path:
@@ -189,16 +190,12 @@ def _read(path: Path) -> Recipe:
 
 
 def patch_source(
-    recipe: Recipe, file: str, text: str, task: Task, tiling: Tiling | None, *, device: int | None = None
+    recipe: Recipe, file: str, text: str, values: Mapping[str, str], *, harness: bool = False
 ) -> str:
-    """The text of one of `recipe.files`, set to a task and tiling. Raises `InputError` if it does not fit.
-
-    With a `device`, the harness patches apply too.
-    """
-    values = values_of(task, tiling, device or 0)
+    """The text of one of `recipe.files`, set to `values_of` a run. Raises `InputError` if it does not fit."""
     crlf = 0 < text.count("\r\n") == text.count("\n")
     text = text.replace("\r\n", "\n") if crlf else text
-    for patch in recipe.patches(task, harness=device is not None):
+    for patch in recipe.patches(values, harness=harness):
         if patch.file != file:
             continue
         for name, template in patch.constants.items():
