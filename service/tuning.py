@@ -17,6 +17,7 @@ from service.workspace import Workspace
 from storage.ladder import RUNGS, Filters, Stored, best_of
 from storage.timings import claimed_runs, relatives, result_since
 from tuner.runners.base import Runner
+from tuner.runners.process import is_shorter_timeout
 from tuner.search import DEFAULT_TRIALS, Budget, SearchResult, search
 from tuner.tally import Lesson
 
@@ -60,7 +61,7 @@ def tune(
     spent = _interrupted(unclaimed, budget)
     holder = best_of(stored, task.model_version, Filters(*astuple(setting)))
     found = run(
-        history=history,
+        history=_pardoned(history, getattr(runner, "timeout_s", 0)),
         holder=json.loads(holder.document)["tiling"] if holder else None,
         seeds=_seeds(task, [each for each in stored if each.setting != astuple(setting)]),
         lessons=_lessons(workspace, task, setting),
@@ -93,14 +94,29 @@ def _lessons(workspace: Workspace, task: Task, setting: Setting) -> list[Lesson]
     return lessons
 
 
+def _pardoned(history: list[Measurement], timeout_s: float) -> list[Measurement]:
+    """Until some tiling finishes in time, a timeout may only mean that the limit was too short for any.
+
+    Under a longer limit, such runs are not held against their tilings, which are the model's best.
+    """
+    early = _opening_failures(history)
+    return [
+        replace(each, outcome=Outcome.REJECTED) if is_shorter_timeout(each.reason, timeout_s) else each
+        for each in history[:early]
+    ] + history[early:]
+
+
+def _opening_failures(runs: list[Measurement]) -> int:
+    return next((i for i, each in enumerate(runs) if each.outcome is Outcome.OK), len(runs))
+
+
 def _interrupted(unclaimed: list[Measurement], budget: Budget) -> int:
     """How many of the runs that led to no result are an interrupted search's.
 
     A whole budget of failures was a search that ended, with an error.
     """
     trials = budget.trials or DEFAULT_TRIALS
-    failures = next((i for i, each in enumerate(unclaimed) if each.outcome is Outcome.OK), len(unclaimed))
-    return len(unclaimed) - failures // trials * trials
+    return len(unclaimed) - _opening_failures(unclaimed) // trials * trials
 
 
 def _document(task: Task, setting: Setting, found: SearchResult, seed: int) -> Result:

@@ -65,6 +65,16 @@ def test_a_search_goes_on_after_a_hung_kernel(cli, host, runs):
     assert {each.outcome for each in runs()} == {Outcome.OK, Outcome.TIMEOUT}
 
 
+def test_a_timeout_too_short_for_any_tiling_loses_none_of_them(cli, runs):
+    def tune_within(seconds):
+        options = ("--runner=command", "--command=sh -c 'sleep 0.1; echo 9'", "--trials=1")
+        return cli("tune", SHAPE, *options, "--timeout", seconds).status
+
+    assert [tune_within(each) for each in (0.01, 0.01, 60)] == [1, 1, 0]
+    first, second, third = (each.tiling for each in runs())
+    assert first != second and first == third == cli("best", SHAPE, "--json").json[0]["tiling"]
+
+
 def test_a_tiling_that_does_not_build_is_remembered_and_none_overflows(cli, host, runs):
     host.fail("no-build", **baseline_constants())
     for _ in "12":

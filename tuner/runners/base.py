@@ -21,7 +21,10 @@ def cache_state(task: Task) -> str:
 
 
 class Runner(Protocol):
-    """A runner may also have `prepare(task, tilings)`, which starts building the likely next candidates."""
+    """A runner may also have `prepare(task, tilings)`, which starts building the likely next candidates.
+
+    One that runs programs has their `timeout_s`.
+    """
 
     def setting(self, task: Task) -> Setting:
         """The setting in which `run` times this task. It runs no kernel.

@@ -39,7 +39,7 @@ class CommandRunner:
             raise InputError(
                 f"--command: {program} is no executable file, here or on PATH (no shell runs it)"
             )
-        self._device, self._timeout_s, self._should_stop = device, timeout_s, should_stop
+        self._device, self.timeout_s, self._should_stop = device, timeout_s, should_stop
         words = [os.fsencode(word) for word in self._words]
         self._identity = identity(read_source(source) if source else {}, [*words, *self._program_digests()])
         self._toolchain = ""
@@ -64,7 +64,7 @@ class CommandRunner:
     def run(self, task: Task, tiling: Tiling) -> Measurement:
         arguments = self._arguments(task, tiling)
         with device_lock(cann.host_device(self._device), self._should_stop) as lock:
-            finished = execute(arguments, self._timeout_s, self._should_stop, lock=lock)
+            finished = execute(arguments, self.timeout_s, self._should_stop, lock=lock)
         if finished.status != 0:
             return Measurement(tiling, cann.outcome_of(finished), reason=finished.complaint)
         return _reported(tiling, (finished.out.strip().splitlines() or [""])[-1].strip())

@@ -54,6 +54,12 @@ class Finished:
         return f"{ending}: {excerpt(next(filter(_COMPLAINT.search, ordered), lines[-1]))}"
 
 
+def is_shorter_timeout(complaint: str, timeout_s: float) -> bool:
+    """Whether a `Finished.complaint` tells of a program that was given less time than this."""
+    match = re.fullmatch(r"no result within (\S+) s", complaint)
+    return bool(match and float(match[1]) < float(f"{timeout_s:g}"))
+
+
 def excerpt(line: str) -> str:
     """A program's words, made fit to store and to print."""
     return "".join(each if each.isprintable() else " " for each in line.strip()[:_MAX_QUOTE])
