@@ -115,7 +115,9 @@ class Options:
         for name, raw in self.values.items():
             first_accepted([each.parse for each in fields[name].values()], raw)
         self.chips.find(self.values.get("chip", DEFAULT_CHIP))
-        first_accepted([each.parse_tiling for each in OPERATORS.values()], self.pins)
+        pinned = {name.strip().lower() for name in self.pins}
+        owners = [each for each in OPERATORS.values() if pinned <= set(map(str.lower, each.tiling_names))]
+        first_accepted([each.parse_tiling for each in owners or OPERATORS.values()], self.pins)
         known = dict.fromkeys(name for each in OPERATORS.values() for name in each.allowances)
         for name in filter(str.strip, ",".join(self.allow).split(",")):
             choice("allowance", "", known).parse(name)

@@ -102,9 +102,11 @@ def test_a_host_fault_stops_the_batch_keeps_what_is_done_and_blames_no_tiling(cl
     ("arguments", "words"),
     [
         (["--runner=npu"], "needs --source"),
+        (["--set=baseM=0"], "not '0'\n"),
         (["--command=echo 1"], "needs --runner command"),
         (["--runner=npu", "--source=/no/such"], "no directory"),
         (["--runner=npu", "--source=.", "--recipe=nope"], "mxfp4-basic"),
+        (["--runner=command", "--command=echo {basem}"], "unknown placeholder {basem}"),
         (["--runner=command", "--command=echo 1", "--timeout=0"], "positive"),
     ],
 )

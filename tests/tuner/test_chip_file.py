@@ -81,3 +81,8 @@ def test_the_vendors_platform_files_give_the_shipped_chips():
             each.to_json() | {"source": ""} for each in (read_chip(path, chips), chips.find(path.stem))
         )
         assert read == shipped
+
+
+def test_a_chip_that_takes_a_shipped_ones_place_says_so_however_it_is_spelt(cli, tmp_path):
+    for name, word in (("910b4", "Replaced"), ("mine", "Added")):
+        assert add(cli, tmp_path, "c.toml", 'base = "910B4"', "--name", name).out.startswith(word)

@@ -5,9 +5,12 @@ import shlex
 
 import pytest
 
+from analytical.chips import Catalogue
 from analytical.errors import InputError
 from analytical.evidence import Outcome
+from analytical.operators import parse_task
 from tests.support.matmul_tasks import matmul
+from tuner.runners.placeholders import every_name, values_of
 
 TASK = matmul(64, 64, 256)
 
@@ -59,6 +62,11 @@ def test_placeholders_are_filled_and_all_else_stays_text(host, tmp_path):
 def test_a_bad_command_is_refused_before_any_run(host, command, words):
     with pytest.raises(InputError, match=words), host.runner("command", command=command) as runner:
         runner.setting(TASK)
+
+
+def test_every_placeholder_passes_the_check_of_the_command():
+    swiglu = parse_task({"op": "swiglu", "rows": 8, "cols": 64}, Catalogue())
+    assert {*values_of(TASK), *values_of(swiglu)} == set(every_name())
 
 
 def test_a_rebuilt_program_is_another_kernel(host):

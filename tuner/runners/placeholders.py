@@ -1,12 +1,13 @@
 """`{baseM}` and its like, in commands and recipes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from analytical.errors import InputError
 from analytical.fields import Value
 from analytical.model import Tiling
 from analytical.operator import Task
+from analytical.operators import OPERATORS
 
 # Other braces stay as they are, so C++, JSON and a shell's ${NAME} need no escapes. {{name}} gives {name}.
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|(?<!\$)\{([A-Za-z_]\w*)\}")
@@ -21,6 +22,14 @@ def values_of(task: Task, tiling: Tiling | None = None, device: int = 0, mode: s
     return {**host, "device": str(device), "mode": mode} | {name: text_of(v) for name, v in fields.items()}
 
 
+def every_name() -> list[str]:
+    """What `values_of` gives for any operator."""
+    names = ["soc", "family", "arch", "device", "mode", "op", "chip"]
+    for operator in OPERATORS.values():
+        names += (each.name for each in (*operator.fields, *operator.tiling_fields))
+    return list(dict.fromkeys(names))
+
+
 def text_of(value: Value) -> str:
     """Flags read 0 or 1, and a field with no value reads 0."""
     return str(int(value or 0) if value is None or isinstance(value, bool) else value)
@@ -30,7 +39,11 @@ def names_in(template: str) -> list[str]:
     return [match[2] for match in _PLACEHOLDER.finditer(template) if match[2]]
 
 
+def require_known(template: str, known: Collection[str]) -> None:
+    if unknown := [name for name in names_in(template) if name not in known]:
+        raise InputError(f"unknown placeholder {{{unknown[0]}}}; allowed: {', '.join(known)}")
+
+
 def fill(template: str, values: Mapping[str, str]) -> str:
-    if unknown := [name for name in names_in(template) if name not in values]:
-        raise InputError(f"unknown placeholder {{{unknown[0]}}}; allowed: {', '.join(values)}")
+    require_known(template, values)
     return _PLACEHOLDER.sub(lambda match: match[1] or values[match[2]], template)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from analytical.chips import DEFAULT_CHIP
+from analytical.chips import DEFAULT_CHIP, Catalogue
 from service.cli.options import json_option
 from service.cli.text import say, say_json_list, say_table
 from service.request import parse_pins
@@ -41,7 +41,8 @@ def add(workspace: Workspace, file: Path, name: str | None, figures: tuple[str, 
     from tuner.readers.chip_file import read_chip
 
     chip = read_chip(file, workspace.chips, parse_pins(figures) | ({"name": name} if name else {}))
-    replaces = any(each.name.lower() == chip.name.lower() for each in workspace.chips)
+    known = list(workspace.chips)
+    replaces = len(list(Catalogue([*known, chip]))) == len(known)
     workspace.store.add_chip(chip)
     say(
         f"{'Replaced' if replaces else 'Added'} {chip.name}: {chip.cube_cores} Cube and {chip.vector_cores} "
