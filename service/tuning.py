@@ -35,12 +35,14 @@ def tune(
     label: str = "",
     should_stop: Callable[[], bool] | None = None,
     resume_since: datetime | None = None,
+    on_run: Callable[[Measurement], None] | None = None,
 ) -> Result:
     """Raises what `search` raises. The result is in the store when this returns.
 
     Device runs that led to no result yet are those of an interrupted search: they count against `budget`.
     A caller that may repeat a finished call passes `resume_since`, the database's time before its first
-    try, and gets back a device result stored since then without any further run.
+    try, and gets back a device result stored since then without any further run. `on_run` hears of each
+    device run once it is stored.
     """
     store = workspace.store
     setting = runner.setting(task)
@@ -60,13 +62,19 @@ def tune(
     unclaimed = history[claimed_runs(store.database, task, setting) :]
     spent = _interrupted(unclaimed, budget)
     holder = best_of(stored, task.model_version, Filters(*astuple(setting)))
+
+    def record(measurement: Measurement) -> None:
+        store.add_measurement(task, setting, measurement)
+        if on_run:
+            on_run(measurement)
+
     found = run(
         history=_pardoned(history, getattr(runner, "timeout_s", 0)),
         holder=json.loads(holder.document)["tiling"] if holder else None,
         seeds=_seeds(task, [each for each in stored if each.setting != astuple(setting)]),
         lessons=_lessons(workspace, task, setting),
         banned=store.withdrawn_tilings(task),
-        record=partial(store.add_measurement, task, setting),
+        record=record,
         spent=spent,
     )
     # Every run belongs to one result, so that the next search can tell which ones were interrupted.

@@ -14,6 +14,7 @@ EVIDENCE_MEANINGS = {
     "cann-sim": "CANN's simulator; not run on a chip",
     "measured": "timed on a device",
 }
+_IMPOSSIBLE = "faster than this chip can be; check --chip, and that the time is the kernel's, in microseconds"
 
 
 def show_results(documents: Sequence[Document], as_json: bool) -> None:
@@ -95,13 +96,15 @@ def show_card(result: Document) -> None:
     if caution := result.get("caution"):
         say_entry("caution", caution)
     if baseline := result.get("baseline"):
-        gain = f"{_gain_name([result])} {baseline['speedup']:.3f}x; " if baseline["speedup"] else ""
-        say_entry(
-            "baseline", f"{gain}it takes {microseconds(baseline['time_us'])} us, {baseline['evidence']}"
-        )
-    say_entry(
-        "bound", f"{_above_bound(result)} above the physical bound of {microseconds(result['bound_us'])} us"
-    )
+        takes = f"{microseconds(baseline['time_us'])} us, {baseline['evidence']}"
+        if baseline["speedup"]:
+            say_entry("baseline", f"{_gain_name([result])} {baseline['speedup']:.3f}x; it takes {takes}")
+        else:
+            say_entry("baseline", f"no gain is known: it failed here or was not run; it takes {takes}")
+    bound = f"{microseconds(result['bound_us'])} us"
+    say_entry("bound", f"the time is {_over_bound(result)} the physical bound of {bound}")
+    if _is_impossible(result):
+        say_entry("warning", _IMPOSSIBLE)
     if search := result.get("search"):
         ended = "; the budget ended it, and tuning again goes on" if search["cut_short"] else ""
         say_entry("search", f"{_stages_text(search['stages'])}; runs: {search['runs']}{ended}")
@@ -111,8 +114,13 @@ def _stale_text(result: Document) -> str:
     return f"stale: {result['stale_reason']}; tune it again"
 
 
-def _above_bound(result: Document) -> str:
-    return f"{result['time_us'] / result['bound_us'] - 1:.1%}"
+def _over_bound(result: Document) -> str:
+    ratio = result["time_us"] / result["bound_us"]
+    return f"{ratio:,.{3 if ratio < 10 else 0}f}x"
+
+
+def _is_impossible(result: Document) -> bool:
+    return bool(result["evidence"] == "measured" and result["time_us"] < result["bound_us"])
 
 
 def _gain_name(results: Sequence[Document]) -> str:
@@ -144,7 +152,7 @@ def _show_table(kind: str, results: Sequence[Document]) -> None:
         for family, names in families.items()
         if len(names) > 1 or any(each["tiling"][names[0]] != first[names[0]] for each in results)
     }
-    rows = [["shape", "time us", "+/-", "evidence", _gain_name(results), "over bound"]]
+    rows = [["shape", "time us", "+/-", "evidence", _gain_name(results), "time / bound"]]
     tilings = []
     for each in results:
         speedup = _speedup(each)
@@ -155,7 +163,7 @@ def _show_table(kind: str, results: Sequence[Document]) -> None:
                 f"{each['error_band']:.0%}" if each["error_band"] else "",
                 each["evidence"] + "*" * each["stale"] + "!" * ("caution" in each),
                 f"{speedup:.3f}x" if speedup else "",
-                _above_bound(each),
+                _over_bound(each),
             ]
         )
         values = {
@@ -177,6 +185,8 @@ def _show_totals(results: Sequence[Document]) -> None:
         say_entry(evidence, f"{count}: {EVIDENCE_MEANINGS[evidence]}")
     if unchecked := sum(each["error_band"] is None and not each["checked"] for each in results):
         say_entry("unchecked", f"{unchecked}: nothing compared the output with a reference")
+    if impossible := sum(map(_is_impossible, results)):
+        say_entry("warning", f"{impossible}: {_IMPOSSIBLE}")
     if borrowed := sum("neighbour" in each for each in results):
         say_entry("neighbour", f"{borrowed}: re-fitted from a tuned shape nearby, which --json names")
     for text in dict.fromkeys(_stale_text(each) for each in results if each["stale"]):

@@ -49,6 +49,12 @@ def test_a_result_that_nothing_checked_says_so(cli):
     assert cli("best", SHAPE, "--json").json[0]["checked"] is False
 
 
+def test_a_lone_search_shows_each_run_and_doubts_a_time_that_no_chip_can_reach(cli):
+    run = cli("tune", "4096x4096x4096", "--runner=command", "--command=echo 0.09", "--trials=2")
+    assert run.err.splitlines() == ["run 1: 0.09 us", "run 2: 0.09 us"]
+    assert "faster than this chip can be" in run.out
+
+
 def test_warm_and_cold_times_never_compete(cli, host, runs):
     host.set(time_us=10)
     for l2 in ("cold", "warm"):

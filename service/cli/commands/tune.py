@@ -1,13 +1,16 @@
 """`tilewright tune`."""
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import count
 
 import click
 
+from analytical.evidence import Measurement
 from service.cli.options import exit_status, json_option, read_sources, sources_argument, task_options
 from service.cli.progress import progress
 from service.cli.report import show_results
-from service.cli.text import printable
+from service.cli.text import microseconds, printable
 from service.request import LABEL_FIELD, Options, Wanted, attempt
 from service.results import Failure, Result
 from service.runners import RunnerOptions, open_runner, runner_options, seconds
@@ -59,10 +62,14 @@ def command(
     from tuner.search import Budget
 
     budget = Budget(trials, time_limit)
+    # A bar that counts problems would stand still for all the minutes of a lone device search.
+    on_run = partial(_say_run, count(1)) if len(wanted) == 1 else None
     documents: list[Result | Failure] = []
     try:
         with open_runner(runner) as opened:
-            run = partial(tune, workspace, runner=opened, budget=budget, seed=seed, label=label)
+            run = partial(
+                tune, workspace, runner=opened, budget=budget, seed=seed, label=label, on_run=on_run
+            )
             for item in progress(wanted, "Tuning"):
                 documents.append(attempt(run, item))
     except HostFault as fault:
@@ -75,6 +82,11 @@ def command(
         return 1
     show_results(documents, as_json)
     return exit_status(documents)
+
+
+def _say_run(numbers: Iterator[int], run: Measurement) -> None:
+    ending = f"{microseconds(run.time_us)} us" if run.time_us else f"{run.outcome}: {run.reason}"
+    click.echo(f"run {next(numbers)}: {printable(ending)}", err=True)
 
 
 def _unfinished(item: Wanted | Failure, fault: HostFault) -> Failure:
