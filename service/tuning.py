@@ -1,14 +1,14 @@
 """Use case: search a task's tilings, and store what was learnt."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import astuple, replace
 from datetime import datetime
 from functools import partial
 from typing import cast
 
-from analytical.errors import InputError
+from analytical.errors import InputError, NoTilingError
 from analytical.evidence import Evidence, Measurement, Outcome, Setting
 from analytical.model import Pick, Tiling
 from analytical.operator import Task
@@ -45,8 +45,7 @@ def tune(
     device run once it is stored.
     """
     store = workspace.store
-    setting = runner.setting(task)
-    setting = replace(setting, identity=label or setting.identity)
+    setting = _setting(task, runner, label)
     stored = store.results(task)
     run = partial(search, task, runner, budget, seed=seed, should_stop=should_stop)
     if setting.evidence == Evidence.SIMULATED:
@@ -81,6 +80,39 @@ def tune(
     document = _document(task, setting, replace(found, runs=found.runs - spent + len(unclaimed)), seed)
     store.add_result(task, setting, document, supersedes=max((each.id for each in stored), default=0))
     return document
+
+
+def finished_result(
+    workspace: Workspace, task: Task, runner: Runner, trials: int | None, label: str
+) -> str | None:
+    """The result in the runner's own setting, in JSON, unless its search got less far than `trials` would."""
+    if not (stored := workspace.store.best(task, Filters(*astuple(_setting(task, runner, label))))):
+        return None
+    found = json.loads(stored.document).get("search")
+    # A search leaves its last run unspent if no finalist needs it: a new tiling takes two to win.
+    if found and found["cut_short"] and not 0 < (trials or 0) <= found["runs"] + (found["runs"] > 2):
+        return None
+    return stored.document
+
+
+def finished_part(
+    workspace: Workspace, tasks: Iterable[Task], runner: Runner, trials: int | None, label: str
+) -> dict[Task, Result]:
+    """The results that a batch already has, if it stopped part of the way. A finished one is tuned anew."""
+    results: dict[Task, str | None] = {}
+    for task in tasks:
+        # What cannot be tuned at all does not make a batch unfinished.
+        with suppress(InputError, NoTilingError):
+            task.model().baseline()
+            results[task] = finished_result(workspace, task, runner, trials, label)
+    if all(results.values()):
+        return {}
+    return {task: json.loads(text) for task, text in results.items() if text}
+
+
+def _setting(task: Task, runner: Runner, label: str) -> Setting:
+    setting = runner.setting(task)
+    return replace(setting, identity=label or setting.identity)
 
 
 def _seeds(task: Task, stored: list[Stored]) -> list[Tiling]:

@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any, cast
 
 from analytical.errors import InputError, NoTilingError
-from analytical.evidence import Setting
 from analytical.operator import Task
 from analytical.operators import parse_task
 from service.jobs.documents import JobSettings
@@ -19,11 +18,10 @@ from service.jobs.patience import patiently
 from service.jobs.settings import SIMULATOR
 from service.results import failure
 from service.runners import RunnerOptions, open_runner
-from service.tuning import tune
+from service.tuning import finished_result, tune
 from service.workspace import Workspace
 from storage.errors import StoreError
 from storage.jobs.batches import Batch, Batches, OpenRow, RowResult
-from storage.ladder import Filters
 from tuner.runners.base import HostFault, Interrupted, Runner
 from tuner.search import Budget, Stopped
 
@@ -128,7 +126,8 @@ class Executor:
             task = parse_task(
                 definition["problem"], self._workspace.chips, definition["pins"], definition["allow"]
             )
-            if not settings["force"] and (stored := self._tuned(task, runner.setting(task), settings)):
+            asked = (task, runner, settings["trials"], settings["label"])
+            if not settings["force"] and (stored := finished_result(self._workspace, *asked)):
                 return RowResult(row.position, "ok", stored, skipped=True)
             return _result(row, self._tune(batch, row, task, settings, runner))
         except (InputError, NoTilingError) as error:
@@ -138,18 +137,6 @@ class Executor:
         except Exception as error:  # noqa: BLE001 - one row's bug must not fail its neighbours
             _log.exception("job %s, row %d", batch.job_id, row.position)
             return _error(row, f"internal error ({type(error).__name__}); see the worker's log")
-
-    def _tuned(self, task: Task, setting: Setting, settings: JobSettings) -> str | None:
-        """The result in the job's own setting, unless its search got less far than the job's would."""
-        filters = Filters(
-            setting.evidence, setting.toolchain, settings["label"] or setting.identity, setting.cache
-        )
-        if not (stored := self._workspace.store.best(task, filters)):
-            return None
-        search = json.loads(stored.document).get("search")
-        if search and search["cut_short"] and not 0 < (settings["trials"] or 0) <= search["runs"]:
-            return None
-        return stored.document
 
     def _tune(
         self, batch: Batch, row: OpenRow, task: Task, settings: JobSettings, runner: Runner

@@ -104,6 +104,20 @@ def test_a_host_fault_stops_the_batch_keeps_what_is_done_and_blames_no_tiling(cl
     assert [each.outcome for each in runs()] == [Outcome.OK]
 
 
+def test_a_resumed_batch_spends_no_run_on_what_had_finished(cli, runs, tmp_path):
+    (busy := tmp_path / "busy32").touch()
+    script = f"test -e {tmp_path}/busy{{M}} && echo error 207001 && exit 1; echo 9"
+    shapes = ("16x64x64", "32x64x64", "48x64x1000")
+    command = ("tune", *shapes, "--runner=command", f"--command=sh -c '{script}'", "--trials=2", "--json")
+    first = cli(*command).json
+    busy.unlink()
+    resumed = cli(*command)
+    assert resumed.json[0] == first[0] and "Kept 1 of 3" in resumed.err
+    assert [each.problem["M"] for each in runs()] == [16, 16, 32, 32]
+    cli(*command)
+    assert [each.problem["M"] for each in runs()][4:] == [16, 16, 32, 32]
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

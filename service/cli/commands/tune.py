@@ -58,7 +58,7 @@ def command(
     label = str(LABEL_FIELD.parse(label))
     wanted = read_sources(sources, options)
 
-    from service.tuning import tune
+    from service.tuning import finished_part, tune
     from tuner.search import Budget
 
     budget = Budget(trials, time_limit)
@@ -70,8 +70,12 @@ def command(
             run = partial(
                 tune, workspace, runner=opened, budget=budget, seed=seed, label=label, on_run=on_run
             )
+            # Device runs are dear, and simulated ones are simply made again.
+            tasks = [each.task for each in wanted if isinstance(each, Wanted) and runner.kind != "simulator"]
+            if kept := finished_part(workspace, tasks, opened, trials, label):
+                click.echo(f"Kept {len(kept)} of {len(wanted)}: already tuned in this setting.", err=True)
             for item in progress(wanted, "Tuning"):
-                documents.append(attempt(run, item))
+                documents.append(attempt(lambda task: kept.get(task) or run(task), item))
     except HostFault as fault:
         left = wanted[len(documents) :]
         if as_json:
