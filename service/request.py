@@ -65,7 +65,7 @@ def refuse_unknown(names: Iterable[str], known: Collection[str], what: str) -> N
     """A misspelt name must not quietly get the default's answer."""
     for name in names:
         if name not in known:
-            raise InputError(f"unknown {what} {quote(name)}; allowed: {', '.join(known)}")
+            raise InputError(f"unknown {what} {quote(name)}; allowed: {', '.join(known) or 'none'}")
 
 
 def parse_values(fields: Iterable[Field], values: Mapping[str, object]) -> dict[str, Any]:

@@ -5,13 +5,14 @@ from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp
 
 from service.api import errors, routes, tilings
 from service.api.access import Guard
 from service.api.answering import Answerer
 from service.api.openapi import add_common_parts
+from service.api.requests import only_declared_parameters
 from service.discovery import modules_of
 from service.pages import site
 from service.tokens import Tokens
@@ -58,6 +59,6 @@ def create_app(workspace: Workspace) -> FastAPI:
     lookups, app.state.shortcuts = tilings.router(workspace, answerer)
     app.include_router(lookups)
     for module in modules_of(routes):
-        app.include_router(module.router(workspace))
+        app.include_router(module.router(workspace), dependencies=[Depends(only_declared_parameters)])
     site.install(app, workspace)
     return app

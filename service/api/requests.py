@@ -34,6 +34,15 @@ def gathered(pairs: Iterable[tuple[str, str]], known: Collection[str]) -> dict[s
     return values
 
 
+async def only_declared_parameters(request: Request) -> None:
+    """A dependency for the routes that leave their URL to FastAPI, which ignores what it does not know."""
+    route = request.scope["route"]
+    if route.path.startswith("/v1/") and not route.openapi_extra:
+        refuse_unknown(
+            request.query_params, [each.alias for each in route.dependant.query_params], "parameter"
+        )
+
+
 def limited(request: Request, most_bytes: int, reason: str = "") -> Request:
     """The same request, refused with 413 as soon as its body is known to be too large."""
     too_large = HTTPException(413, reason or f"the body holds at most {most_bytes:,} bytes")

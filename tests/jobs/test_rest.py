@@ -63,6 +63,7 @@ def test_bad_requests_name_their_cause_and_queue_nothing(client):
         ({**one, "priority": 101}, "priority"),
         ({"shapes": ["README.md"]}, "MxNxK"),
         ({"shapes": "1x512x512"}, "a list of shapes"),
+        ({**one, "config": "config.json"}, "the content of"),
         ({}, "a list of shapes"),
     ):
         response = client.post("/v1/jobs", json=body)
@@ -74,6 +75,8 @@ def test_bad_requests_name_their_cause_and_queue_nothing(client):
     assert "curl -F" in client.post("/v1/jobs/upload", data={"file": "shapes.csv"}).json()["reason"]
     assert "holds no shapes" in upload(client, b"").json()["reason"]
     assert client.get("/v1/jobs").json() == []
+    for path in ("jobs?stat=done", "jobs/any/results?fail=true", "workers?chip=910B4", "results/groups?op=x"):
+        assert "unknown parameter" in client.get(f"/v1/{path}").json()["reason"]
     for method, path in (("GET", ""), ("GET", "/results"), ("DELETE", ""), ("POST", "/retry")):
         response = client.request(method, f"/v1/jobs/nope{path}")
         assert (response.status_code, response.json()["reason"]) == (404, "no job has the id 'nope'")

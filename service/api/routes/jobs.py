@@ -56,7 +56,9 @@ def _add_submitting(routes: APIRouter, workspace: Workspace) -> None:
         if request.headers.get("content-type", "").startswith("multipart/"):
             raise InputError("files go to /v1/jobs/upload")
         values = await json_values(request, listed, MAX_UPLOAD_BYTES)
-        if isinstance(config := values.pop("config", None), dict):
+        if (config := values.pop("config", None)) is not None:
+            if not isinstance(config, dict):
+                raise InputError("config must be the content of a model's config.json, as an object")
             if "shapes" in values:
                 raise InputError("give shapes or a config, not both")
             return _located(response, await run_in_threadpool(submit_config, workspace, config, values))
