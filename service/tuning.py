@@ -129,7 +129,7 @@ def _lessons(workspace: Workspace, task: Task, setting: Setting) -> list[Lesson]
     for each in relatives(store.database, task, setting, _LESSONS):
         # A chip's name may since have gone to hardware that lacks the task's dtype.
         with suppress(InputError):
-            other = task.operator.task(each["problem"], workspace.chips, each["pins"], each["allow"])
+            other = workspace.task(each)
             lessons.append(Lesson(other, store.measurements(other, setting)))
     return lessons
 

@@ -28,7 +28,7 @@ _SIMULATED_ROWS = 64
 _MOST_RECOVERIES = 25
 # A busy worker has little to poll for. An idle one wakes DBOS's queues itself.
 _IDLE_POLL_S, _BUSY_POLL_S = 0.25, 3.0
-_REVIEW_S = 1.0
+_REVIEW_S = 2.0
 # DBOS frees a queue's slot a moment after the workflow's function returns.
 _WAKE_DELAYS_S = (0.01, 0.02, 0.04)
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
@@ -106,12 +106,13 @@ class Dispatcher:
                     self._review(may_recover)
                     reviewed = time.monotonic()
                 self._feed()
-            self._wake_queues()
+                self._wake_queues()
             if self._finished.wait(_BUSY_POLL_S if self._running else _IDLE_POLL_S):
                 self._finished.clear()
                 for delay_s in _WAKE_DELAYS_S:
                     time.sleep(delay_s)
-                    self._wake_queues()
+                    with _outages_ignored():
+                        self._wake_queues()
 
     def _feed(self) -> None:
         for queue in self._queues:
@@ -125,8 +126,9 @@ class Dispatcher:
                 DBOS.enqueue_workflow(batch.queue, self._workflow, *batch)
 
     def _wake_queues(self) -> None:
-        if not self._running:
-            for queue in self._queues:
+        """Only if there is something to find: a poll by DBOS costs several times this question."""
+        for queue in self._queues:
+            if not self._running and self._batches.any_unstarted(queue):
                 DBOS.wake_queue(queue)
 
     def _review(self, may_recover: Callable[[], bool]) -> None:
@@ -143,6 +145,8 @@ class Dispatcher:
                 if each.executor_id in dead and each.status == "PENDING" and each.workflow_id in batches:
                     _log.warning("taking back the work of %s, which stopped answering", each.executor_id)
             DBOS.recover_workflows(sorted(dead))
+            for queue in self._queues:
+                DBOS.wake_queue(queue)
         if ended := [each for each in workflows if each.status in _ENDED]:
             for each in ended:
                 if each.status != "SUCCESS" and (batch := batches.pop(each.workflow_id, None)):

@@ -12,7 +12,6 @@ from typing import Any, cast
 
 from analytical.errors import InputError, NoTilingError
 from analytical.operator import Task
-from analytical.operators import parse_task
 from service.jobs.documents import JobSettings
 from service.jobs.patience import patiently
 from service.jobs.settings import SIMULATOR
@@ -123,9 +122,7 @@ class Executor:
     def _run_row(self, batch: Batch, row: OpenRow, settings: JobSettings, runner: Runner) -> RowResult:
         definition = json.loads(row.task)
         try:
-            task = parse_task(
-                definition["problem"], self._workspace.chips, definition["pins"], definition["allow"]
-            )
+            task = self._workspace.task(definition)
             asked = (task, runner, settings["trials"], settings["label"])
             if not settings["force"] and (stored := finished_result(self._workspace, *asked)):
                 return RowResult(row.position, "ok", stored, skipped=True)

@@ -19,13 +19,15 @@ _UNSTARTED = select(func.count()).where(
 _WAITING = exists().where(
     rows.c.job_id == jobs.c.id, rows.c.status == RowStatus.WAITING, rows.c.queue == bindparam("queue")
 )
-# Built once: every idle worker asks it several times a second.
+# Built once: every idle worker asks these several times a second.
 _MOST_URGENT = (
     select(jobs.c.id, _UNSTARTED.scalar_subquery())
     .where(jobs.c.state.in_(OPEN_STATES), _WAITING)
     .order_by(jobs.c.priority.desc(), jobs.c.created_at)
     .limit(_JOBS_AT_ONCE)
 )
+_ANY_UNSTARTED = select(exists().where(batches.c.queue == bindparam("queue"), batches.c.worker_id.is_(None)))
+_HOLDER = select(batches.c.worker_id).where(batches.c.id == bindparam("batch"))
 
 
 class Batch(NamedTuple):
@@ -82,6 +84,10 @@ class Batches:
                 connection.execute(batches.insert(), batch._asdict())
                 made.append(batch)
         return made
+
+    def any_unstarted(self, queue: str) -> bool:
+        with self._database.transaction() as connection:
+            return bool(connection.scalar(_ANY_UNSTARTED, {"queue": queue}))
 
     def open(self, queues: Collection[str]) -> list[Batch]:
         query = select(*batches.c[Batch._fields]).where(batches.c.queue.in_(queues))
@@ -155,7 +161,7 @@ class Batches:
             end_job(self._database, connection, job.id, "failed" if counts["failed"] == job.total else "done")
 
     def _holds(self, connection: Connection, batch: Batch) -> bool:
-        holder: str | None = connection.scalar(select(batches.c.worker_id).where(batches.c.id == batch.id))
+        holder: str | None = connection.scalar(_HOLDER, {"batch": batch.id})
         return holder == self._worker_id
 
 

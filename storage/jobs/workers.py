@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, Double, bindparam, select
 
 from storage.database import Database
 from storage.jobs.tables import batches, now, workers
@@ -23,6 +23,11 @@ class LiveWorker(NamedTuple):
 class Workers:
     def __init__(self, database: Database) -> None:
         self._database = database
+        # Built once: every worker runs it all day.
+        self._expiry = now(database) + bindparam("lease_s", type_=Double)
+        self._renew = (
+            workers.update().where(workers.c.id == bindparam("worker")).values(expires_at=self._expiry)
+        )
 
     def renew(
         self,
@@ -33,18 +38,12 @@ class Workers:
         lease_s: float,
     ) -> None:
         """Announce a worker, or keep it alive. With a lease of 0 it leaves."""
-        clock = now(self._database)
-        state = {
-            "queues": queues,
-            "announcement": announcement,
-            "faults": faults,
-            "expires_at": clock + lease_s,
-        }
+        state = {"queues": queues, "announcement": announcement, "faults": faults, "lease_s": lease_s}
         with self._database.transaction() as connection:
-            if not connection.execute(
-                workers.update().where(workers.c.id == worker_id).values(state)
-            ).rowcount:
-                connection.execute(workers.insert().values(id=worker_id, started_at=clock, **state))
+            if not connection.execute(self._renew, {"worker": worker_id, **state}).rowcount:
+                clock = now(self._database)
+                insert = workers.insert().values(id=worker_id, started_at=clock, expires_at=self._expiry)
+                connection.execute(insert, state)
                 connection.execute(workers.delete().where(workers.c.expires_at < clock - _FORGOTTEN_AFTER_S))
 
     def live(self) -> list[LiveWorker]:

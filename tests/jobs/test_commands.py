@@ -1,10 +1,14 @@
 """`tilewright jobs` with no worker, and the options of `tilewright worker`."""
 
+import subprocess
+import sys
+
 import pytest
 
 from analytical.errors import InputError
 from service.jobs.offer import device_numbers, make_offer
 from service.runners import RunnerOptions
+from tests.support.shared import ROOT
 
 RECIPES = "[Fast]\nrunner = 'command'\ncommand = 'bench {M}'\ntimeout = 5\n"
 
@@ -70,3 +74,13 @@ def test_a_mistake_in_a_file_of_recipes_is_named(tmp_path, text, cause):
     (tmp_path / "recipes.toml").write_text(text)
     with pytest.raises(InputError, match=cause):
         make_offer(RunnerOptions(), None, tmp_path / "recipes.toml", "Ascend910B4")
+
+
+def test_a_worker_starts_no_thread_before_the_orm_is_imported():
+    """A query that another thread builds during that import fails inside SQLAlchemy."""
+    program = (
+        "import os, sys, threading; from service.cli import main\n"
+        "threading.Thread.start = lambda _: os._exit(0 if 'sqlalchemy.orm' in sys.modules else 3)\n"
+        "main(['worker', '--until-idle']); sys.exit(4)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT, timeout=120).returncode == 0

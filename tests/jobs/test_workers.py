@@ -163,12 +163,12 @@ def test_cancel_kills_the_running_trial_at_once_and_retry_resumes(workspace, fle
 
 def test_the_highest_priority_goes_first(workspace, fleet):
     fleet.hang(1)
-    blocker = on_device(workspace, new_shapes())
-    fleet.sleeper()
+    blocker = on_device(workspace, new_shapes(), priority=50)
     shapes = new_shapes(3)
     jobs = [
         on_device(workspace, [each], priority=n, trials=1) for each, n in zip(shapes, (0, 5, -1), strict=True)
     ]
+    fleet.sleeper()
     wait_for(lambda: len(Batches(workspace.store.database, "").open([f"bench on {CHIP}"])) == 4)
     set_priority(workspace, jobs[2]["id"], 9)
     cancel_job(workspace, blocker["id"])
