@@ -16,6 +16,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from storage.errors import StoreError
 
 URL_VARIABLE = "TILEWRIGHT_DATABASE_URL"
+PASSWORD_VARIABLE = "PGPASSWORD"
 VERSION_TABLE = "tilewright_version"
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
@@ -51,7 +52,8 @@ def database_url(text: str | None = None) -> URL:
         if "@" in f"{url.host}{url.database}{url.query.keys()}":
             # The rest of the password would be taken for the host, and quoted in messages.
             raise StoreError(f"{URL_VARIABLE} has more than one @; write a password's @ as %40")
-        return url
+        # Taken from the environment now, so that a worker can keep it from the programs that it runs.
+        return url.set(password=url.password or os.environ.get(PASSWORD_VARIABLE) or None)
     if url.database in (None, "", ":memory:"):
         # SQLite would take this for a database in memory, and every result would be lost at exit.
         raise StoreError(f"{URL_VARIABLE} names no file; it must look like sqlite:////path/to/file.db")

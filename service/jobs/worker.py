@@ -10,16 +10,17 @@ from functools import partial
 from service.jobs.dispatching import Dispatcher
 from service.jobs.executing import Executor
 from service.jobs.offer import Offer
+from service.tokens import READ_VARIABLE, WRITE_VARIABLE
 from service.workspace import Workspace
-from storage.database import URL_VARIABLE
+from storage.database import PASSWORD_VARIABLE, URL_VARIABLE
 from storage.errors import StoreError
 from storage.jobs.batches import Batches
 from storage.jobs.workers import Workers
 
 _log = logging.getLogger(__name__)
 
-_BEAT_S = 0.5
-_SETTLED_S = 2.0
+_BEAT_S = 1.0
+_SETTLED_S = 2.5
 _WIND_DOWN_S = 5.0
 
 
@@ -45,7 +46,7 @@ class _Heartbeat:
 
     def beat(self, stopping: threading.Event, lease_s: float) -> None:
         failing = False
-        while not stopping.wait(_BEAT_S):
+        while not stopping.wait(min(_BEAT_S, lease_s / 4)):
             try:
                 self.renew(lease_s)
                 self._executor.check_hold()
@@ -64,8 +65,9 @@ def work(
     A worker that is silent for `lease_s` counts as dead. Raises `StoreError` at the start.
     """
     database = workspace.store.database
-    # A benchmark's output is stored and served, so it must not be able to print the password.
-    os.environ.pop(URL_VARIABLE, None)
+    # A benchmark's output is stored and served, so it must not be able to print a password or a token.
+    for variable in (URL_VARIABLE, PASSWORD_VARIABLE, READ_VARIABLE, WRITE_VARIABLE):
+        os.environ.pop(variable, None)
     executor = Executor(workspace, Batches(database, worker_id), offer.recipes, stopping)
     heartbeat = _Heartbeat(Workers(database), worker_id, offer, executor)
     dispatcher = Dispatcher(database, worker_id, offer.queues, executor.run, executor.give_up)

@@ -54,8 +54,14 @@ def test_a_killed_and_then_a_stopped_worker_lose_only_their_running_trials(works
     assert_only_interrupted_runs_were_repeated(workspace, fleet, job, 2)
 
 
-def test_a_job_outlives_a_crash_of_postgres_and_no_log_holds_the_password(postgres, postgres_url, tmp_path):
-    with closing(Fleet(postgres_url, tmp_path)) as fleet, closing(Workspace(postgres_url)) as workspace:
+def test_a_job_outlives_a_crash_of_postgres_and_no_log_or_benchmark_gets_the_password(
+    postgres, postgres_url, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PGPASSWORD", postgres.password)
+    url = postgres_url.replace(f":{postgres.password}", "")
+    with closing(Fleet(url, tmp_path)) as fleet, closing(Workspace(url)) as workspace:
+        bench = tmp_path / "bench.sh"
+        bench.write_text(f'env > "${{0%/*}}/environment"{bench.read_text()}')
         fleet.hang(2)
         job = submitted(workspace)
         worker = fleet.device_worker("--lease=2")
@@ -68,7 +74,7 @@ def test_a_job_outlives_a_crash_of_postgres_and_no_log_holds_the_password(postgr
         postgres.start()
         assert_only_interrupted_runs_were_repeated(workspace, fleet, job, 1)
         assert worker.poll() is None
-    assert postgres.password not in fleet.log
+    assert postgres.password not in fleet.log + (tmp_path / "environment").read_text()
     assert "Traceback" not in fleet.log, fleet.log
 
 
