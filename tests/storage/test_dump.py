@@ -33,7 +33,7 @@ def source(tmp_path):
         store.add_chip(replace(TASK.problem.chip, name="lab"))
         store.misses.count(matmul(1, 512, 512), 0)
         store.misses.flush()
-        submit(workspace, [TASK])
+        submit(workspace, [matmul(2, 512, 512)])
         yield workspace
 
 
