@@ -57,7 +57,7 @@ def real_number(name: str, raw: object) -> float:
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
-        raise InputError(f"{name} must be a finite number with a decimal point, not {quote(raw)}")
+        raise InputError(f"{name} must be a finite number, written like 20000 or 0.5, not {quote(raw)}")
     return number
 
 

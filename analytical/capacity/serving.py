@@ -46,9 +46,9 @@ class Point(NamedTuple):
     decode: Cost
 
     @property
-    def rounds(self) -> int:
-        """The prefills that fill the batch once."""
-        return -(-self.batch // self.prompts)
+    def rounds(self) -> float:
+        """The prefills that fill the batch once. Requests keep coming, so none of them is part empty."""
+        return self.batch / self.prompts
 
     def cycle_us(self, end: End = "time_us") -> float:
         """The time in which `batch` requests are served. Prefill gives each its first token."""
@@ -144,7 +144,6 @@ class Replica:
         price = partial(_price_at_peak, self.chip, self.rates.launch_us)
         return Replica(self.shard, self.chip, self.rates, self.demand, price)._largest_in_time(self.max_batch)
 
-    @cached_property
     def best(self) -> Point:
         """At the given batch, else the largest that fits and keeps the limits, else the least."""
         limited = self.demand.max_tpot_ms or self.demand.max_ttft_ms
@@ -177,17 +176,15 @@ def _price_at_peak(chip: Chip, launch_us: float, call: Call) -> Price:
 def choose(replicas: list[Replica]) -> Point:
     """The best standing within the limits or, failing that, a point that comes near. All `replicas` fit."""
     if len(replicas) == 1:
-        return replicas[0].best
+        return replicas[0].best()
+    hopeful = sorted((each for each in replicas if each.ideal.lateness <= 1), key=lambda r: r.ideal.standing)
     best: Point | None = None
-    for replica in sorted(
-        (each for each in replicas if each.ideal.lateness <= 1), key=lambda r: r.ideal.standing
-    ):
+    late = []
+    for replica in hopeful or [min(replicas, key=lambda each: each.ideal.lateness)]:
         if best and best.standing <= replica.ideal.standing:
             break
-        if replica.best.lateness <= 1 and (best is None or replica.best.standing < best.standing):
-            best = replica.best
-    if best:
-        return best
-    hopeful = [each.best for each in replicas if each.ideal.lateness <= 1]
-    points = hopeful or [min(replicas, key=lambda each: each.ideal.lateness).best]
-    return min(points, key=lambda each: each.lateness)
+        if (point := replica.best()).lateness > 1:
+            late.append(point)
+        elif best is None or point.standing < best.standing:
+            best = point
+    return best or min(late, key=lambda each: each.lateness)

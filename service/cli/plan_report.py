@@ -55,7 +55,7 @@ def range_text(plan: Document, name: str) -> str:
 
 
 def evidence_text(plan: Document) -> str:
-    return ", ".join(f"{share:.0%} {name}" for name, share in plan["evidence_shares"].items() if share)
+    return ", ".join(f"{share:.0%} {name}" for name, share in plan["evidence_shares"].items() if share) or "0"
 
 
 def dtypes_text(plan: Document) -> str:

@@ -36,7 +36,8 @@ def listed(raw: object, parse: Callable[[object], T]) -> list[T]:
     items = raw if isinstance(raw, list | tuple) else [raw]
     parts = [part for item in items for part in (item.split(",") if isinstance(item, str) else [item])]
     if any(isinstance(part, str) and len(part) == 3 and part[0] == "0" for part in parts[1:]):
-        raise InputError(f"a comma separates values here; write {quote(raw)} without one for thousands")
+        typed = ",".join(map(str, parts))
+        raise InputError(f"a comma separates values here; write {quote(typed)} without one for thousands")
     return list(dict.fromkeys(parse(part) for part in parts if not is_blank(part)))
 
 

@@ -76,10 +76,14 @@ class Prices:
         """By the identity of the options, which must outlive this object's use."""
         self.stale: set[str] = set()
         """The keys of the tasks whose stored results were passed over."""
+        self._unfit: set[str] = set()
+        """The kernel that was asked for, if it cannot run some matmul."""
 
     def of_call(self, options: LibraryOptions, call: Call) -> Price:
         if (price := self._calls.get((id(options), call))) is None:
-            task = options.call_task(call)
+            task, kernel = options.call_task(call), options.values.get("kernel")
+            if task.operator is MATMUL and kernel not in (None, task.problem.kernel_name):
+                self._unfit.add(str(kernel))
             try:
                 price = self._calls[id(options), call] = self.of_task(task)
             except NoTilingError as error:
@@ -109,7 +113,8 @@ class Prices:
 
     def notes(self) -> list[str]:
         stale = f"Stored results from another version of the simulator are not used: {len(self.stale)}."
-        return [stale] if self.stale else []
+        unfit = (f"Matmuls that kernel {each} cannot run are taken on a library's." for each in self._unfit)
+        return [*([stale] if self.stale else []), *unfit]
 
 
 def _same_problem(task: Task) -> list[Task]:

@@ -41,7 +41,7 @@ class Planner:
         self.model, self.request, self.prices = model, request, prices
         self.notes = dict.fromkeys((*model.notes, *chain(*map(chip_notes, request.chips))))
         self._shard = cache(partial(Shard, model))
-        self.options = cache(self._options)
+        self.options = {chip: self._options(chip) for chip in request.chips}
         self._demand = request.given((*fields.DEMAND, fields.UTILISATION))
         if requests_per_s := self._demand.pop("requests_per_s", None):
             if "tokens_per_s" in self._demand:
@@ -98,7 +98,7 @@ class Planner:
     def _replicas(self, variant: Variant, among: list[Layout]) -> Iterator[Replica]:
         chip, demand = variant.chip, self.demand(variant.batch)
         rates = chip_rates(chip, self.request.given(fields.RATES))
-        price = partial(self.prices.of_call, self.options(chip))
+        price = partial(self.prices.of_call, self.options[chip])
         return (Replica(self._shard(each, variant.dtypes), chip, rates, demand, price) for each in among)
 
     def solve(self, variant: Variant) -> Point | Refused:

@@ -40,7 +40,7 @@ def config_tasks(config: Config, options: Options) -> tuple[Counter[Task], str]:
     ]
     tasks = Counter[Task]()
     for call, calls in _calls(point, batches):
-        tasks[planner.options(variant.chip).call_task(call)] += calls
+        tasks[planner.options[variant.chip].call_task(call)] += calls
     summary = (
         f"{planner.model.name} at {shard.layout}: {len(tasks)} shapes, for prompts of "
         f"{replica.demand.prompt} tokens and batches of {', '.join(map(str, batches))}."

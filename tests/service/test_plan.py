@@ -65,6 +65,16 @@ def test_the_figures_follow_from_the_lines_as_they_are_defined(ask):
     assert step_ms > p["weight_bytes"] * 0.9 / 1.6e9
 
 
+def test_prefill_costs_the_same_per_request_whether_or_not_its_batch_divides_the_decode_batch(ask):
+    p = ask(LLAMA_8B, batch=9, prefill_batch=8, prompt=128, output=101)
+    assert p["tpot_ms"] == pytest.approx(p["decode_step_ms"] + p["ttft_ms"] / 8 / 100)
+
+
+def test_a_plan_says_when_the_kernel_asked_for_cannot_run_its_matmuls(ask):
+    assert "kernel api cannot run" in ask(MIXTRAL, kernel="api", batch=1)["notes"][0]
+    assert not ask(LLAMA_8B, kernel="api", batch=1)["notes"]
+
+
 def test_with_no_options_the_layout_is_the_smallest_that_fits(ask):
     assert [ask(LLAMA_70B, chip=chip)["replica_chips"] for chip in ("950PR", "910B2", "910B4")] == [2, 4, 8]
 
