@@ -1,5 +1,6 @@
 """Use case: plan for a language model, or compare chips, dtypes and layouts for it."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 from analytical.capacity.architecture import Architecture
@@ -11,6 +12,9 @@ from service.planning.pricing import Prices
 from service.planning.replicas import Planner, placement
 from service.planning.request import PlanRequest
 from service.workspace import Workspace
+
+_THREADS = 3
+"""Half of a comparison's time is compiled code that frees the GIL, so more threads would only wait."""
 
 DEFINITIONS = {
     "replica_chips": "The chips of one copy of the model: the larger of tp and ep.",
@@ -41,8 +45,10 @@ def plan_model(
 ) -> ModelPlan | Refusal | ModelComparison:
     """A comparison if the request varies anything. Raises `InputError`."""
     planner = Planner(model, request, Prices(workspace.store))
-    outcomes = [planner.solve(each) for each in planner.variants()]
+    variants = planner.variants()
     if request.variants > 1 or request.values.get("compare"):
+        with ThreadPoolExecutor(_THREADS) as pool:
+            outcomes = list(pool.map(planner.solve, variants))
         points = [each for each in outcomes if isinstance(each, Point)]
         points.sort(key=lambda each: (each.chips_needed() or 0, -each.tokens_per_s_per_chip()))
         return {
@@ -54,7 +60,7 @@ def plan_model(
             "refused": [each for each in outcomes if not isinstance(each, Point)],
             **_terms(planner),
         }
-    (outcome,) = outcomes
+    outcome = planner.solve(*variants)
     if isinstance(outcome, Point):
         return _plan(outcome, planner)
     if outcome["status"] == "invalid":
