@@ -24,11 +24,15 @@ _ROWS_AT_ONCE = 2000
 _TABLES = {table.name: table for table in metadata.sorted_tables if table is not workers}
 
 
-def dump(database: Database) -> Iterator[str]:
-    """The lines, without their ends. They show the store at one moment, whatever is written meanwhile."""
+def dump(database: Database, counts: dict[str, int] | None = None) -> Iterator[str]:
+    """The lines, without their ends. They show the store at one moment, whatever is written meanwhile.
+
+    `counts` gets the number of rows of each table.
+    """
     encode = json.JSONEncoder(separators=(",", ":"), default=lambda time: in_utc(time).isoformat()).encode
     yield encode({"format": _FORMAT, "schema": newest_revision()})
-    counts = dict.fromkeys(_TABLES, 0)
+    counts = {} if counts is None else counts
+    counts.update(dict.fromkeys(_TABLES, 0))
     with database.snapshot() as connection:
         for name, table in _TABLES.items():
             yield encode({"table": name, "columns": table.c.keys()})
@@ -59,6 +63,10 @@ def load(database: Database, lines: Iterable[bytes]) -> dict[str, int]:
             _advance_sequences(connection)
             connection.exec_driver_sql(f"ANALYZE {', '.join(_TABLES)}")
     return counts
+
+
+def counts_text(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items() if count) or "nothing"
 
 
 def _check_header(line: bytes) -> None:

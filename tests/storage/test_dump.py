@@ -45,9 +45,10 @@ def file(source, tmp_path):
 
 
 def test_a_loaded_store_is_the_same_and_goes_on_from_there(source, file, workspace, store, cli, tmp_path):
+    assert cli("dump", tmp_path / "empty").err.endswith(": nothing\n")
     cli("best", "7x512x512")
     assert cli("load", file).status == 0
-    assert cli("dump", tmp_path / "again").status == 0
+    assert "results 2" in cli("dump", tmp_path / "again").err
     assert (tmp_path / "again").read_text() == cli("dump", "-").out == file.read_text() + "\n"
     assert list_jobs(workspace) == list_jobs(source)
     assert store.best(TASK) == source.store.best(TASK)

@@ -19,9 +19,10 @@ def command(workspace: Workspace, file: str) -> None:
 
     It is safe while servers and workers run. `tilewright load` reads it into an empty store of either kind.
     """
-    from storage.dump import dump
+    from storage.dump import counts_text, dump
 
-    lines = (f"{line}\n" for line in dump(workspace.store.database))
+    counts: dict[str, int] = {}
+    lines = (f"{line}\n" for line in dump(workspace.store.database, counts))
     if file == "-":
         sys.stdout.writelines(lines)
         return
@@ -38,4 +39,5 @@ def command(workspace: Workspace, file: str) -> None:
     except BaseException:
         path.unlink()
         raise
-    click.echo(f"Wrote {workspace.store.database.name} to {file}", err=True)
+    # A mistyped path opens a new store, whose dump must not pass for a backup.
+    click.echo(f"Wrote {workspace.store.database.name} to {file}: {counts_text(counts)}", err=True)

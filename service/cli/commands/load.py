@@ -12,8 +12,7 @@ from service.workspace import Workspace
 @click.pass_obj
 def command(workspace: Workspace, file: BinaryIO) -> None:
     """Fill an empty store from a dump in FILE, or with - on standard input."""
-    from storage.dump import load
+    from storage.dump import counts_text, load
 
     database = workspace.store.database
-    counts = ", ".join(f"{name} {count:,}" for name, count in load(database, file).items() if count)
-    click.echo(f"Loaded into {database.name}: {counts or 'nothing'}")
+    click.echo(f"Loaded into {database.name}: {counts_text(load(database, file))}")
