@@ -90,7 +90,7 @@ class LearningSampler(CandidateSampler):
         """The tally's count of runs when the candidates were last weighed."""
 
     def stages(self) -> dict[str, int]:
-        return self._shortlist.stages | {"shortlist": len(self._met)}
+        return self._shortlist.stages | {"weighed, with neighbours": len(self._met)}
 
     def proposal(self) -> Point | None:
         self._weigh()

@@ -1,0 +1,36 @@
+"""Run every benchmark, one after another. Each also runs alone, as `python -m benchmarks.NAME`."""
+
+import subprocess
+import sys
+
+RUNS = (
+    "accuracy",
+    "vendor",
+    "search_quality",
+    "cli",
+    "device_search --full --peers 4",
+    "numerics",
+    "swiglu",
+    "lookups",
+    "jobs --large",
+    "workers",
+    "crashes",
+    "files",
+    "capacity",
+    "pages",
+)
+
+
+def main() -> int:
+    failed = []
+    for run in RUNS:
+        print(f"\n# python -m benchmarks.{run}", flush=True)
+        if subprocess.run([sys.executable, "-m", *f"benchmarks.{run}".split()]).returncode:
+            failed.append(run)
+    if failed:
+        print(f"\nThese did not finish: {', '.join(failed)}")
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
