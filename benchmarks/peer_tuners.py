@@ -2,6 +2,7 @@
 
 import random
 import warnings
+from contextlib import suppress
 from itertools import product
 from types import SimpleNamespace
 from typing import Any
@@ -74,6 +75,7 @@ class ExpertSpace:
         self.values = {
             name: np.unique(each).tolist() for name, each in zip(lists, configs[legal].T, strict=True)
         }
+        self._most_runs = min(PEER_RUNS, len(set(self.rows.values())))
         self.times_us: dict[Config, float] = {}
 
     def _tiling(self, row: Config) -> Tiling:
@@ -86,7 +88,7 @@ class ExpertSpace:
         return self.times_us[row]
 
     def is_spent(self) -> bool:
-        return len(self.times_us) >= PEER_RUNS
+        return len(self.times_us) >= self._most_runs
 
     def best(self) -> Tiling:
         return self._tiling(min(self.times_us, key=self.times_us.__getitem__))
@@ -139,7 +141,9 @@ def kernel_tuner_bayes(task: Task, runner: StandInRunner, seed: int) -> Tiling:
             raise StopCriterionReached
 
     def run(configs: list[Config], _: object) -> list[dict[str, float]]:
-        return [{"time": space.time_us(tuple(each))} for each in configs]
+        timed = [{"time": space.time_us(tuple(each))} for each in configs]
+        stop_if_spent()  # it cannot cope with running out of candidates
+        return timed
 
     cache = {each: dict(zip(space.values, each, strict=True)) for each in space.rows}
     searchspace = Searchspace(None, None, None, from_cache={"tune_params": space.values, "cache": cache})
@@ -154,7 +158,7 @@ def kernel_tuner_bayes(task: Task, runner: StandInRunner, seed: int) -> Tiling:
     device = SimpleNamespace(run=run, add_strategy_time=lambda _: None, dev=SimpleNamespace(max_threads=1024))
     random.seed(seed)
     np.random.seed(seed)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), suppress(StopCriterionReached):
         bayes_opt.tune(searchspace, device, options)
     return space.best()
 

@@ -159,13 +159,6 @@ class Options:
             except InputError as error:
                 yield failure(error)
 
-    def row_tasks(self, rows: Iterable["Row"]) -> Iterator[Wanted | Failure]:
-        for row in rows:
-            try:
-                yield Wanted(self.task(row.values), row.line)
-            except InputError as error:
-                yield row_failure(error, row)
-
 
 def parse_options(values: Mapping[str, object], chips: Catalogue) -> Options:
     """From the problem fields, `set` and `allow` among a request's `values`. Raises `InputError`."""
