@@ -2,6 +2,9 @@
 
 import json
 import os
+import signal
+import subprocess
+import sys
 from contextlib import closing
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -17,6 +20,14 @@ from storage.database import URL_VARIABLE
 from tests.support.cann import host  # noqa: F401 - a fixture
 from tests.support.postgres import REQUIRE_VARIABLE, find_programs, running_postgres
 from tuner.runners.lock import LOCK_VARIABLE
+
+
+def pytest_sessionstart(session):
+    # A shell starts background jobs with Ctrl-C ignored, and the programs under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Compile once, before parallel workers start, so that no test's patience has to cover it.
+    if not hasattr(session.config, "workerinput") and session.config.getoption("numprocesses", None):
+        subprocess.run([sys.executable, "-m", "service.warmup"], cwd=session.config.rootpath, check=True)
 
 
 @pytest.fixture(autouse=True)

@@ -25,7 +25,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run_in_order_in_an_empty_folder(page, tmp_path):
     script = "\n".join(examples(page))
     if "g++" in script and not shutil.which("g++"):

@@ -15,7 +15,7 @@ from tests.support.server import serving
 
 WRITER, READER = "w" * 16, "r" * 16
 MARKUP = "<img src=x onerror=alert(1)>\"'"
-PATIENCE_MS = 240_000  # the first request may wait for the models to compile
+PATIENCE_MS = 90_000
 
 
 @pytest.fixture(scope="module")
