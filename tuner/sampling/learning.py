@@ -1,12 +1,14 @@
 """The sampler for devices: the simulator as its prior, and a learned correction."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from statistics import median_high
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
+from threadpoolctl import ThreadpoolController
 
 from analytical.operator import Task
 from tuner.sampling.pool import first_pool, twin_models
@@ -36,6 +38,16 @@ _PREPARED, _PREPARED_BONUS = 2, 1.3
 _LEARNT_FASTEST, _LEARNT_LATEST, _PER_LESSON, _TAUGHT = 48, 32, 20, 160
 """Limits on the tilings that the process learns from, which keep the time per trial bounded."""
 
+# On matrices this small, BLAS threads triple the CPU time and save none.
+# `Process` has loaded scipy's BLAS by now, so that is limited too.
+_BLAS = ThreadpoolController()
+
+
+@contextmanager
+def _on_one_thread() -> Iterator[None]:
+    with _BLAS.limit(limits=1):
+        yield
+
 
 def _joined(parts: Sequence[Prior]) -> Prior:
     return Prior(*map(np.concatenate, zip(*parts, strict=True)))
@@ -62,6 +74,7 @@ def _expected_gain(lead: Floats, variance: Floats) -> Floats:
 class LearningSampler(CandidateSampler):
     """Proposes the candidate with the greatest expected gain, from a pool that grows where that is high."""
 
+    @_on_one_thread()
     def __init__(
         self,
         task: Task,
@@ -96,6 +109,7 @@ class LearningSampler(CandidateSampler):
         self._weigh()
         return next(iter(self._most_promising(self._gain, 1)), None)
 
+    @_on_one_thread()
     def likely_after(self, running: Point) -> list[Point]:
         """The next proposals, if `running` turns out as expected."""
         self._weigh()
@@ -130,6 +144,7 @@ class LearningSampler(CandidateSampler):
                 room -= len(points)
         return samples
 
+    @_on_one_thread()
     def _weigh(self) -> None:
         """Learn from any new run, grow the pool, and work out each candidate's expected gain."""
         if self._runs == self._tally.runs:

@@ -59,12 +59,14 @@ def _spread(rows: NDArray[np.int64]) -> NDArray[np.int64]:
 
 def _best_per_value(task: Task, rows: NDArray[np.int64]) -> Iterator[Point]:
     """The model's pick with one field held at a value that the device may like better than the model does."""
-    model = task.model()
-    for name, column in zip(task.operator.tiling_names, rows.T, strict=True):
+    model, names = task.model(), task.operator.tiling_names
+    best = dict(zip(names, rows[0].tolist(), strict=True))
+    for name, column in zip(names, rows.T, strict=True):
         for value in _values_to_hold(column):
+            held = replace(task, pins=(*task.pins, (name, value))).model()
+            # Proving that no tiling has a value takes ten times as long as finding the best that has it.
             with suppress(NoTilingError):
-                held = replace(task, pins=(*task.pins, (name, value))).model().estimate().tiling
-                if legal := model.refit(held):
+                if held.refit(best) and (legal := model.refit(held.estimate().tiling)):
                     yield tuple(legal.values())
 
 
