@@ -9,6 +9,7 @@ RUNS = (
     "search_quality",
     "cli",
     "device_search --full --peers 4",
+    "device_search --chips banks power blend harsh channels ports foreign",
     "numerics",
     "swiglu",
     "lookups",
