@@ -30,6 +30,14 @@ class Constant(NamedTuple):
     high: float
 
 
+def by_family(table: Mapping[str, tuple[Constant, Constant]]) -> dict[str, dict[str, Constant]]:
+    """`Operator.constants`, from a table that gives each name its constant on the 950 and on the 910."""
+    return {
+        family: {name: pair[index] for name, pair in table.items()}
+        for index, family in enumerate(("950", "910"))
+    }
+
+
 @dataclass(frozen=True)
 class Problem(ABC):
     """A validated problem with every default filled in. Its attributes are its operator's fields."""
@@ -90,6 +98,10 @@ class Operator:
         if len(sizes) != len(self.shape_fields):
             raise InputError(f"a {self.name} shape is {'x'.join(self.shape_fields)}, not {quote(text)}")
         return dict(zip(self.shape_fields, sizes, strict=True))
+
+    def shape_text(self, problem: Mapping[str, object]) -> str:
+        """The SHAPE of a problem in JSON, as `parse_shape` reads it."""
+        return "x".join(str(problem[name]) for name in self.shape_fields)
 
     def parse_tiling(self, values: Mapping[str, object]) -> dict[str, int]:
         """Tiling fields, named in any letter case. Blank values are left out."""

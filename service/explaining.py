@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from analytical.errors import InputError
 from analytical.evidence import Evidence
-from analytical.model import Pick, Tiling
+from analytical.model import Model, Pick, Tiling
 from analytical.operator import Task
 from service.lookup import lookup, stored_json
 from service.results import result, subject
@@ -33,7 +33,7 @@ def explain(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[st
     model = replace(task, pins=()).model()
     if stored := stored_json(workspace, task, filters):
         document = json.loads(stored)
-    elif (tiling := _spelt_out(task)) is None:
+    elif (tiling := _spelt_out(task, model)) is None:
         document = lookup(workspace, task, filters)
     elif broken := model.violations(tiling):
         return {
@@ -58,10 +58,10 @@ def trace(task: Task, tiling: Tiling) -> Trace:
     return Trace(trace_events(spans[:MAX_TRACED], title), cut)
 
 
-def _spelt_out(task: Task) -> Tiling | None:
+def _spelt_out(task: Task, unpinned: Model) -> Tiling | None:
     if not task.pins:
         return None
     try:
-        return replace(task, pins=()).model().complete(dict(task.pins))
+        return unpinned.complete(dict(task.pins))
     except InputError:
         return None

@@ -101,7 +101,7 @@ def _loans(workspace: Workspace, task: Task, filters: Filters) -> Iterator[_Loan
     for results in workspace.store.results_of(keys) if keys else ():
         if best := nearest_of(results, task.model_version, filters):
             document = json.loads(best.document)
-            shape = "x".join(str(document["problem"][name]) for name in task.operator.shape_fields)
+            shape = task.operator.shape_text(document["problem"])
             yield _Loan(shape, Evidence(best.evidence), tuple(document["tiling"].items()))
 
 

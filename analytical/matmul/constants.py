@@ -4,7 +4,7 @@ Priors come from the vendor's figures and micro-benchmarks (asc-devkit's data_co
 tables, msopmodeling's transfer curves); the fitted values are in `calibration.json`.
 """
 
-from analytical.operator import Constant
+from analytical.operator import Constant, by_family
 
 _TABLE = {
     # name: (950, 910)
@@ -46,7 +46,4 @@ _TABLE = {
     "dequant_start_us": (Constant(0.2, 0.01, 8.0), Constant(4.0, 0.01, 8.0)),
 }
 
-CONSTANTS = {
-    family: {name: pair[index] for name, pair in _TABLE.items()}
-    for index, family in enumerate(("950", "910"))
-}
+CONSTANTS = by_family(_TABLE)

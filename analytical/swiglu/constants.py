@@ -4,7 +4,7 @@ Priors come from the vendor's micro-benchmarks (asc-devkit's data_copy and add s
 transfer curves); the fitted values are in `calibration.json`.
 """
 
-from analytical.operator import Constant
+from analytical.operator import Constant, by_family
 
 _TABLE = {
     # name: (950, 910)
@@ -30,7 +30,4 @@ _TABLE = {
     "row_max_cycles": (Constant(10, 3, 40), Constant(180, 60, 400)),
 }
 
-CONSTANTS = {
-    family: {name: pair[index] for name, pair in _TABLE.items()}
-    for index, family in enumerate(("950", "910"))
-}
+CONSTANTS = by_family(_TABLE)

@@ -47,7 +47,7 @@ def show_failures(documents: Sequence[Document]) -> None:
 
 def shape_text(document: Document) -> str:
     problem = document["problem"]
-    return "x".join(str(problem[name]) for name in OPERATORS[problem["op"]].shape_fields)
+    return OPERATORS[problem["op"]].shape_text(problem)
 
 
 def chip_text(document: Document) -> str:

@@ -115,9 +115,7 @@ def test_two_runners_never_share_a_device(host, devices, overlap):
 def test_a_killed_tuner_leaves_no_process_lock_or_files(host, number, status):
     host.fail("hang")
     command = [sys.executable, "-m", "service", "tune", "64x64x256", *host.arguments("npu")]
-    # A background job inherits an ignored SIGINT.
-    restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    with subprocess.Popen(command, cwd=ROOT, preexec_fn=restore) as tuner:
+    with subprocess.Popen(command, cwd=ROOT) as tuner:
         try:
             wait_for(lambda: len(host.events("hang")) == 3)
         finally:
