@@ -22,6 +22,8 @@ VERSION_TABLE = "tilewright_version"
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = int.from_bytes(b"tilewrit")
 _BUSY_SECONDS = 60
+_OLDEST_SQLITE = (3, 35)
+"""The first version with `RETURNING`."""
 # Without these, a host that vanishes holds its callers for minutes. The URL may override them.
 _NETWORK_LIMITS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
 _DRIVERS = {
@@ -90,6 +92,7 @@ class Database:
     def _create_engine(self, url: URL) -> Engine:
         if not self.is_sqlite:
             return create_engine(url.set(query={**_NETWORK_LIMITS, **url.query}), pool_pre_ping=True)
+        _require_recent_sqlite()
         Path(self.name).parent.mkdir(parents=True, exist_ok=True)
         return create_engine(url, connect_args={"timeout": _BUSY_SECONDS})
 
@@ -155,6 +158,17 @@ class Database:
                 config = Config(attributes={"connection": connection})
                 config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
                 command.upgrade(config, "head")
+
+
+def _require_recent_sqlite() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        found, needed = (".".join(map(str, each)) for each in (sqlite3.sqlite_version_info, _OLDEST_SQLITE))
+        raise StoreError(
+            f"the store needs SQLite {needed} or later, and this Python has {found}. Install Tilewright "
+            "under a Python that brings its own SQLite (`conda create -n tilewright python=3.12`, or "
+            "`uv venv --managed-python`), put a newer libsqlite3.so.0 on LD_LIBRARY_PATH, or set "
+            f"{URL_VARIABLE} to a PostgreSQL database"
+        )
 
 
 def _enter_wal_mode(connection: Connection) -> None:
