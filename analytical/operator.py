@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from analytical.chips import DEFAULT_CHIP, Calibration, Catalogue, Chip
 from analytical.errors import InputError
 from analytical.fields import Field, Value, is_blank, quote
+from analytical.fixes import describe
 from analytical.model import Model
 
 UNTESTED_BAND = 0.3
@@ -55,9 +56,13 @@ class Problem(ABC):
         """Problems that share this share an error band: timings of one speak for the others."""
         return self.dtype
 
+    def requires(self, tiling: Mapping[str, int]) -> tuple[str, ...]:
+        """The names, in `FIXES`, of the changes that the kernel's source needs to run this tiling."""
+        return ()
+
     def caution(self, tiling: Mapping[str, int]) -> str | None:
         """What to know before using this tiling, such as a fix that the kernel needs."""
-        return None
+        return describe(self.requires(tiling)) or None
 
 
 @dataclass(frozen=True, eq=False)

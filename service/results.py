@@ -71,6 +71,9 @@ class Result(Subject):
     stale: bool
     """Tuned under another version of the model, or another toolchain or label than was asked for."""
     stale_reason: NotRequired[str]
+    requires: list[str]
+    """The fixes that the kernel's source must have, or this tiling gives wrong output: `disable-gemv`,
+    `pad-single-row`, `mmad-barrier`. `caution` says what to change. Empty if the source can stay as it is."""
     caution: NotRequired[str]
     """What to know before using this tiling, such as a fix that the kernel needs."""
     toolchain: NotRequired[str]
@@ -121,6 +124,7 @@ def result(task: Task, model: Model, pick: Pick, evidence: Evidence) -> Result:
         "bound_us": model.bound_us(),
         "checked": False,
         "stale": False,
+        "requires": list(task.problem.requires(pick.tiling)),
     }
     if caution := task.problem.caution(pick.tiling):
         document["caution"] = caution

@@ -8,6 +8,7 @@ from analytical.chips import Chip
 from analytical.dtypes import ALIASES, DTYPES
 from analytical.errors import InputError
 from analytical.fields import choice, flag, size
+from analytical.matmul.sample_fixes import needed_fixes
 from analytical.operator import Problem
 
 KERNELS = ("basic", "api", "tiles", "api-norm")
@@ -61,15 +62,8 @@ class Matmul(Problem):
     def kernel_name(self) -> str:
         return self.kernel
 
-    def caution(self, tiling: Mapping[str, int]) -> str | None:
-        last_slab = (self.M - 1) % tiling["singleCoreM"] + 1
-        if self.kernel != "basic" or last_slab % tiling["baseM"] != 1:
-            return None
-        remedy = "set mmadParams.disableGemv = true" if self.chip.family == "950" else "pad its m to 16"
-        return (
-            "A block of one row puts the sample's Mmad into GEMV mode, which gives wrong output: "
-            f"{remedy}, or use the patch from `tilewright export`."
-        )
+    def requires(self, tiling: Mapping[str, int]) -> tuple[str, ...]:
+        return needed_fixes(self, tiling) if self.kernel == "basic" else ()
 
 
 def make_problem(chip: Chip, given: Mapping[str, Any]) -> Matmul:
