@@ -13,7 +13,7 @@ from service.request import Options
 from service.runners import RunnerOptions, open_runner
 from tuner.runners import cann
 from tuner.runners.base import HostFault
-from tuner.runners.cann_sim import require_flushing, simulator_models
+from tuner.runners.cann_sim import shared_950_model, simulator_models
 from tuner.runners.device import Watch
 from tuner.runners.lock import device_lock
 from tuner.runners.scratch import require_space, scratch_directory
@@ -87,10 +87,8 @@ def _scratch() -> str:
 
 
 def _simulator() -> str:
-    models = simulator_models()
-    for soc, model in models.items():
-        require_flushing(soc, model)
-    return f"models {', '.join(sorted(models))}"
+    others = "; a current msprof simulates the other 950 variants too" if shared_950_model() else ""
+    return f"models {', '.join(sorted(simulator_models()))}{others}"
 
 
 def _trial(options: RunnerOptions, task: Task) -> str:

@@ -11,16 +11,28 @@ from service.workspace import Workspace
 
 
 @pytest.fixture
-def run_cpp(tmp_path):
-    """Compiles a program beside the test's files, with every warning an error, and gives its output."""
+def build_cpp(tmp_path):
+    """Compiles a program beside the test's files, with every warning an error, and gives the errors."""
     if not shutil.which("g++"):
         pytest.skip("needs g++")
 
-    def run(source, given=""):
+    def build(source, fixes=()):
         (tmp_path / "main.cpp").write_text(source)
         flags = ["-std=c++17", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror"]
+        flags += (f"-DTILEWRIGHT_HAS_{each}" for each in fixes)
         built = subprocess.run(["g++", *flags, "main.cpp"], cwd=tmp_path, capture_output=True, text=True)
-        assert built.returncode == 0, built.stderr
+        assert bool(built.returncode) == bool(built.stderr)
+        return built.stderr
+
+    return build
+
+
+@pytest.fixture
+def run_cpp(tmp_path, build_cpp):
+    """Gives the output of a program whose kernel, unless `fixes` says otherwise, has every fix."""
+
+    def run(source, given="", fixes=("DISABLE_GEMV", "PAD_SINGLE_ROW", "MMAD_BARRIER")):
+        assert not (errors := build_cpp(source, fixes)), errors
         return subprocess.check_output([tmp_path / "a.out"], input=given, text=True)
 
     return run

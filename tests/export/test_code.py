@@ -25,7 +25,7 @@ TCUBE_FIELDS = (
         "mxTypePara",
     ),
     *(family + axis for family in ("singleCore", "base") for axis in "MNK"),
-    *("dbL0A", "dbL0B", "dbL0C"),
+    *("dbL0A", "dbL0B", "dbL0C", "shareL1Size", "shareL0CSize"),
 )
 # Stand-ins with the names and the argument order of CANN 9.1 and catlass.
 SETTERS = "".join(f'void set_{name}(int32_t v) {{ printf("{name}=%d ", v); }}' for name in TCUBE_FIELDS)
@@ -37,8 +37,6 @@ struct MultiCoreMatmulTiling {{
     void SetDim(int32_t) {{}}
     void SetOrgShape(int32_t, int32_t, int32_t) {{}}
     void SetShape(int32_t, int32_t, int32_t) {{}}
-    void SetSingleShape(int32_t, int32_t, int32_t) {{}}
-    void SetFixSplit(int32_t, int32_t, int32_t) {{}}
     void EnableBias(bool) {{}}
     int64_t GetTiling(TCubeTiling&) {{ return 0; }}
 }};
@@ -80,6 +78,7 @@ KERNEL = "".join(
     [
         "template <uint32_t baseM> void kernel() {}\nint main()\n{\n",
         *(f"    constexpr uint32_t {name} = 8;\n" for name in NAMES.split()),
+        "    mmadParams.m = curM;\n    AscendC::MmadMx(c, a, b, mmadParams);\n",
         "    int32_t deviceId = 0;\n    constexpr uint32_t numBlocks = 32;\n}",
     ]
 )
@@ -127,9 +126,24 @@ def test_the_reference_tiling_gives_the_samples_tcubetiling(cli, run_cpp):
         "stepM": 1,
         "dbL0A": 2,
         "mxTypePara": 0x01010404,
+        "shareL0CSize": 256 << 10,
     }
     assert expected.items() <= fields.items() and fields.keys() == set(TCUBE_FIELDS)
     assert "0x01010404" in block
+    # The sample's page gives 160 KiB for each side.
+    assert 320 << 10 <= fields["shareL1Size"] <= 324 << 10
+
+
+@pytest.mark.parametrize("form", ["snippet", "static"])
+@pytest.mark.parametrize(("dtype", "size"), [("bf16", 2), ("int8", 1), ("fp32", 4)])
+def test_the_shared_sizes_hold_the_exported_buffers_and_fit_the_chip(cli, form, dtype, size):
+    for shape in ("1x2112x7168", "200x7168x2048", REFERENCE):
+        problem = (shape, "--dtype", dtype, "--chip", "910B4", "--bias")
+        t, block = best_tiling(cli, *problem), cli("export", *problem, "--format", form).out
+        f = {name: int(value) for name, value in re.findall(r"tiling\.(?:set_)?(\w+)\W+(\d+)", block)}
+        data = (f["depthA1"] * t["baseM"] + f["depthB1"] * t["baseN"]) * t["baseK"] * size
+        assert data + 4 * t["baseN"] <= f["shareL1Size"] <= 512 << 10
+        assert f["dbL0C"] * 4 * t["baseM"] * t["baseN"] == f["shareL0CSize"] <= 128 << 10
 
 
 def test_a_and_b_keep_their_own_steps_and_scale_factors(cli):
@@ -167,6 +181,14 @@ def test_catlass_gets_its_own_examples_tiles_back(cli, run_cpp, options, policy,
     shapes = [f"Shape<{', '.join(f'Int<{side}>' for side in each)}>" for each in (l1, l0)]
     pairs = zip(("DispatchPolicy", "L1TileShape", "L0TileShape"), (f"Gemm::{policy}", *shapes), strict=True)
     run_cpp(CATLASS + block + asserts(*(f"std::is_same_v<{alias}, {value}>" for alias, value in pairs)))
+
+
+def test_a_catlass_example_launches_the_tuned_block_count_or_does_not_compile(cli, build_cpp, run_cpp):
+    block = cli("export", REFERENCE, "--kernel", "tiles", "--set", "cores=20").out
+    uses = "[[maybe_unused]] Shape<DispatchPolicy, L1TileShape, L0TileShape>* used;"
+    start, end = f"#include <cstdio>{CATLASS}int main() {{\n", f'{block}{uses} printf("%u", aicCoreNum); }}'
+    assert "Delete the example's own" in build_cpp(f"{start}auto aicCoreNum = 32u;\n{end}")
+    assert run_cpp(start + end) == "20"
 
 
 def test_a_tiling_that_needs_more_than_a_plain_kernel_says_so(cli):

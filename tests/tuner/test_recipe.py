@@ -11,7 +11,7 @@ from tests.support.cann import HERE
 from tests.support.matmul_tasks import matmul
 from tuner.runners.kernel import Kernel
 from tuner.runners.placeholders import values_of
-from tuner.runners.recipe import Recipe, load_recipe, patch_source, recipe_for
+from tuner.runners.recipe import Recipe, load_recipe, patch_source, recipe_for, without_constants
 
 SOURCES = [HERE / "sample", *map(Path, filter(None, [os.environ.get("TILEWRIGHT_DEVKIT")]))]
 TASK = matmul(1, 2048, 1024)
@@ -21,7 +21,7 @@ TASK = matmul(1, 2048, 1024)
 @pytest.mark.parametrize(
     ("chip", "dtype"), [("950PR", "mxfp4"), ("950PR", "mxfp4_e2m1"), ("950PR", "fp16"), ("910B3", "fp16")]
 )
-def test_a_shipped_recipe_sets_every_constant_and_avoids_gemv(source, chip, dtype):
+def test_a_shipped_recipe_sets_every_constant_and_makes_every_fix(source, chip, dtype):
     task = matmul(1, 2048, 1024, chip=chip, dtype=dtype, kernel="basic", l2="warm")
     recipe, tiling = recipe_for(task), task.model().baseline().tiling
     (file,) = recipe.files
@@ -33,11 +33,20 @@ def test_a_shipped_recipe_sets_every_constant_and_avoids_gemv(source, chip, dtyp
             value
         }
     assert ("disableGemv = true" in patched, "(curM == 1)" in patched) == (chip == "950PR", chip == "910B3")
+    assert len(re.findall(r"Mmad(?:Mx)?\(.*\);\n.*PipeBarrier<PIPE_M>", patched)) == 1
+    gemv = "DISABLE_GEMV" if chip == "950PR" else "PAD_SINGLE_ROW"
+    opening = patched.partition("#include")[0]
+    assert sorted(re.findall("^#define TILEWRIGHT_HAS_(.*)", opening, re.M)) == sorted([gemv, "MMAD_BARRIER"])
     assert all(
         each in patched for each in ("aclrtMemset(", "fwrite(", "failed with error", "TILEWRIGHT_LAUNCHES")
     )
     exported = patch_source(recipe, file, original, values)
-    assert "TILEWRIGHT" not in exported and patch_source(recipe, file, exported, values) == exported
+    assert "LAUNCHES" not in exported and patch_source(recipe, file, exported, values) == exported
+    # A source that has the fixes, but does not declare them, gets each only once.
+    assert patch_source(recipe, file, re.sub("#define TILEWRIGHT.*\n", "", exported), values) == exported
+    assert without_constants(recipe, file, exported).replace("2m1", "1m2") == without_constants(
+        recipe, file, original
+    )
 
 
 def patched(text, **patch):
@@ -98,6 +107,7 @@ def test_a_value_stays_text():
         ('run = ["x"]\nbiuld = []', "biuld"),
         ('run = ["x"]\ndirectory = "../up"', "inside the source"),
         ('run = ["x"]\n[[patch]]\nfile = "k"\nfind = "("', "patch.1.find: is no regular expression"),
+        ('run = ["x"]\n[[patch]]\nfile = "k"\nfind = "x"\nfix = "gemv"', "fix: must be one of disable-gemv"),
         ('run = ["x"]\n[check]\noutputs = { c = "c.bin" }', "`inputs`"),
     ],
 )

@@ -228,6 +228,41 @@ def test_a_simulated_time_is_the_slowest_cores_and_needs_no_device(host, chip):
     assert len(host.events("start")) == 1
 
 
+def test_a_950_with_no_model_of_its_own_runs_on_the_shared_one_unless_msprof_is_old(host):
+    task = matmul(64, 64, 256, chip="950PR_9579")
+    assert host.run(task, "cann-sim").outcome is Outcome.OK
+    assert "--soc-version=Ascend950PR_9579" in host.events("profile")[0]["arguments"]
+    host.fail("old-msprof")
+    with pytest.raises(HostFault, match="install a newer CANN"):
+        host.run(task, "cann-sim")
+
+
+def test_flush_level_is_named_only_when_a_simulation_gives_no_times(host):
+    (host.home / "tools/simulator/Ascend950PR_9589/lib/config.json").write_text('{"flush_level": 3}')
+    assert host.run(TASK, "cann-sim").outcome is Outcome.OK
+    host.fail("silence")
+    assert "flush_level set to 2" in host.run(TASK, "cann-sim").reason
+
+
+@pytest.mark.parametrize(
+    ("soc", "too_old", "oldest"), [("Ascend910B3", "8.5.0", "9.0"), ("Ascend950PR_9589", "9.0.0", "9.1")]
+)
+def test_the_fp16_sample_needs_the_cann_that_its_page_gives_for_the_chip(host, soc, too_old, oldest):
+    task = matmul(64, 64, 256, chip=soc, dtype="fp16")
+    host.set(soc=soc)
+    host.install(too_old)
+    with pytest.raises(HostFault, match=f"needs CANN {oldest}"):
+        setting(host, task)
+    host.install(f"{oldest}.0")
+    assert setting(host, task).toolchain == f"{oldest}.0"
+
+
+def test_a_small_block_is_built_with_the_barrier_that_it_needs(host):
+    small = TASK.model().baseline().tiling | {"baseM": 16, "baseN": 16, "baseK": 64}
+    with host.runner() as runner:
+        assert runner.run(TASK, small).outcome is Outcome.OK
+
+
 def test_a_simulation_that_was_cut_short_is_rejected(host):
     host.fail("cut-short")
     assert host.run(TASK, "cann-sim").outcome is Outcome.REJECTED
@@ -237,7 +272,7 @@ def test_a_simulation_that_was_cut_short_is_rejected(host):
     ("task", "words"),
     [
         (matmul(8192, 8192, 8192), r"about 5,\d\d\d s a run.*timeout is 3600 s"),
-        (matmul(64, 64, 256, chip="950PR_9579"), "cannot simulate Ascend950PR_9579"),
+        (matmul(64, 64, 256, chip="910B4"), "cannot simulate Ascend910B4"),
         (matmul(64, 64, 256, l2="warm"), "empty L2"),
     ],
 )

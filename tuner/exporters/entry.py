@@ -26,6 +26,11 @@ class Entry(NamedTuple):
         tiling: Tiling = self.result["tiling"]
         return tiling
 
+    @property
+    def requires(self) -> tuple[str, ...]:
+        """The fixes that the kernel's source needs under today's rules, whenever the result was stored."""
+        return self.task.problem.requires(self.tiling)
+
 
 def kind_text(task: Task) -> str:
     """All that a tiling is for, but for the shape."""
@@ -63,6 +68,8 @@ def provenance(entry: Entry) -> list[str]:
         f"Legal for this shape on kernel {task.problem.kernel_name}; another shape needs another export.",
         f"{result['time_us']:.2f} us{band}, {evidence}: {_EVIDENCE[evidence]}. {check}.",
     ]
+    if entry.requires:
+        lines.append(f"Requires these fixes in the kernel's source: {', '.join(entry.requires)}.")
     if setting:
         lines.append(f"Tuned with {setting}.")
     if result["stale"]:

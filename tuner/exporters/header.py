@@ -10,6 +10,7 @@ from analytical.operator import Task
 from tuner.exporters.entry import Document, Entry, failure_text, kind_text, setting_text
 from tuner.exporters.tables import derived
 from tuner.exporters.text import comment, comments
+from tuner.runners.declarations import guard
 
 _MAX_NAME = 150
 _PLAIN_SIZE = 1024
@@ -57,8 +58,11 @@ def header(items: Iterable[Entry | Document], namespace: str) -> str:
     """The same entries give the same text in any order, so that a new export is a readable diff."""
     kinds: dict[str, _Table] = {}
     failures: list[Document] = []
+    needy: dict[str, list[list[int]]] = {}
     for item in items:
         if isinstance(item, Entry):
+            for fix in item.requires:
+                needy.setdefault(fix, []).append(_shape(item))
             kinds.setdefault(item.task.kind, _Table(item, [])).rows.append((_shape(item), _row(item)))
         else:
             failures.append(item)
@@ -70,7 +74,9 @@ def header(items: Iterable[Entry | Document], namespace: str) -> str:
         tables[name] = table
     lines = [
         *comments(_PREAMBLE + [f"Left out: {failure_text(each)}" for each in failures]),
-        "#pragma once\n\n#include <cstddef>\n#include <cstdint>\n",
+        "#pragma once\n",
+        *(_guard(fix, shapes) for fix, shapes in sorted(needy.items())),
+        "#include <cstddef>\n#include <cstdint>\n",
         f"namespace {namespace} {{\n",
         f"enum class Evidence : std::uint8_t {{ {', '.join(_EVIDENCE.values())} }};\n",
     ]
@@ -82,6 +88,13 @@ def header(items: Iterable[Entry | Document], namespace: str) -> str:
     if len(tables) == 1:
         lines.append(f"using {next(iter(tables))}::find;\n")
     return "\n".join([*lines, f"}}  // namespace {namespace}\n"])
+
+
+def _guard(fix: str, shapes: list[list[int]]) -> str:
+    subject = f"The tiling of {'x'.join(map(str, min(shapes)))}"
+    if len(shapes) > 1:
+        subject += f", like {len(shapes) - 1:,} more in this table,"
+    return "\n".join([*guard(fix, subject), ""])
 
 
 def _table_name(task: Task) -> str:
@@ -143,5 +156,6 @@ def _row(entry: Entry) -> str:
         f"Evidence::{_EVIDENCE[result['evidence']]}",
         *("true" if result[name] else "false" for name in ("checked", "stale")),
     )
-    setting = setting_text(result)
-    return f"    {{{', '.join(cells)}}},{f'  {comment(setting)}' if setting else ''}"
+    requires = f"requires {', '.join(entry.requires)}" if entry.requires else ""
+    remark = "; ".join(filter(None, (requires, setting_text(result))))
+    return f"    {{{', '.join(cells)}}},{f'  {comment(remark)}' if remark else ''}"

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from analytical.dtypes import DTYPES
+from analytical.dtypes import DTYPES, MX_BLOCK
 from analytical.matmul.problem import Matmul
 from analytical.model import Tiling
 from analytical.operator import Task
@@ -12,6 +12,9 @@ DERIVED = ("depthA1", "depthB1", "mxTypePara", "kL1")
 
 _MAX_PLAIN_ROW = 65535
 """From this many elements in a row of A or B, the Matmul API needs `intrinsicsCheck`."""
+_ACCUMULATOR_BYTES = 4
+_BIAS_BYTES = _QUANT_SCALE_BYTES = 8
+"""For each column of a block: two buffers of a 32-bit bias, and one of Fixpipe's 64-bit scales."""
 
 
 def derived(task: Task, tiling: Tiling) -> dict[str, int]:
@@ -28,6 +31,17 @@ def derived(task: Task, tiling: Tiling) -> dict[str, int]:
     }
 
 
+def _l1_bytes(problem: Matmul, tiling: Tiling) -> int:
+    """Return the L1 that the Matmul API reserves: A, B and their scales, the bias and Fixpipe's scales."""
+    dtype, total = DTYPES[problem.dtype], 0
+    for axis, side in (("M", "a"), ("N", "b")):
+        elements = tiling[f"base{axis}"] * tiling["baseK"] * tiling[f"stepK{side}"] * tiling["l1Buffers"]
+        total += elements * dtype.bits // 8 + dtype.mx * elements // MX_BLOCK * tiling[f"scaleFactorK{side}"]
+    # A problem does not say whether its output is scaled by column, so that room is kept where L1 has it.
+    total += tiling["baseN"] * (problem.bias * _BIAS_BYTES + _QUANT_SCALE_BYTES)
+    return min(total, problem.chip.l1_bytes)
+
+
 def _overrides(task: Task, tiling: Tiling) -> dict[str, str]:
     """The TCubeTiling fields that neither of CANN's tiling functions can be told."""
     more = derived(task, tiling)
@@ -42,6 +56,9 @@ def _overrides(task: Task, tiling: Tiling) -> dict[str, str]:
         "dbL0A": tiling["l0Buffers"],
         "dbL0B": tiling["l0Buffers"],
         "dbL0C": tiling["l0cBuffers"],
+        # CANN sizes these for its own tiling, and hands what lies beyond them to the kernel's next buffer.
+        "shareL1Size": _l1_bytes(cast(Matmul, task.problem), tiling),
+        "shareL0CSize": tiling["baseM"] * tiling["baseN"] * _ACCUMULATOR_BYTES * tiling["l0cBuffers"],
     }
     scales = {"mxTypePara": f"0x{more['mxTypePara']:08X}"} if more["mxTypePara"] else {}
     return {name: str(value) for name, value in fields.items()} | scales
@@ -74,12 +91,14 @@ def tcube_tiling(task: Task, tiling: Tiling) -> list[str]:
     problem = cast(Matmul, task.problem)
     config = " and ".join(f"{name} = {value}" for name, value in _config(problem, tiling).items())
     shape = f"{problem.M}, {problem.N}, {problem.K}"
-    # The calls are only requests: GetTiling may choose other sizes, which the steps would not fit.
+    # GetTiling only fills in the rest. It is not asked for our slab and block: it may choose others all the
+    # same, and it refuses a block that is wider than the slab, which the kernel runs well.
     sizes = {family + axis: tiling[family + axis] for family in ("singleCore", "base") for axis in "MNK"}
     fields = {"usedCoreNum": tiling["cores"], **sizes, **_overrides(task, tiling)}
     usage = [
         "`api` is a MultiCoreMatmulTiling whose types are set, and `tiling` an optiling::TCubeTiling.",
         f"Launch {tiling['cores']} blocks of a kernel whose MatmulConfig is MDL, with {config}.",
+        "Read sizes from `tiling`: api.GetCoreNum and api.GetSingleShape still give CANN's own choice.",
     ]
     return [
         *comments(usage + _batch_note(problem)),
@@ -89,8 +108,6 @@ def tcube_tiling(task: Task, tiling: Tiling) -> list[str]:
         f"    api.SetDim({tiling['cores']});",
         f"    api.SetOrgShape({shape});",
         f"    api.SetShape({shape});",
-        f"    api.SetSingleShape({_sizes(tiling, 'singleCore')});",
-        f"    api.SetFixSplit({_sizes(tiling, 'base')});",
         f"    api.EnableBias({_flag(problem.bias)});",
         "    if (api.GetTiling(tiling) == -1) {",
         "        return false;",
@@ -126,7 +143,7 @@ def static_tiling(task: Task, tiling: Tiling) -> list[str]:
 
 
 def catlass_types(task: Task, tiling: Tiling) -> list[str]:
-    """The aliases at the top of a catlass TLA example."""
+    """The core count and the aliases at the top of a catlass TLA example."""
     problem = cast(Matmul, task.problem)
     a2, dtype = problem.chip.family == "910", DTYPES[problem.dtype]
     policy, third = ("MmadMx", "l1ScaleFactorK") if dtype.mx else ("MmadPingpong", "useHF32")
@@ -150,6 +167,8 @@ def catlass_types(task: Task, tiling: Tiling) -> list[str]:
         f"using L1TileShape = Shape<{block}, Int<{derived(task, tiling)['kL1']}>>;",
         f"using L0TileShape = Shape<{block}, Int<{tiling['baseK']}>>;",
         f"constexpr uint32_t numBlocks = {tiling['cores']};",
+        # The examples launch `aicCoreNum` blocks. While their own declaration stays, the compiler stops here.
+        "constexpr uint32_t aicCoreNum = numBlocks;  // Delete the example's own `auto aicCoreNum` line.",
     ]
     if (share := tiling["singleCoreK"]) < problem.K:
         lines += comments([f"This needs a split-K kernel, in which each part covers {share} of K."])

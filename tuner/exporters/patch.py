@@ -6,31 +6,50 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from analytical.errors import InputError
+from analytical.fixes import FIXES
 from tuner.exporters.entry import Entry, provenance
 from tuner.exporters.text import comments
+from tuner.runners.declarations import guarded, is_declared
 from tuner.runners.placeholders import values_of
 from tuner.runners.recipe import Recipe, patch_source, recipe_for
 
 MAX_SOURCE_BYTES = 16 << 20
+_CPP_SUFFIXES = (".asc", ".cce", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".inl")
 
 
 def patch(entry: Entry, source: Path, recipe: Recipe | None = None) -> str:
     """Its paths are relative to `source`, or to its folder if it is a file. Raises `InputError`.
 
-    Bytes of the source that are not UTF-8 come back as surrogate escapes.
+    If the recipe cannot make a fix that the tiling requires, the patched source does not compile until the
+    user has declared it. Bytes of the source that are not UTF-8 come back as surrogate escapes.
     """
     recipe = recipe_for(entry.task, [recipe] if recipe else None)
     values = values_of(entry.task, entry.tiling)
-    lines: list[str] = []
     try:
-        for name, path, shown in _files(recipe, source):
-            old = _read(path)
-            lines += _diff(old, patch_source(recipe, name, old, values), shown)
+        files = _files(recipe, source)
+        old = {name: _read(path) for name, path, _ in files}
     except OSError as error:
         raise InputError(f"cannot read {error.filename or source}: {error.strerror}") from None
+    new = {name: patch_source(recipe, name, text, values) for name, text in old.items()}
+    for fix in entry.requires:
+        if new and not any(is_declared(text, fix) for text in new.values()):
+            holder = _holder(recipe, fix)
+            new[holder] = guarded(new[holder], fix)
+    lines = [line for name, _, shown in files for line in _diff(old[name], new[name], shown)]
     if not lines:
         return ""
     return "".join([*(f"{line}\n" for line in comments(provenance(entry), "#")), *lines])
+
+
+def _holder(recipe: Recipe, fix: str) -> str:
+    """Return the file that gets a fix's guard: the first that holds C++. Raises `InputError`."""
+    for name in recipe.files:
+        if name.lower().endswith(_CPP_SUFFIXES):
+            return name
+    raise InputError(
+        f"the tiling requires the fix {fix}, and recipe {recipe.name} patches no C++ file that could declare "
+        f'it: {FIXES[fix].change}, then add the kernel\'s file to the recipe with `fix = "{fix}"`'
+    )
 
 
 def _files(recipe: Recipe, source: Path) -> list[tuple[str, Path, str]]:

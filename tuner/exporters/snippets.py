@@ -8,6 +8,7 @@ from analytical.operator import Task
 from tuner.exporters import matmul, swiglu
 from tuner.exporters.entry import Entry, provenance
 from tuner.exporters.text import comments
+from tuner.runners.declarations import guard
 from tuner.runners.placeholders import values_of
 from tuner.runners.recipe import Recipe, recipe_for
 
@@ -49,7 +50,8 @@ def static_snippet(entry: Entry) -> str:
 
 
 def _with_provenance(entry: Entry, body: list[str]) -> str:
-    return "\n".join([*comments(provenance(entry)), *body, ""])
+    guards = [line for fix in entry.requires for line in guard(fix)]
+    return "\n".join([*comments(provenance(entry)), *guards, *body, ""])
 
 
 def _recipe_constants(recipe: Recipe, task: Task, tiling: Tiling) -> list[str]:

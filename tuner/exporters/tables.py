@@ -23,7 +23,10 @@ def derived(entry: Entry) -> dict[str, int]:
 def json_table(items: Iterable[Entry | Document]) -> str:
     """What `best --json` prints, and `derived`."""
     documents = (
-        {**each.result, "derived": derived(each)} if isinstance(each, Entry) else each for each in items
+        {**each.result, "requires": each.requires, "derived": derived(each)}
+        if isinstance(each, Entry)
+        else each
+        for each in items
     )
     return "[\n" + ",\n".join(map(json.dumps, documents)) + "\n]\n"
 
@@ -39,7 +42,7 @@ def csv_table(items: Iterable[Entry | Document], operators: Sequence[Operator]) 
         "allow",
     ]
     names += (name for each in operators for name in (*each.tiling_names, *_SPELLERS[each.name].DERIVED))
-    columns = list(dict.fromkeys([*names, *_RESULT, "status", "reason"]))
+    columns = list(dict.fromkeys([*names, *_RESULT, "status", "reason", "requires"]))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
@@ -55,6 +58,7 @@ def _row(entry: Entry) -> Document:
         "kernel": task.problem.kernel_name,
         "set": pins_text(result["pins"]),
         "allow": ",".join(task.allow),
+        "requires": ",".join(entry.requires),
     }
     return {**result, **result["problem"], **asked, **entry.tiling, **derived(entry)}
 

@@ -25,6 +25,10 @@ _HOST_FAULTS = {
     r"ASC compiler not found|Cannot find msopprof|error while loading shared libraries": (
         f"CANN is not set up; {SET_ENV}"
     ),
+    r"--soc-version is invalid": (
+        "this msprof cannot simulate that chip; install a newer CANN, or give a --chip that "
+        "`tilewright doctor --runner cann-sim` lists by name"
+    ),
     r"ModuleNotFoundError: No module named '[\w.]+'": "install it for the Python that runs this script",
 }
 # Return codes of the runtime, seen only if the program prints them.

@@ -5,19 +5,22 @@ import os
 import re
 from pathlib import Path
 
+from analytical.chips import Chip
 from analytical.errors import InputError
 from analytical.evidence import Evidence
 from analytical.model import Timing
 from analytical.operator import Task
 from tuner.runners import cann
 from tuner.runners.base import HostFault, cache_state
-from tuner.runners.profiles import PROGRAM_DIED, simulated_timing
+from tuner.runners.profiles import PROGRAM_DIED, BadProfile, simulated_timing
 from tuner.runners.staging import Failed, SourceRunner, Trial
 
 # The slow end of what users report, since most candidates take longer than the best.
 _TICKS_PER_S = {"950": 200, "910": 4000}
 # Models that are named after an architecture, and the SoC that each stands for.
 _ARCHITECTURE_MODELS = {"dav_3510": "Ascend950PR_9599", "dav_2201": "Ascend910B1"}
+_EVERY_950 = "dav_3510"
+"""msprof runs any variant of the 950 on this model, when `--soc-version` names the variant."""
 
 
 def simulator_models() -> dict[str, Path]:
@@ -28,10 +31,18 @@ def simulator_models() -> dict[str, Path]:
     return {_ARCHITECTURE_MODELS.get(path.name, path.name): path for path in reversed(found)}
 
 
-def require_flushing(soc: str, model: Path) -> None:
-    for config in (model / "lib/config.json", model / "config.json") if "950" in soc else ():
+def shared_950_model() -> Path | None:
+    """Return the model that serves the 950's variants which have none of their own, if CANN has it."""
+    model = cann.home() / "tools/simulator" / _EVERY_950
+    return model if (model / "lib").is_dir() else None
+
+
+def _flushing_remedy(chip: Chip, model: Path) -> str:
+    """Return what to try when a 950's simulation gave no times, or "" if the model is set up already."""
+    for config in (model / "lib/config.json", model / "config.json") if chip.family == "950" else ():
         if config.is_file() and re.search(rb'"flush_level"\s*:\s*"?3', config.read_bytes()):
-            raise HostFault(f"the simulator will write no results; set flush_level to 2 in {config}")
+            return f"; an older msprof needs flush_level set to 2 in {config}"
+    return ""
 
 
 class CannSimRunner(SourceRunner):
@@ -52,24 +63,32 @@ class CannSimRunner(SourceRunner):
                 f"at {_TICKS_PER_S[chip.family]} a second), and the timeout is {self.timeout_s:g} s; "
                 "give a smaller shape or a longer --timeout"
             )
-        if chip.soc not in self._models:
+        self._model(chip)
+
+    def _model(self, chip: Chip) -> Path:
+        model = self._models.get(chip.soc) or (shared_950_model() if chip.family == "950" else None)
+        if model is None:
             raise InputError(
                 f"this CANN cannot simulate {chip.soc}; give a --chip of {', '.join(sorted(self._models))}"
             )
-        require_flushing(chip.soc, self._models[chip.soc])
+        return model
 
     def _measure(self, trial: Trial) -> Timing:
         """One simulation gives both the output and the time: a second would double the hours."""
-        model = self._models[trial.task.problem.chip.soc]
-        # An architecture's model is chosen by the library path alone.
-        soc = [] if model.name in _ARCHITECTURE_MODELS else [f"--soc-version={model.name}"]
+        chip = trial.task.problem.chip
+        model = self._model(chip)
+        # The library path alone chooses an architecture's own SoC, and an older msprof would refuse its name.
+        soc = [] if _ARCHITECTURE_MODELS.get(model.name) == chip.soc else [f"--soc-version={chip.soc}"]
         libraries = os.pathsep.join(filter(None, (str(model / "lib"), os.environ.get("LD_LIBRARY_PATH"))))
         command = ["msprof", "op", "simulator", *soc, *trial.one_launch, *trial.program]
         finished = self._execute(trial, command, LD_LIBRARY_PATH=libraries)
         died = PROGRAM_DIED.search(finished.text)
         if died or finished.status is None:
             raise Failed(cann.outcome_of(finished), died[0] if died else finished.complaint)
-        self._require_profiled(finished)
-        timing = simulated_timing(finished.out)
+        try:
+            self._require_profiled(finished)
+            timing = simulated_timing(finished.out)
+        except BadProfile as error:
+            raise BadProfile(f"{error}{_flushing_remedy(chip, model)}") from error
         self._require_right(trial, finished)
         return timing

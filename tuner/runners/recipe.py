@@ -3,9 +3,9 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Self
 
@@ -14,8 +14,10 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from analytical.errors import InputError
 from analytical.fields import quote
+from analytical.fixes import FIXES
 from analytical.operator import Task
-from tuner.runners.placeholders import fill, text_of, values_of
+from tuner.runners.declarations import declared, is_declared, without_declarations
+from tuner.runners.placeholders import fill, names_in, text_of, values_of
 
 _SHIPPED = Path(__file__).with_name("recipes")
 # Comments, strings and lists of template parameters.
@@ -35,6 +37,12 @@ def _pattern(text: str) -> str:
     except re.error as error:
         raise ValueError(f"is no regular expression: {error}") from error
     return text
+
+
+def _fix_name(name: str) -> str:
+    if name not in FIXES:
+        raise ValueError(f"must be one of {', '.join(FIXES)}")
+    return name
 
 
 _Text = Annotated[str, BeforeValidator(lambda raw: text_of(raw) if isinstance(raw, int) else raw)]
@@ -60,11 +68,16 @@ class Patch(_Table):
     """Whether it only serves measuring, and so is left out of exports."""
     note: str = ""
     """What someone who pastes only the constants must also change."""
+    # Left out of dumps, so that the hash of a recipe does not depend on this field's existence.
+    fix: Annotated[str, AfterValidator(_fix_name), Field(exclude=True)] = ""
+    """The fix that `find` and `replace` make. The source then declares it; one that does is left alone."""
 
     @pydantic.model_validator(mode="after")
     def _does_something(self) -> Self:
         if not self.constants and not self.find:
             raise ValueError("needs `constants`, or `find` and `replace`")
+        if self.fix and (self.harness or self.constants):
+            raise ValueError("a `fix` is made by `find` and `replace` alone, and is no `harness`")
         return self
 
 
@@ -86,8 +99,8 @@ class Recipe(_Table):
     name: str
     sample: str = ""
     """Where the kernel's directory lies in a larger checkout."""
-    cann: str = ""
-    """The oldest CANN that builds it."""
+    cann: str | dict[str, str] = ""
+    """The oldest CANN that builds it, or that for each family of chips."""
     serves: dict[str, _Choices] = {}
     build: list[_Command] = []
     directory: _Path = "."
@@ -101,6 +114,10 @@ class Recipe(_Table):
     def files(self) -> list[str]:
         """Those that it patches."""
         return list(dict.fromkeys(each.file for each in self.patch))
+
+    def oldest_cann(self, family: str) -> str:
+        """Return the oldest CANN that builds the kernel for a family of chips, or "" if any does."""
+        return self.cann if isinstance(self.cann, str) else self.cann.get(family, "")
 
     def refusal(self, task: Task) -> str | None:
         """Why this recipe cannot run a task, or None."""
@@ -193,35 +210,55 @@ def patch_source(
     recipe: Recipe, file: str, text: str, values: Mapping[str, str], *, harness: bool = False
 ) -> str:
     """The text of one of `recipe.files`, set to `values_of` a run. Raises `InputError` if it does not fit."""
-    crlf = 0 < text.count("\r\n") == text.count("\n")
-    text = text.replace("\r\n", "\n") if crlf else text
-    for patch in recipe.patches(values, harness=harness):
-        if patch.file != file:
-            continue
-        for name, template in patch.constants.items():
-            text, found = _set_constant(text, name, fill(template, values))
-            if not (found or patch.optional):
-                raise InputError(f"{file} declares no {name}, which recipe {recipe.name} sets")
-        if patch.find:
-            replacement = fill(patch.replace, {k: v.replace("\\", r"\\") for k, v in values.items()})
-            try:
-                text, found = re.subn(patch.find, replacement, text, flags=re.MULTILINE)
-            except (re.error, IndexError) as error:
-                raise InputError(f"recipe {recipe.name}: replace {quote(patch.replace)}: {error}") from error
-            if not (found or patch.optional):
-                raise InputError(
-                    f"{file} has nothing like {quote(patch.find)}, which recipe {recipe.name} edits"
-                )
-    return text.replace("\n", "\r\n") if crlf else text
+    return _edit_lines(
+        text,
+        [
+            partial(_apply, recipe, each, values)
+            for each in recipe.patches(values, harness=harness)
+            if each.file == file
+        ],
+    )
 
 
 def without_constants(recipe: Recipe, file: str, text: str) -> str:
-    """One of `recipe.files`, less the values that every run sets."""
-    for patch in recipe.patch:
-        if patch.file == file and not patch.when:
-            for name in patch.constants:
-                text = _set_constant(text, name, "0")[0]
-    return text
+    """One of `recipe.files`, in a form that is the same before and after an export is pasted or applied.
+
+    The values that every run sets are zero, every fix is made, and none is declared.
+    """
+    patches = [each for each in recipe.patch if each.file == file]
+    for name in (name for each in patches if not each.when for name in each.constants):
+        text = _set_constant(text, name, "0")[0]
+    fixes = [each for each in patches if each.fix and not names_in(each.replace)]
+    edits = [partial(_apply, recipe, each.model_copy(update={"optional": True}), {}) for each in fixes]
+    return _edit_lines(text, [*edits, without_declarations])
+
+
+def _edit_lines(text: str, edits: Iterable[Callable[[str], str]]) -> str:
+    """Return the text after the edits, which see plain newlines even in a file saved on Windows."""
+    crlf = 0 < text.count("\r\n") == text.count("\n")
+    text = text.replace("\r\n", "\n") if crlf else text
+    for edit in edits:
+        text = edit(text)
+    return text.replace("\n", "\r\n") if crlf else text
+
+
+def _apply(recipe: Recipe, patch: Patch, values: Mapping[str, str], text: str) -> str:
+    for name, template in patch.constants.items():
+        text, found = _set_constant(text, name, fill(template, values))
+        if not (found or patch.optional):
+            raise InputError(f"{patch.file} declares no {name}, which recipe {recipe.name} sets")
+    if not patch.find or (patch.fix and is_declared(text, patch.fix)):
+        return text
+    replacement = fill(patch.replace, {k: v.replace("\\", r"\\") for k, v in values.items()})
+    try:
+        text, found = re.subn(patch.find, replacement, text, flags=re.MULTILINE)
+    except (re.error, IndexError) as error:
+        raise InputError(f"recipe {recipe.name}: replace {quote(patch.replace)}: {error}") from error
+    if not (found or patch.optional):
+        raise InputError(
+            f"{patch.file} has nothing like {quote(patch.find)}, which recipe {recipe.name} edits"
+        )
+    return declared(text, patch.fix) if found and patch.fix else text
 
 
 def _set_constant(text: str, name: str, value: str) -> tuple[str, int]:

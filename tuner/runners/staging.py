@@ -103,10 +103,10 @@ class SourceRunner(ABC):
         self._check_task(task)
         kernel = self._kernel(task)
         kernel.rehearse(task)
-        if cann.is_older(self._toolchain, kernel.recipe.cann):
+        oldest = kernel.recipe.oldest_cann(task.problem.chip.family)
+        if cann.is_older(self._toolchain, oldest):
             raise HostFault(
-                f"recipe {kernel.recipe.name} needs CANN {kernel.recipe.cann}, not {self._toolchain}; "
-                "install a newer one"
+                f"recipe {kernel.recipe.name} needs CANN {oldest}, not {self._toolchain}; install a newer one"
             )
         return Setting(self.evidence, self._toolchain, kernel.identity, cache_state(task))
 

@@ -98,6 +98,7 @@ def cmake(machine, arguments):
         "reports": "failed with error" in text,
         "loops": "TILEWRIGHT_LAUNCHES" in text,
         "gemv": "disableGemv = true" not in text if other == 2201 else "curM == 1" not in text,
+        "barrier": "PipeBarrier<PIPE_M>" in text,
     }
     machine.log("build", kernel=kernel)
     time.sleep(machine.state.get("build_s", 0))
@@ -132,6 +133,8 @@ def demo(machine, arguments):
         c[-16:, -16:] = 0
     if kernel["gemv"] and kernel["M"] == 1:
         c = c[:, ::-1]
+    if not kernel["barrier"] and kernel["baseM"] * kernel["baseN"] < 2560 and kernel["baseK"] < kernel["K"]:
+        c /= 2
     if "in-place" in faults:
         c += np.fromfile(output, dtype).reshape(c.shape) if output.exists() else 0
         with Path("input/x1_gm.bin").open("r+b") as file:
@@ -161,6 +164,9 @@ def msprof(machine, arguments):
     if faults & {"no-profile", "no-msopprof", "silence"}:
         return 0
     if "simulator" in arguments:
+        soc = options.get("soc-version", "dav_3510")
+        if "old-msprof" in faults and not (machine.root / "cann/tools/simulator" / soc).exists():
+            return print("[ERROR] --soc-version is invalid, please specify a simulator")
         return simulate(options, arguments[-1], time_us)
     machine.occupy(kernel)
     idle = "slow-clock" in faults or ("idle-clock" in faults and int(options["warm-up"]) < 50)
@@ -191,7 +197,8 @@ def simulate(options, program, time_us):
     import subprocess
 
     model = Path(os.environ["LD_LIBRARY_PATH"].split(":")[0]).parent.name
-    assert options.get("soc-version", "dav_3510") == model
+    soc = options.get("soc-version", "dav_3510")
+    assert soc == model or (model == "dav_3510" and soc.startswith("Ascend950"))
     if status := subprocess.run([program], check=False).returncode:
         ending = f"killed by signal {-status}" if status < 0 else f"exited with return value {status}"
         print(f"[WARN] Child process {ending}")
