@@ -169,7 +169,7 @@ def test_doctor_lists_every_fault_with_its_remedy(cli, host):
     assert "set_env.sh" in failed["CANN"] and "reset it" in failed["device"]
 
 
-def test_doctor_checks_the_simulators_configuration(cli, host):
-    assert cli("doctor", "--runner", "cann-sim").status == 0
+def test_doctor_lists_the_simulators_models_and_demands_no_edit_of_them(cli, host):
     (host.home / "tools/simulator/dav_3510/lib/config.json").write_text('{"flush_level": 3}')
-    assert "set flush_level to 2" in cli("doctor", "--runner", "cann-sim").out
+    run = cli("doctor", "--runner", "cann-sim")
+    assert run.status == 0 and "Ascend910B3" in run.out and "other 950 variants" in run.out
