@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from analytical.errors import InputError
@@ -28,6 +28,19 @@ class Field:
     help: str
     parse: Callable[[object], Value]
     choices: tuple[str, ...] = ()
+    default: Value = None
+    """The value that a problem or a tiling has unless it says otherwise, if that is always the same one.
+
+    Keys leave it out, so a new field that declares it hides nothing that is stored. For the same reason it
+    must never be added to a released field, or changed.
+    """
+
+    def with_default(self, default: Value) -> "Field":
+        return replace(self, default=default)
+
+    def is_default(self, value: Value) -> bool:
+        """Whether keys leave the value out. A flag that declares no default is left out when it is off."""
+        return value is None or (value is False if self.default is None else value == self.default)
 
 
 def is_blank(raw: object) -> bool:

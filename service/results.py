@@ -52,6 +52,15 @@ class Neighbour(TypedDict):
     evidence: Evidence
 
 
+class Withheld(TypedDict):
+    """A stored tiling that is not served, and why."""
+
+    tiling: dict[str, int]
+    state: str
+    """As in the problem's history: `withdrawn`, `wrong`, `failed`, `illegal` or `implausible`."""
+    reason: str
+
+
 class Result(Subject):
     """A tiling that is legal for exactly this problem, and what its time rests on."""
 
@@ -62,6 +71,10 @@ class Result(Subject):
     origin: Literal["stored", "model", "neighbour"]
     """`stored`: tuned for this very problem. Otherwise the model's pick, or a tuned neighbour's tiling."""
     neighbour: NotRequired[Neighbour]
+    withheld: NotRequired[list[Withheld]]
+    """With an estimate: the stored tilings of this problem that may not be served."""
+    tuned_with: NotRequired[list[dict[str, Value]]]
+    """With an estimate: other parameters, such as `{"kernel": "tiles"}`, with which this shape is tuned."""
     error_band: float | None
     """The relative error within which our model's time is expected to lie; null if it is not our model's."""
     bound_us: float

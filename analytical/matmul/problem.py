@@ -35,12 +35,16 @@ FIELDS = (
         (*_FLOATS, "int32", "int8", "fp8", "hif8"),
         ALIASES,
     ),
-    choice("a_layout", "How A is stored. Default: mk.", ("mk", "km")),
-    choice("b_layout", "How B is stored. Default: nk.", ("nk", "kn", "nz"), {"fractal_nz": "nz"}),
-    size("batch", "Independent matmuls in one launch. Default: 1."),
+    choice("a_layout", "How A is stored. Default: mk.", ("mk", "km")).with_default("mk"),
+    choice(
+        "b_layout", "How B is stored. Default: nk.", ("nk", "kn", "nz"), {"fractal_nz": "nz"}
+    ).with_default("nk"),
+    size("batch", "Independent matmuls in one launch. Default: 1.").with_default(1),
     size("groups", "Experts that share the M rows. Default: none.", low=0),
     flag("bias", "Add a bias row."),
-    choice("l2", "Whether the inputs are in L2 at launch. Default: cold.", ("cold", "warm")),
+    choice("l2", "Whether the inputs are in L2 at launch. Default: cold.", ("cold", "warm")).with_default(
+        "cold"
+    ),
 )
 
 

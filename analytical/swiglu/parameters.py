@@ -72,7 +72,9 @@ FIELDS = (
     flag("activation_scale", "A scale per row. Default: yes for int32 x."),
     flag("bias", "Add a bias row."),
     choice("bias_dtype", "Type of the bias. Default: fp32.", ("int32", "fp32", "fp16", "bf16"), ALIASES),
-    choice("quant_mode", "Default: dynamic.", ("dynamic", "static"), {"0": "static", "1": "dynamic"}),
+    choice(
+        "quant_mode", "Default: dynamic.", ("dynamic", "static"), {"0": "static", "1": "dynamic"}
+    ).with_default("dynamic"),
     flag("smooth", "Dynamic quantisation has a quantScale, which multiplies each column."),
     choice(
         "quant_scale",
@@ -86,13 +88,17 @@ FIELDS = (
     ),
     choice("round_mode", "Default: round for hif8, else rint.", ROUND_MODES),
     flag("activate_left", "Activate the left half, not the right. Default: only with swiglu_mode 1."),
-    Field("activate_dim", "integer", "The axis that is halved. Default: -1.", _axis),
-    size("swiglu_mode", "0 is plain SwiGLU, 1 is GPT-OSS's; 2 and 3 also clamp. Default: 0.", low=0, high=3),
+    Field("activate_dim", "integer", "The axis that is halved. Default: -1.", _axis, default=-1),
+    size(
+        "swiglu_mode", "0 is plain SwiGLU, 1 is GPT-OSS's; 2 and 3 also clamp. Default: 0.", low=0, high=3
+    ).with_default(0),
     number("clamp_limit", "For swiglu_mode 1 to 3. Default: 7."),
     number("glu_alpha", "For swiglu_mode 1 and 2. Default: 1.702."),
     number("glu_bias", "For swiglu_mode 1 and 2. Default: 1."),
     size("groups", "Experts that share the rows. Default: none.", low=0, high=MAX_GROUPS),
     _list("group_index", "Rows of each group, such as 12,0,7. Default: even shares.", ",", 0, MAX_GROUPS),
     flag("group_pairs", "groupIndex has the [G,2] form of (expert, rows) pairs."),
-    choice("l2", "Whether the inputs are in L2 at launch. Default: cold.", ("cold", "warm")),
+    choice("l2", "Whether the inputs are in L2 at launch. Default: cold.", ("cold", "warm")).with_default(
+        "cold"
+    ),
 )

@@ -7,6 +7,7 @@ from statistics import geometric_mean
 
 from analytical.operators import OPERATORS
 from service.cli.text import Document, microseconds, say, say_entry, say_json_list, say_table
+from service.hints import hints
 
 EVIDENCE_MEANINGS = {
     "estimated": "an instant pick, not tuned; `tilewright tune` searches further",
@@ -91,6 +92,8 @@ def show_card(result: Document) -> None:
     say_entry("evidence", evidence + (f"; label {result['label']}" if result.get("label") else ""))
     if neighbour := result.get("neighbour"):
         say_entry("origin", f"re-fitted from the {neighbour['evidence']} best of {neighbour['shape']}")
+    for hint in hints(result):
+        say_entry("hint", hint)
     if result["stale"]:
         say_entry("warning", _stale_text(result))
     if caution := result.get("caution"):
@@ -189,6 +192,8 @@ def _show_totals(results: Sequence[Document]) -> None:
         say_entry("warning", f"{impossible}: {_IMPOSSIBLE}")
     if borrowed := sum("neighbour" in each for each in results):
         say_entry("neighbour", f"{borrowed}: re-fitted from a tuned shape nearby, which --json names")
+    for text, count in Counter(hint for each in results for hint in hints(each)).most_common(5):
+        say_entry("hint", f"{count}: {text}")
     for text in dict.fromkeys(_stale_text(each) for each in results if each["stale"]):
         say_entry("*", text)
     for text in dict.fromkeys(each["caution"] for each in results if "caution" in each):
