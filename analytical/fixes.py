@@ -1,11 +1,14 @@
 """The changes to a kernel's source that some tilings need in order to compute the right answer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import NamedTuple
 
 DISABLE_GEMV = "disable-gemv"
 PAD_SINGLE_ROW = "pad-single-row"
 MMAD_BARRIER = "mmad-barrier"
+
+FIX_MARGIN = 0.01
+"""A tiling that needs a fix wins only if it is faster by more than this than every tiling that needs none."""
 
 
 class Fix(NamedTuple):
@@ -26,6 +29,11 @@ FIXES = {
     ),
 }
 """Every name that `Problem.requires` can return."""
+
+
+def ranking_time(time: float, requires: Sized) -> float:
+    """Return the time by which a tiling competes, given the fixes that it requires. It is never shown."""
+    return time * (1 + FIX_MARGIN) if len(requires) else time
 
 
 def describe(names: Iterable[str]) -> str:

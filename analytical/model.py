@@ -70,7 +70,7 @@ class Span(NamedTuple):
 @dataclass(frozen=True)
 class Shortlist:
     rows: NDArray[np.int64]
-    """Distinct legal tilings, fastest first."""
+    """Distinct legal tilings, best first: by `fixes.ranking_time`, which spares the kernel's source."""
     times_us: NDArray[np.float64]
     """Their simulated times."""
     stages: dict[str, int]
@@ -91,7 +91,7 @@ class Model(Protocol):
         """The instant answer."""
 
     def prune(self, margin: float, limit: int) -> Shortlist:
-        """Up to `limit` tilings within `1 + margin` of the best, which is never slower than `baseline`."""
+        """Up to `limit` tilings within `1 + margin` of the best, which never ranks below `baseline`."""
 
     def neighbours(self, tiling: Tiling) -> NDArray[np.int64]:
         """The distinct tilings one move away, as rows."""

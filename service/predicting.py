@@ -32,6 +32,7 @@ def _predict_row(row: TimedRow) -> dict[str, Any]:
             "evidence": Evidence.SIMULATED,
             "pipes_us": timing.pipes_us,
             "violations": [asdict(each) for each in model.violations(tiling)],
+            "requires": list(row.task.problem.requires(tiling)),
         }
     else:
         document |= {
@@ -40,6 +41,7 @@ def _predict_row(row: TimedRow) -> dict[str, Any]:
             "evidence": Evidence.ESTIMATED,
             "pipes_us": {},
             "violations": [],
+            "requires": [],
         }
     document |= {"error_band": row.task.error_band, "line": row.line, "id": row.id, "group": row.group}
     if row.task_us is not None:

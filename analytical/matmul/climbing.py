@@ -7,6 +7,7 @@ from analytical.jit import entry, jit
 from analytical.matmul.closed_form import estimated_cycles
 from analytical.matmul.moves import move
 from analytical.matmul.records import TILING, Tiling, Tilings, Workload
+from analytical.matmul.rules import block_needs_fix, smallest_block
 from analytical.matmul.simulator import TRACE, simulate
 
 _FIELDS = len(TILING.names or ())
@@ -26,6 +27,16 @@ def score(w: Workload, tilings: Tilings, simulated: bool) -> NDArray[np.float64]
     for index in range(len(tilings)):
         cycles[index] = _score(w, tilings[index], simulated, no_trace)
     return cycles
+
+
+@entry
+def needing_fixes(w: Workload, tilings: Tilings) -> NDArray[np.bool_]:
+    """For each tiling of kernel `basic`, whether it needs a fix to the kernel's source."""
+    needy = np.empty(len(tilings), np.bool_)
+    for index in range(len(tilings)):
+        m, n = smallest_block(w, tilings[index])
+        needy[index] = block_needs_fix(w, m, n, tilings[index].baseK)
+    return needy
 
 
 @entry

@@ -19,7 +19,7 @@ def _exposed_store(w: Workload, t: Tiling, costs: BlockCosts) -> float:
 def _block(w: Workload, t: Tiling, costs: BlockCosts, steps: int) -> tuple[float, float, float]:
     """A block's time among its like, and what it adds as the first and as the last block."""
     round_trip = (costs.load + costs.mmad + w.mmad_latency_cycles + 2 * w.event_cycles) / t.l0Buffers
-    step = max(costs.mmad, costs.load, w.step_cycles, round_trip)
+    step = max(costs.mmad + costs.barrier, costs.load, w.step_cycles, round_trip)
     stall = _exposed_store(w, t, costs)
     cube = (steps - 1 + costs.last_mmad / costs.mmad) * step + stall
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from analytical.dtypes import MX_BLOCK
 from analytical.jit import ceil_div, jit
 from analytical.matmul.records import FRACTAL, TILES, Tiling, Workload
+from analytical.matmul.rules import needs_barrier
 from analytical.matmul.schedule import Phase, Schedule, Traffic
 
 SCALE_LOAD_BYTES_PER_CYCLE = 32
@@ -34,6 +35,8 @@ class BlockCosts(NamedTuple):
     last_load: float
     mmad: float
     last_mmad: float
+    barrier: float
+    """How long the Cube idles after each Mmad of a small block, until its result is in L0C."""
     store: float
 
 
@@ -213,7 +216,8 @@ def block_costs(w: Workload, t: Tiling, phase: Phase) -> BlockCosts:
     # With one L1 buffer, no copy can start before the last step of the one before.
     idle = 0.0 if t.l1Buffers > 1 else cube * (t.stepKa - 1) / t.stepKa
     store = _store(w, t, phase, stride_n, cube)
-    return BlockCosts(_streams(w, t, a, b, idle), load, last_load, mmad, last_mmad, store)
+    barrier = w.mmad_latency_cycles if needs_barrier(m, n, k, t.baseK) else 0.0
+    return BlockCosts(_streams(w, t, a, b, idle), load, last_load, mmad, last_mmad, barrier, store)
 
 
 @jit

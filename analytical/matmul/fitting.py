@@ -5,12 +5,14 @@ from analytical.matmul.records import FRACTAL, FREE, TILES, Tiling, Workload
 from analytical.matmul.rules import (
     MAX_BLOCK,
     MAX_SCALE_FACTOR,
+    block_needs_fix,
     broken_rules,
     buffer_rules,
-    chunks_divide,
     has_no_tails,
     k_is_whole_copies,
     slab_count,
+    smallest_block,
+    step_rules,
     steps_are_tied,
 )
 
@@ -119,7 +121,7 @@ def _lower(w: Workload, t: Tiling, scales: bool, set_a: bool, set_b: bool, wish:
         else:
             t.stepKa = value if set_a else t.stepKa
             t.stepKb = value if set_b else t.stepKb
-        if value == least or (not buffer_rules(w, t) and k_is_whole_copies(w, t) and chunks_divide(w, t)):
+        if value == least or (not buffer_rules(w, t) and k_is_whole_copies(w, t) and not step_rules(w, t)):
             return
 
 
@@ -135,11 +137,22 @@ def _lower_pair(
         _lower(w, t, scales, False, free_b, wish_b, t.scaleFactorKb if scales else t.stepKb)
 
 
+@jit
+def _is_excluded(w: Workload, t: Tiling) -> bool:
+    """Whether the tiling needs a fix, in a search that allows none."""
+    if not w.no_fixes:
+        return False
+    m, n = smallest_block(w, t)
+    return block_needs_fix(w, m, n, t.baseK)
+
+
 @entry
 def fit(w: Workload, pins: Tiling, t: Tiling) -> bool:
     """Cut `t` to the matrix; then lower baseK, the steps and the scale factors, in that order, to the
     largest legal values. Pinned fields take their pins. Returns whether the outcome is legal."""
     _fit_geometry(w, pins, t)
+    if _is_excluded(w, t):
+        t.baseK = w.K  # a single Mmad for each block needs no barrier
     step_a, step_b, scale_a, scale_b = t.stepKa, t.stepKb, t.scaleFactorKa, t.scaleFactorKb
     t.stepKa, t.stepKb = pinned(pins.stepKa, 1), pinned(pins.stepKb, 1)
     t.scaleFactorKa, t.scaleFactorKb = pinned(pins.scaleFactorKa, 1), pinned(pins.scaleFactorKb, 1)
@@ -161,9 +174,9 @@ def fit(w: Workload, pins: Tiling, t: Tiling) -> bool:
     most_a = (steps - 1) // (t.scaleFactorKa - 1) if t.scaleFactorKa > 1 else steps
     most_b = (steps - 1) // (t.scaleFactorKb - 1) if t.scaleFactorKb > 1 else steps
     _lower_pair(w, t, False, pins.stepKa, pins.stepKb, min(step_a, most_a), min(step_b, most_b))
-    if not chunks_divide(w, t):  # one step is pinned, and no value up to the other's wish goes with it
+    if step_rules(w, t):  # one step is pinned, and no value up to the other's wish goes with it
         t.stepKa, t.stepKb = pinned(pins.stepKa, t.stepKb), pinned(pins.stepKb, t.stepKa)
     scale_a = min(scale_a, MAX_SCALE_FACTOR, ceil_div(steps, t.stepKa))
     scale_b = min(scale_b, MAX_SCALE_FACTOR, ceil_div(steps, t.stepKb))
     _lower_pair(w, t, True, pins.scaleFactorKa, pins.scaleFactorKb, scale_a, scale_b)
-    return not broken_rules(w, t)
+    return not (broken_rules(w, t) or _is_excluded(w, t))

@@ -1,8 +1,9 @@
 """The slabs and blocks worth a look, each with a time that the simulator cannot undercut.
 
 Per core grid only the smallest slab matters, and per slab only the smallest block for each number of
-blocks; sizes that keep rows on line boundaries are kept besides. Dealt blocks have no slabs, so all
-their sizes are few enough to keep: on every core, and on the fewest cores that need no more rounds.
+blocks; sizes that keep rows on line boundaries are kept besides, and so, in a search that allows no fixes,
+are blocks that leave a wider edge. Dealt blocks have no slabs, so all their sizes are few enough to keep: on
+every core, and on the fewest cores that need no more rounds.
 """
 
 from typing import Any
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from analytical.jit import ceil_div, entry, jit, record_dtype, round_up
 from analytical.matmul.fitting import fit, longest_base_k, pinned
 from analytical.matmul.records import BASIC, FRACTAL, FREE, TILES, TILING, Tiling, Tilings, Workload
-from analytical.matmul.rules import has_no_tails, is_hopeless
+from analytical.matmul.rules import block_needs_fix, has_no_tails, is_hopeless, shortest_block
 from analytical.matmul.schedule import blocks_along
 
 ALIGNED = 64
@@ -36,6 +37,8 @@ class Cut:
     parts: int
     blocks: int
     """Along the whole side."""
+    shortest: int
+    """The extent of the smallest edge block."""
     next_slab: int
     """The place of the first cut with another slab."""
 
@@ -68,15 +71,19 @@ def _cuts(w: Workload, side: int, unit: int, longest: int, slab_pin: int, block_
             parts = ceil_div(side, slab)
             if slab == previous or (parts != grid and slab_pin == FREE):
                 continue
-            previous, fewest, first = slab, slab + 1, count
+            previous, fewest, first, best_edge = slab, slab + 1, count, 0
             for block in range(
                 pinned(block_pin, unit), pinned(block_pin, min(longest, slab + unit - 1)) + 1, unit
             ):
                 in_slab = ceil_div(slab, block)
                 if has_no_tails(w) and side % slab + slab % block:
                     continue
-                if in_slab < fewest or w.kernel == TILES or block % ALIGNED == 0:
+                edge = shortest_block(side, slab, block)
+                wider_edge = w.no_fixes and edge > best_edge
+                if in_slab < fewest or wider_edge or w.kernel == TILES or block % ALIGNED == 0:
+                    best_edge = edge if in_slab < fewest else max(edge, best_edge)
                     cut = cuts[count]
+                    cut.shortest = edge
                     cut.slab, cut.block, cut.parts, cut.blocks = (
                         slab,
                         block,
@@ -138,6 +145,13 @@ def _dealt_cores(w: Workload, pins: Tiling, blocks: int) -> tuple[int, int]:
     return pinned(pins.cores, min(w.cores, blocks)), pinned(pins.cores, fewest)
 
 
+@jit
+def _always_needs_fix(w: Workload, pins: Tiling, m: Cut, n: Cut) -> bool:
+    """Whether these cuts need a fix to the kernel's source even with the longest baseK that L0 holds."""
+    longest = 8 * min(w.l0a_bytes // m.block, w.l0b_bytes // n.block) // (w.bits * pins.l0Buffers)
+    return block_needs_fix(w, m.shortest, n.shortest, longest)
+
+
 @entry
 def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray[Any], int]:
     """The geometries whose bound is within the cutoff, and how many were weighed. A slab that is too
@@ -167,6 +181,8 @@ def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray
                 continue
             if w.kernel != TILES and _work_cycles(w, pins, float(m.slab) * n.slab, w.K) > cutoff_cycles:
                 seen, index = seen + 1, n.next_slab
+                continue
+            if w.no_fixes and _always_needs_fix(w, pins, m, n):
                 continue
             previous = 0
             for splitting in range(splittings):

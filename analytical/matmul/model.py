@@ -60,6 +60,8 @@ class MatmulModel:
                     unit = int(self._w[f"unit_{axis.lower()}"])
                     pins.setdefault(f"base{axis}", -(-slab // unit) * unit)
         fixed = space.fixed_fields(problem, self._mx, self._task.allow)
+        if self._w["no_unit_flag"]:
+            fixed["unitFlag"] = 0
         return self._records(dict.fromkeys(self._names, FREE) | fixed | pins)[0]
 
     @cached_property
@@ -67,7 +69,7 @@ class MatmulModel:
         return space.baseline(self._w, self._pins)
 
     def _prune(self, margin: float, effort: pruning.Effort) -> pruning.Pruned:
-        pruned = pruning.prune(self._w, self._pins, self._baseline, margin, effort)
+        pruned = pruning.prune_sparing_fixes(self._w, self._pins, self._baseline, margin, effort)
         if not len(pruned.tilings):
             raise NoTilingError(self._why_nothing_fits())
         return pruned
@@ -94,11 +96,11 @@ class MatmulModel:
     def prune(self, margin: float, limit: int) -> Shortlist:
         # Starting from the instant answer tightens the cutoff, and a search can then never lose to it.
         known = np.concatenate([self._baseline, self._prune(0.0, pruning.INSTANT).tilings[:1]])
-        pruned = pruning.prune(self._w, self._pins, known, margin, pruning.THOROUGH)
-        kept = min(limit, int(np.searchsorted(pruned.cycles, pruned.cycles[0] * (1 + margin), side="right")))
+        pruned = pruning.prune_sparing_fixes(self._w, self._pins, known, margin, pruning.THOROUGH)
+        kept = np.flatnonzero(pruned.cycles <= pruned.cycles[0] * (1 + margin))[:limit]
         legal = max(space.legal_count(self._w, self._pins), len(pruned.tilings))
-        stages = {"legal": legal, **pruned.stages, "shortlist": kept}
-        return Shortlist(as_rows(pruned.tilings[:kept]), pruned.cycles[:kept] / self._mhz, stages)
+        stages = {"legal": legal, **pruned.stages, "shortlist": len(kept)}
+        return Shortlist(as_rows(pruned.tilings[kept]), pruned.cycles[kept] / self._mhz, stages)
 
     def neighbours(self, tiling: Tiling) -> NDArray[np.int64]:
         origin = self._records(tiling)
@@ -159,7 +161,9 @@ class MatmulModel:
     @cached_property
     def _library(self) -> "MatmulModel":
         operator = self._task.operator
-        return MatmulModel(Task(operator, replace(self._problem, kernel="tiles"), allow=operator.allowances))
+        model = MatmulModel(Task(operator, replace(self._problem, kernel="tiles"), allow=operator.allowances))
+        model._w["no_unit_flag"] = 0  # that limit is catlass's own
+        return model
 
     def library_tiling(self) -> Tiling:
         return self._library.estimate().tiling

@@ -45,7 +45,7 @@ def _derived_sizes(t: Mapping[str, Any]) -> tuple[Any, ...]:
 
 MATMUL = Operator(
     name="matmul",
-    version=1,
+    version=2,
     shape_fields=("M", "N", "K"),
     fields=FIELDS,
     tiling_fields=TILING_FIELDS,

@@ -70,13 +70,17 @@ class Matmul(Problem):
         return needed_fixes(self, tiling) if self.kernel == "basic" else ()
 
 
+def default_output(dtype: str) -> str:
+    """Return the type of the output for a problem that names none."""
+    return dtype if dtype in _FLOATS else "bf16"
+
+
 def make_problem(chip: Chip, given: Mapping[str, Any]) -> Matmul:
     dtype = given.get("dtype", "mxfp4" if "mxfp4" in chip.macs_per_cycle else "fp16")
     if dtype not in chip.macs_per_cycle:
         raise InputError(f"{chip.name} has no {dtype}; allowed: {', '.join(chip.macs_per_cycle)}")
-    out_dtype = dtype if dtype in _FLOATS else "bf16"
     plain = {
-        "out_dtype": out_dtype,
+        "out_dtype": default_output(dtype),
         "a_layout": "mk",
         "b_layout": "nk",
         "batch": 1,
@@ -109,5 +113,6 @@ def _check(problem: Matmul, extras: list[str]) -> None:
         return
     if not (DTYPES[problem.dtype].mx or problem.dtype in ("fp16", "bf16")):
         raise InputError(f"kernel basic takes MX and 16-bit inputs, not {problem.dtype}; allowed: api, tiles")
-    if extras:
-        raise InputError(f"kernel basic has no choice of {', '.join(extras)}; allowed: api, tiles")
+    # The other 16-bit output breaks a rule instead, so that such a run can still be timed.
+    if refused := [name for name in extras if name != "out_dtype" or DTYPES[problem.out_dtype].bits != 16]:
+        raise InputError(f"kernel basic has no choice of {', '.join(refused)}; allowed: api, tiles")

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.matmul.climbing import climb, score
+from analytical.fixes import FIX_MARGIN
+from analytical.matmul.climbing import climb, needing_fixes, score
 from analytical.matmul.geometry import first_tilings, geometries
 from analytical.matmul.moves import ALL_MOVES, PIPELINE_MOVES
-from analytical.matmul.records import TILING, Tilings, as_rows
+from analytical.matmul.records import BASIC, TILING, Tilings, as_rows
 
 _HASH = np.random.default_rng(0).integers(1 << 62, size=len(TILING.names or ()))
 
@@ -29,7 +30,7 @@ THOROUGH = Effort(geometries=4000, closed_form_walks=100, simulated=400, simulat
 
 class Pruned(NamedTuple):
     tilings: Tilings
-    """Distinct, fastest first."""
+    """Distinct, best first."""
     cycles: NDArray[np.float64]
     stages: dict[str, int]
 
@@ -50,9 +51,13 @@ def _joined(*tilings: Tilings) -> Tilings:
     return np.concatenate([as_rows(each) for each in tilings]).view(TILING).reshape(-1)
 
 
-def prune(w: Any, pins: Any, known: Tilings, margin: float, effort: Effort) -> Pruned:
-    """`known` tilings are legal ones that set the first cutoff, and stay in. Empty if nothing is legal."""
-    cutoff = float(score(w, known, True).min(initial=np.inf)) * (1 + margin)
+def prune(w: Any, pins: Any, known: Tilings, margin: float, effort: Effort, most: float = np.inf) -> Pruned:
+    """Return the tilings that were simulated on the way to the fastest; none if nothing is legal.
+
+    `known` tilings are legal ones that stay in. The fastest of them sets the first cutoff, unless `most`
+    cycles are fewer.
+    """
+    cutoff = float(score(w, known, True).min(initial=most)) * (1 + margin)
     bounded, considered = geometries(w, pins, cutoff)
     firsts = first_tilings(w, pins, bounded[_least(bounded["promise"], effort.geometries)])
     if not len(firsts) + len(known):
@@ -82,3 +87,27 @@ def prune(w: Any, pins: Any, known: Tilings, margin: float, effort: Effort) -> P
         "simulated": len(order),
     }
     return Pruned(tilings[order], cycles[order], stages)
+
+
+def prune_sparing_fixes(w: Any, pins: Any, known: Tilings, margin: float, effort: Effort) -> Pruned:
+    """Prune, and rank a tiling that needs a fix to the kernel's source as `FIX_MARGIN` slower than it is.
+
+    If the fastest tiling needs one, a second pass searches only those that need none: they are often too
+    far from it for the first pass to meet them.
+    """
+    pruned = prune(w, pins, known, margin, effort)
+    if w["kernel"] != BASIC or not len(pruned.tilings):
+        return pruned
+    tilings, cycles = pruned.tilings, pruned.cycles
+    needy = needing_fixes(w, tilings)
+    if needy[0] and w["M"] > 1:
+        confined = w.copy()
+        confined["no_fixes"] = 1
+        starts = tilings[~needy][: effort.simulated_walks]
+        spared = prune(confined, pins, starts, FIX_MARGIN, effort, cycles[0])
+        tilings, cycles = _joined(tilings, spared.tilings), np.concatenate([cycles, spared.cycles])
+        distinct = first_occurrences(tilings)
+        tilings, cycles = tilings[distinct], cycles[distinct]
+        needy = needing_fixes(w, tilings)
+    order = np.argsort(cycles * (1 + FIX_MARGIN * needy), kind="stable")
+    return Pruned(tilings[order], cycles[order], pruned.stages | {"simulated": len(order)})

@@ -10,7 +10,7 @@ from analytical.chips import Chip
 from analytical.dtypes import DTYPES
 from analytical.jit import record_dtype
 from analytical.matmul.operator import MATMUL
-from analytical.matmul.problem import Matmul
+from analytical.matmul.problem import Matmul, default_output
 
 BASIC, API, TILES = range(3)
 _KERNELS = {"basic": BASIC, "api": API, "api-norm": API, "tiles": TILES}
@@ -62,6 +62,12 @@ class Workload:
     b_nz: int
     bias: int
     warm: int
+    other_output: int
+    """1 if the output is not of the default type."""
+    no_unit_flag: int
+    """1 if the kernel forbids UnitFlag for these inputs."""
+    no_fixes: int
+    """1 confines the search to tilings that the kernel's source runs unchanged."""
     unit_m: int
     unit_n: int
     unit_k: int
@@ -159,7 +165,8 @@ def workload(problem: Matmul) -> Any:
     batch = min(problem.groups, problem.M) if problem.groups else problem.batch
     a_km, b_nk = problem.a_layout == "km", problem.b_layout == "nk"
     c0 = 256 // dtype.bits  # elements in the 32 bytes that L1 is addressed in
-    whole_c0 = problem.kernel == "tiles" and problem.chip.family == "910"  # catlass asserts it of every side
+    catlass_on_910 = problem.kernel == "tiles" and problem.chip.family == "910"
+    whole_c0 = catlass_on_910  # catlass asserts it of every side
     values = {
         "kernel": _KERNELS[problem.kernel],
         "M": -(-problem.M // batch) if problem.groups else problem.M,
@@ -176,6 +183,8 @@ def workload(problem: Matmul) -> Any:
         "b_nz": problem.b_layout == "nz",
         "bias": problem.bias,
         "warm": problem.l2 == "warm",
+        "other_output": problem.out_dtype != default_output(problem.dtype),
+        "no_unit_flag": catlass_on_910 and problem.dtype == "int8",  # catlass's dispatch_policy.hpp
         "unit_m": max(FRACTAL, c0) if a_km or whole_c0 else FRACTAL,
         "unit_n": FRACTAL if b_nk and not whole_c0 else max(FRACTAL, c0),
         "unit_k": 64 if dtype.mx else c0 if b_nk and not a_km else max(FRACTAL, c0),

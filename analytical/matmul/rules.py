@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 from analytical.dtypes import MX_BLOCK
 from analytical.jit import ceil_div, entry, jit, round_up
+from analytical.matmul import sample_fixes
 from analytical.matmul.records import API, BASIC, FRACTAL, TILES, Tiling, Workload
 
 MAX_BLOCK = 4095
 """Mmad's m, n and k have 12 bits."""
 MAX_SCALE_FACTOR = 127
 """mxTypePara has 7 bits for each."""
+
+needs_barrier = jit(sample_fixes.needs_barrier)
+shortest_block = jit(sample_fixes.shortest_block)
 
 
 class Rule(IntEnum):
@@ -21,6 +25,7 @@ class Rule(IntEnum):
     ROW_PITCH = auto()
     FP4_PAIRS = auto()
     NZ_SHAPE = auto()
+    OUTPUT_TYPE = auto()
     NO_TAILS = auto()
     BLOCK_MULTIPLE = auto()
     BLOCK_LIMIT = auto()
@@ -33,9 +38,11 @@ class Rule(IntEnum):
     EQUAL_STEPS = auto()
     SCALE_FACTORS = auto()
     CHUNKS_DIVIDE = auto()
+    STEPS_DIVIDE = auto()
     CHUNK_IN_K = auto()
     FIXED_SCHEDULE = auto()
     UNIT_FLAG = auto()
+    INT8_UNIT_FLAG = auto()
     L1_STAGES = auto()
     L0A = auto()
     L0B = auto()
@@ -68,23 +75,16 @@ def _bit(rule: Rule, broken: bool) -> int:
 
 
 @jit
-def scale_buffers(w: Workload, t: Tiling) -> int:
-    """catlass stages scales as deep as data; the other kernels always keep two."""
-    return t.l1Buffers if w.kernel == TILES else 2
+def _l1_bytes(w: Workload, t: Tiling, elements: int, scale_copies: int) -> int:
+    """One operand's bytes in L1, given the elements of one copy and how many copies' scales are held."""
+    return t.l1Buffers * (elements * w.bits // 8) + w.mx * scale_copies * (elements // MX_BLOCK)
 
 
 @jit
-def _l1_bytes(w: Workload, t: Tiling, rows: int, step: int, scale_factor: int) -> int:
-    elements = rows * t.baseK * step
-    scales = w.mx * scale_buffers(w, t) * scale_factor * (elements // MX_BLOCK)
-    return t.l1Buffers * (elements * w.bits // 8) + scales
-
-
-@entry
-def footprint(w: Workload, t: Tiling) -> Footprint:
+def _footprint(w: Workload, t: Tiling, scale_buffers: int) -> Footprint:
     a, b = t.l0Buffers * t.baseM * t.baseK, t.l0Buffers * t.baseN * t.baseK
-    l1_a = _l1_bytes(w, t, t.baseM, t.stepKa, t.scaleFactorKa)
-    l1_b = _l1_bytes(w, t, t.baseN, t.stepKb, t.scaleFactorKb)
+    l1_a = _l1_bytes(w, t, t.baseM * t.baseK * t.stepKa, scale_buffers * t.scaleFactorKa)
+    l1_b = _l1_bytes(w, t, t.baseN * t.baseK * t.stepKb, scale_buffers * t.scaleFactorKb)
     bias = w.bias * 4 * t.baseN
     return Footprint(
         l0a=a * w.bits // 8,
@@ -97,6 +97,29 @@ def footprint(w: Workload, t: Tiling) -> Footprint:
         l1_b=l1_b,
         l1=l1_a + l1_b + 2 * bias,
     )
+
+
+@entry
+def footprint(w: Workload, t: Tiling) -> Footprint:
+    """What the kernel allocates. catlass buffers scales as deep as data; the others always keep two."""
+    return _footprint(w, t, t.l1Buffers if w.kernel == TILES else 2)
+
+
+@jit
+def timed_scale_buffers(w: Workload, t: Tiling) -> int:
+    """The buffers of scales that a run is taken to have: for a variant of `tiles`, as many as fit L1."""
+    if w.kernel != TILES:
+        return 2
+    buffers = t.l1Buffers
+    while buffers > 1 and _footprint(w, t, buffers).l1 > w.l1_bytes:
+        buffers -= 1
+    return buffers
+
+
+@entry
+def timed_footprint(w: Workload, t: Tiling) -> Footprint:
+    """What a run is taken to allocate. It differs from `footprint` only for a tiling that breaks a rule."""
+    return _footprint(w, t, timed_scale_buffers(w, t))
 
 
 @entry
@@ -140,11 +163,31 @@ def k_is_whole_copies(w: Workload, t: Tiling) -> bool:
 
 
 @jit
-def chunks_divide(w: Workload, t: Tiling) -> bool:
+def step_rules(w: Workload, t: Tiling) -> int:
+    """The rules that the Matmul API's K loop sets for unequal steps (asc-devkit's `k_loop_mdl_base.h`).
+
+    It asserts that the counts of copies divide. It also takes the ratio of the steps as an integer, with no
+    assert, and reads past the longer copy if that leaves a remainder.
+    """
     if w.kernel != API or t.stepKa == t.stepKb:
-        return True
-    a, b = ceil_div(t.singleCoreK, t.baseK * t.stepKa), ceil_div(t.singleCoreK, t.baseK * t.stepKb)
-    return max(a, b) % min(a, b) == 0
+        return 0
+    shorter, longer = min(t.stepKa, t.stepKb), max(t.stepKa, t.stepKb)
+    many, few = ceil_div(t.singleCoreK, t.baseK * shorter), ceil_div(t.singleCoreK, t.baseK * longer)
+    return _bit(Rule.CHUNKS_DIVIDE, many % few > 0) | _bit(
+        Rule.STEPS_DIVIDE, few > 1 and longer % shorter > 0
+    )
+
+
+@jit
+def smallest_block(w: Workload, t: Tiling) -> tuple[int, int]:
+    """The rows and columns of the smallest edge block of any slab."""
+    return shortest_block(w.M, t.singleCoreM, t.baseM), shortest_block(w.N, t.singleCoreN, t.baseN)
+
+
+@jit
+def block_needs_fix(w: Workload, m: int, n: int, base_k: int) -> bool:
+    """Whether the samples get an m x n block wrong unless their source is changed."""
+    return m == 1 or needs_barrier(m, n, w.K, base_k)
 
 
 @jit
@@ -168,7 +211,7 @@ def _k_rules(w: Workload, t: Tiling) -> int:
         )
         | _bit(Rule.EQUAL_STEPS, tied and t.stepKa != t.stepKb)
         | _bit(Rule.SCALE_FACTORS, most > limit or (tied and t.scaleFactorKa != t.scaleFactorKb))
-        | _bit(Rule.CHUNKS_DIVIDE, not chunks_divide(w, t))
+        | step_rules(w, t)
         | _bit(Rule.CHUNK_IN_K, w.kernel == API and overshoots)
     )
 
@@ -183,6 +226,7 @@ def _problem_rules(w: Workload) -> int:
         | _bit(Rule.ROW_PITCH, basic and w.max_pitch < w.K)
         | _bit(Rule.FP4_PAIRS, w.bits == 4 and inner % 2 == 1)
         | _bit(Rule.NZ_SHAPE, nz_misfit)
+        | _bit(Rule.OUTPUT_TYPE, basic and w.other_output == 1)
     )
 
 
@@ -197,11 +241,11 @@ def _axis_rules(w: Workload, side: int, slab: int, block: int, unit: int) -> int
     """`unit` is a power of two."""
     broken = _bit(Rule.BLOCK_MULTIPLE, block & (unit - 1) > 0) | _bit(Rule.BLOCK_LIMIT, block > MAX_BLOCK)
     if w.kernel == TILES:
-        broken |= _bit(Rule.SLAB_IS_BLOCK, slab != min(block, side))
+        broken |= _bit(Rule.SLAB_IS_BLOCK, slab != min(block, side))  # catlass clips a larger block
     else:
         broken |= _bit(Rule.SLAB_SIDE, slab > side or (slab < side and slab % FRACTAL > 0))
-    broken |= _bit(Rule.NO_TAILS, has_no_tails(w) and (side % slab > 0 or slab % block > 0))
-    return broken | _bit(Rule.BLOCK_IN_SLAB, block - unit >= min(slab, side))
+        broken |= _bit(Rule.BLOCK_IN_SLAB, block - unit >= min(slab, side))
+    return broken | _bit(Rule.NO_TAILS, has_no_tails(w) and (side % slab > 0 or slab % block > 0))
 
 
 @jit
@@ -219,6 +263,7 @@ def _schedule_rules(w: Workload, t: Tiling) -> int:
     return (
         _bit(Rule.FIXED_SCHEDULE, fixed)
         | _bit(Rule.UNIT_FLAG, t.unitFlag == 1 and t.l0cBuffers > 1)
+        | _bit(Rule.INT8_UNIT_FLAG, t.unitFlag == 1 and w.no_unit_flag == 1)
         | _bit(Rule.L1_STAGES, 2 * t.l1Buffers + w.bias > 8)
         | _bit(Rule.CORES_EQUAL_SLABS, w.kernel != TILES and t.cores != slab_count(w, t))
         | _bit(Rule.CORES_ON_CHIP, t.cores > w.cores)

@@ -1,6 +1,7 @@
 """Which blocks the vendor's hand-written samples get wrong, because their own blocks are all large.
 
-This file does not import numba, so that a stored result can be checked without it.
+This file does not import numba, so that a stored result can be checked without it. `rules` compiles the
+same functions for the search.
 """
 
 from __future__ import annotations
@@ -14,9 +15,12 @@ if TYPE_CHECKING:
     from analytical.matmul.problem import Matmul
 
 
-def is_small_block(m: int, n: int) -> bool:
-    """Whether Mmads of m x n that accumulate need a barrier between them (asc-devkit's page for `Mmad`)."""
-    return (m // 16) * (n // 16) < 10
+def needs_barrier(m: int, n: int, k: int, base_k: int) -> bool:
+    """Whether the Mmads that accumulate an m x n block over k race unless a barrier separates them.
+
+    The divisions round down, as in the Matmul API (`mmad_compute.h`) and in catlass (`tile_mmad.hpp`).
+    """
+    return base_k < k and (m // 16) * (n // 16) < 10
 
 
 def shortest_block(side: int, slab: int, block: int) -> int:
@@ -30,6 +34,6 @@ def needed_fixes(problem: Matmul, tiling: Mapping[str, int]) -> tuple[str, ...]:
     n = shortest_block(problem.N, tiling["singleCoreN"], tiling["baseN"])
     needed = {
         DISABLE_GEMV if problem.chip.family == "950" else PAD_SINGLE_ROW: m == 1,
-        MMAD_BARRIER: is_small_block(m, n) and tiling["baseK"] < problem.K,
+        MMAD_BARRIER: needs_barrier(m, n, problem.K, tiling["baseK"]),
     }
     return tuple(name for name, is_needed in needed.items() if is_needed)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from analytical.jit import ceil_div, entry, jit
 from analytical.matmul.costs import BlockCosts, block_costs, k_steps, launch_cycles, task_cycles
 from analytical.matmul.records import BASIC, Tiling, Workload
-from analytical.matmul.rules import scale_buffers
+from analytical.matmul.rules import timed_scale_buffers
 from analytical.matmul.schedule import schedule
 
 STREAMS = 4
@@ -193,6 +193,7 @@ def _block(
             last = index == steps - 1
             load, mmad = (costs.last_load, costs.last_mmad) if last else (costs.load, costs.mmad)
             loaded = _k_step(w, t, core, load, mmad, trace)
+            core.mac_free += costs.barrier
         for stream in range(streams):
             ring = rings[stream]
             ring.steps_left -= stop - step
@@ -218,7 +219,7 @@ def simulate(w: Workload, t: Tiling, trace: NDArray[Any]) -> Simulation:
     state, rings = np.zeros(1, _STATE), np.zeros(STREAMS, _RING)
     core = state[0]
     for stream in range(STREAMS):
-        rings[stream].buffers = t.l1Buffers if stream < 2 else scale_buffers(w, t)
+        rings[stream].buffers = t.l1Buffers if stream < 2 else timed_scale_buffers(w, t)
     window = steps if tracing else _window(t)
     # Blocks of few copies take longer to settle, and settle into a pattern of several blocks.
     sample = 1 if steps >= 4 * max(t.stepKa, t.stepKb) else max(2, t.l1Buffers)

@@ -44,7 +44,7 @@ def chip_overflow(workload: Any, tiling: Any) -> str:
     """Which of the chip's own buffers the tiling overflows, whatever the kernel; empty if none."""
     if max(tiling["baseM"], tiling["baseN"], tiling["baseK"]) > rules.MAX_BLOCK:
         return _message(Rule.BLOCK_LIMIT, _named(workload), _named(tiling))
-    used, room = rules.footprint(workload, tiling), rules.capacity(workload)
+    used, room = rules.timed_footprint(workload, tiling), rules.capacity(workload)
     room = room._replace(l1_a=room.l1, l1_b=room.l1)
     sizes = zip(_BUFFERS, used, room, strict=True)
     return "; ".join(f"{name} needs {need} bytes and has {has}" for name, need, has in sizes if need > has)
@@ -61,6 +61,8 @@ def violations(workload: Any, tiling: Any) -> list[Violation]:
             message = (
                 f"{use.name} needs {use.used_bytes} bytes and has {use.capacity_bytes}; lower {_SHRINK[rule]}"
             )
+            if rule == Rule.L1 and rules.timed_footprint(workload, tiling).l1 <= use.capacity_bytes:
+                message += " (it would fit with fewer buffers of scales, but catlass has as many as of data)"
             found.append(Violation(name, message, use.used_bytes, use.capacity_bytes))
         elif rule not in _SHRINK:
             found.append(Violation(name, _message(rule, _named(workload), _named(tiling))))
@@ -99,6 +101,11 @@ def _message(rule: Rule, w: Workload, t: Tiling) -> str:
                 f"an NZ matrix needs N to be a multiple of {FRACTAL} and K of {c0}; "
                 f"pad them to {_up(w.N, FRACTAL)} and {_up(w.K, c0)}"
             )
+        case Rule.OUTPUT_TYPE:
+            return (
+                "kernel basic is tuned and checked with its default output only; both 16-bit outputs take "
+                "the same tiling, so leave out_dtype unset, or use kernel api"
+            )
         case Rule.NO_TAILS:
             return (
                 "the MXFP8 basic kernel has no tails: slabs must divide M and N, and blocks the slabs; "
@@ -134,6 +141,11 @@ def _message(rule: Rule, w: Workload, t: Tiling) -> str:
             return "this kernel copies both scales in step, so scaleFactorKa must equal scaleFactorKb"
         case Rule.CHUNKS_DIVIDE:
             return "the count of A's copies along K must divide B's, or the reverse; change stepKa or stepKb"
+        case Rule.STEPS_DIVIDE:
+            return (
+                f"the larger of stepKa = {t.stepKa} and stepKb = {t.stepKb} must be a multiple of the "
+                "smaller, or cover all of K; otherwise the Matmul API reads past its copy in L1"
+            )
         case Rule.CHUNK_IN_K:
             return "no copy may reach a whole block past K; lower the step or the scale factor"
         case Rule.FIXED_SCHEDULE if w.kernel == BASIC:
@@ -144,6 +156,8 @@ def _message(rule: Rule, w: Workload, t: Tiling) -> str:
             return "kernel api has at most two L1 buffers and no tail splitting"
         case Rule.UNIT_FLAG:
             return "unitFlag needs l0cBuffers = 1"
+        case Rule.INT8_UNIT_FLAG:
+            return "catlass forbids the unit flag for int8 inputs on the 910, so unitFlag must be 0"
         case Rule.L1_STAGES:
             return "a bias takes one of the eight L1 events, so l1Buffers must be at most 3"
     raise AssertionError(rule)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
 
+from analytical.fixes import describe
 from analytical.operators import OPERATORS
 from service.cli.text import Document, microseconds, say, say_entry, say_json_list, say_table
 from service.hints import hints
@@ -77,6 +78,12 @@ def tiling_text(tiling: Mapping[str, int]) -> str:
     return " ".join(f"{name}={value}" for name, value in tiling.items())
 
 
+def requires_text(document: Document) -> str:
+    """Return the words to put after a tiling that needs fixes to the kernel's source; empty for any other."""
+    requires = document.get("requires")
+    return f"; requires {', '.join(requires)}" if requires else ""
+
+
 def show_heading(document: Document) -> None:
     say(f"{shape_text(document)} {setting_text(document)}", rest="  ", bold=True)
     say_entry("tiling", tiling_text(document["tiling"]))
@@ -96,6 +103,8 @@ def show_card(result: Document) -> None:
         say_entry("hint", hint)
     if result["stale"]:
         say_entry("warning", _stale_text(result))
+    if requires := result.get("requires"):
+        say_entry("requires", f"{', '.join(requires)} in the kernel's source")
     if caution := result.get("caution"):
         say_entry("caution", caution)
     if baseline := result.get("baseline"):
@@ -172,7 +181,9 @@ def _show_table(kind: str, results: Sequence[Document]) -> None:
         values = {
             family: "/".join(str(each["tiling"][n]) for n in names) for family, names in varying.items()
         }
-        tilings.append(" ".join(f"{family}={value}" for family, value in values.items()))
+        tilings.append(
+            " ".join(f"{family}={value}" for family, value in values.items()) + requires_text(each)
+        )
     say(kind, rest="  ", bold=True)
     say_table(rows, "<>><>>", tilings)
     legend = [f"{family} is {'/'.join(names)}" for family, names in varying.items() if len(names) > 1]
@@ -196,7 +207,10 @@ def _show_totals(results: Sequence[Document]) -> None:
         say_entry("hint", f"{count}: {text}")
     for text in dict.fromkeys(_stale_text(each) for each in results if each["stale"]):
         say_entry("*", text)
-    for text in dict.fromkeys(each["caution"] for each in results if "caution" in each):
+    for name in dict.fromkeys(name for each in results for name in each.get("requires", ())):
+        say_entry("!", f"{name}: {describe([name])}")
+    others = (each["caution"] for each in results if "caution" in each and not each.get("requires"))
+    for text in dict.fromkeys(others):
         say_entry("!", text)
     if speedups := [speedup for each in results if (speedup := _speedup(each))]:
         mean = f"{geometric_mean(speedups):.3f}x (geometric mean), up to {max(speedups):.3f}x"

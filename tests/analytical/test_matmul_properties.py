@@ -11,8 +11,13 @@ from analytical.matmul.climbing import score
 from analytical.matmul.geometry import first_tilings, geometries
 from analytical.matmul.operator import MATMUL
 from benchmarks.long_search import true_best
-from tests.support.legality import faults, kernel_faults
+from tests.support.legality import faults, kernel_faults, sample_fixes
 from tests.support.matmul_tasks import random_tasks
+
+
+def rank(task, tiling, time_us):
+    """A tiling that needs a fix has to win by 1%."""
+    return time_us * (1.01 if sample_fixes(task.problem, tiling) else 1)
 
 
 def tilings(rows):
@@ -38,7 +43,8 @@ def test_the_estimate_is_legal_and_lies_between_the_bound_and_the_baseline(solve
         baseline = model.baseline()
         assert not faults(task, estimate.tiling), task.key
         assert not faults(task, baseline.tiling), task.key
-        assert 0 < model.bound_us() <= estimate.time_us <= baseline.time_us < math.inf, task.key
+        assert 0 < model.bound_us() <= estimate.time_us, task.key
+        assert rank(task, *estimate) <= 1.000001 * rank(task, *baseline) < math.inf, task.key
         assert estimate.time_us == model.simulate(estimate.tiling).task_us
 
 
@@ -48,9 +54,11 @@ def test_the_shortlist_is_legal_distinct_sorted_and_no_slower_than_the_estimate(
         times = shortlist.times_us
         assert not any(faults(task, each) for each in tilings(shortlist.rows)), task.key
         assert len(np.unique(shortlist.rows, axis=0)) == len(times) == shortlist.stages["shortlist"] <= 64
-        assert np.array_equal(np.sort(times), model.simulate_rows(shortlist.rows))
-        assert model.bound_us() <= times[0] <= estimate.time_us, task.key
-        assert times[-1] <= 1.2001 * times[0]
+        assert np.array_equal(times, model.simulate_rows(shortlist.rows))
+        ranks = np.array([rank(task, *each) for each in zip(tilings(shortlist.rows), times, strict=True)])
+        assert np.all(ranks[:-1] <= 1.000001 * ranks[1:]), task.key
+        assert model.bound_us() <= times.min() <= ranks[0] <= 1.000001 * rank(task, *estimate), task.key
+        assert times.max() <= 1.2001 * times[0]
 
 
 def test_neighbours_are_legal_and_differ_from_their_origin(solved):
@@ -80,6 +88,7 @@ def test_the_product_and_the_restated_rules_agree_on_perturbed_tilings(solved):
                     tiling[field.name] = field.parse(value)
             expected = kernel_faults(task.problem, tiling)
             assert bool(model.violations(tiling)) == bool(expected), (task.key, tiling, expected)
+            assert expected or set(task.problem.requires(tiling)) == sample_fixes(task.problem, tiling)
             verdicts.append(bool(expected))
     assert 0.2 < np.mean(verdicts) < 0.8
 

@@ -176,6 +176,7 @@ def test_the_real_shapes_are_all_tuned_and_stored(cli):
 def test_a_block_of_one_row_comes_with_the_fix_that_the_sample_needs(cli):
     one_row, two_rows = cli("best", "1x7168x2048", "2x7168x2048", "--json").json
     assert "disableGemv" in one_row["caution"]
-    assert "caution" not in two_rows
+    assert one_row["requires"] == ["disable-gemv", "mmad-barrier"]
+    assert two_rows["requires"] == ["mmad-barrier"]
     assert "caution" not in cli("best", "1x7168x2048", "--kernel", "api", "--json").json[0]
     assert "pad its m" in cli("tune", "1x7168x2048", "--chip", "910B2", "--json").json[0]["caution"]

@@ -1,4 +1,9 @@
-"""The matmul kernels' rules in plain Python, written from the vendor's documents and not from the product."""
+"""What the matmul kernels can run, in plain Python, written from the vendor's code and not from the product.
+
+Where the product has a formula for what a loop does, this file walks the loop.
+"""
+
+from itertools import product
 
 BITS = {
     "mxfp4": 4,
@@ -59,7 +64,7 @@ def _sizes(p, t):
         unit = max(16, c0) if contiguous or catlass_a2 else 16
         yield f"slab {axis}", slab == side or (slab < side and slab % 16 == 0)
         yield f"base{axis} in whole fractals", block % unit == 0
-        yield f"base{axis} inside its slab", block <= ceil(slab, unit) * unit
+        yield f"base{axis} inside its slab", p.kernel == "tiles" or block <= ceil(slab, unit) * unit
     yield "baseK in whole fractals", t["baseK"] % _k_unit(p) == 0
     yield "Mmad's 12 bits", max(t["baseM"], t["baseN"], t["baseK"]) < 4096
     yield "scales only for MX", _is_mx(p) or t["scaleFactorKa"] == t["scaleFactorKb"] == 1
@@ -101,6 +106,7 @@ def _basic(p, t):
     yield from _one_slab_each(p, t)
     schedule = (t["l1Buffers"], t["l0Buffers"], t["l0cBuffers"], t["unitFlag"])
     yield "the sample's schedule", schedule == (2, 2, 1, 0 if _is_mx(p) else 1)
+    yield "the default output", p.out_dtype == ("bf16" if _is_mx(p) else p.dtype)
     yield "32-bit offsets", max(p.M * p.K, p.N * p.K, p.M * p.N) < 2**32
     yield "16-bit row pitch on the 910", p.chip.family != "910" or p.K < 2**16
     for side in "ab":
@@ -114,11 +120,51 @@ def _basic(p, t):
         yield "half of L1 each", max(_l1_sides(p, t)) <= p.chip.l1_bytes / 2
 
 
+def _extents(length, piece):
+    """The distinct lengths of the pieces that a loop over `length` meets."""
+    return {min(piece, length - start) for start in range(0, length, piece)[-2:]}
+
+
+def sample_fixes(p, t):
+    """The fixes that a sample's source needs, from the Mmads of every size of block in every size of slab."""
+    needed = set()
+    rows, columns = (
+        {
+            block
+            for slab in _extents(getattr(p, axis), t[f"singleCore{axis}"])
+            for block in _extents(slab, t[f"base{axis}"])
+        }
+        for axis in "MN"
+    )
+    for m, n in product(rows, columns) if p.kernel == "basic" else ():
+        if m == 1:
+            needed.add({"950": "disable-gemv", "910": "pad-single-row"}[p.chip.family])
+        if len(range(0, p.K, t["baseK"])) > 1 and int(m / 16) * int(n / 16) <= 9:
+            needed.add("mmad-barrier")
+    return needed
+
+
+def reads_inside_its_copies(k, base_k, steps):
+    """Walk the Matmul API's K loop: does each round find its blocks in the copies that L1 then holds?
+
+    A round covers the smaller step. An operand's next copy arrives after step // smaller step rounds, unless
+    its first copy holds all of K. The pattern repeats, so a long K is walked only in part.
+    """
+    blocks, stride = ceil(k, base_k), min(steps)
+    for turn, first in enumerate(range(0, min(blocks, 4 * max(steps)), stride)):
+        for step in steps:
+            held = 0 if step >= blocks else turn // (step // stride)
+            if not held * step <= first < min(first + stride, blocks) <= (held + 1) * step:
+                return False
+    return True
+
+
 def _api(p, t):
     yield from _one_slab_each(p, t)
     yield "at most double buffers", t["l1Buffers"] <= 2
     few, many = sorted(ceil(p.K, t["baseK"] * t[step]) for step in ("stepKa", "stepKb"))
     yield "chunk counts divide", many % few == 0
+    yield "reads inside its copies", reads_inside_its_copies(p.K, t["baseK"], (t["stepKa"], t["stepKb"]))
     for side in "ab":
         step, factor = t[f"stepK{side}"], t[f"scaleFactorK{side}"]
         yield "mxTypePara's 7 bits", factor <= 127
@@ -134,6 +180,7 @@ def _tiles(p, t):
         "slabs are blocks",
         (t["singleCoreM"], t["singleCoreN"]) == (min(p.M, t["baseM"]), min(p.N, t["baseN"])),
     )
+    yield "no UnitFlag for int8 on A2", not (t["unitFlag"] and (p.dtype, p.chip.family) == ("int8", "910"))
     yield "one L1 tile", _in_step(t)
     yield "eight events", 2 * t["l1Buffers"] <= (7 if p.bias else 8)
     split = t["singleCoreK"]
