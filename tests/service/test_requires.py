@@ -1,0 +1,35 @@
+"""The fixes that a tiling requires are shown wherever a person reads that tiling."""
+
+import pytest
+from fastapi.testclient import TestClient
+
+from service.api import create_app
+
+
+@pytest.fixture
+def database_url(sqlite_url):
+    return sqlite_url
+
+
+def test_a_card_and_a_table_name_each_fix_and_what_to_change(cli):
+    for run in (cli("explain", "1x7168x2048"), cli("best", "1x7168x2048", "512x7168x2048")):
+        text = " ".join(run.out.split())
+        assert text.count("requires disable-gemv, mmad-barrier") == 1
+        assert "PipeBarrier<PIPE_M>" in text
+    assert cli("best", "512x7168x2048", "--json").json[0]["requires"] == []
+
+
+def test_predict_lists_the_fixes_of_a_row(cli, tmp_path):
+    table = tmp_path / "runs.csv"
+    table.write_text("M,N,K,baseM,baseN,baseK\n32,512,1024,32,32,256\n256,512,1024,128,128,256\n")
+    assert [each["requires"] for each in cli("predict", table, "--json").json] == [["mmad-barrier"], []]
+
+
+def test_a_compared_tiling_shows_the_fix_that_the_best_one_does_without(workspace):
+    shape = {"M": 512, "N": 7168, "K": 2048}
+    with TestClient(create_app(workspace)) as client:
+        assert "Requires" not in client.get("/", params=shape).text
+        compared = client.get("/", params=shape | {"baseM": 16, "baseN": 16}).text
+    assert "Yours is legal" in compared
+    assert "Requires mmad-barrier" in compared
+    assert "PipeBarrier&lt;PIPE_M&gt;" in compared
