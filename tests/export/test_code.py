@@ -198,9 +198,10 @@ def test_a_tiling_that_needs_more_than_a_plain_kernel_says_so(cli):
 
 
 @pytest.mark.parametrize("shape", ["16x4096x4096", "200x7168x2048"])
-def test_int8_tiles_on_a2_have_the_32_byte_sides_that_catlass_asserts(cli, shape):
+def test_int8_tiles_on_a2_have_the_32_byte_sides_and_no_unit_flag_as_catlass_demands(cli, shape):
     block = cli("export", shape, "--kernel", "tiles", "--chip", "910B4", "--dtype", "int8").out
     assert [int(side) % 32 for side in re.findall(r"Int<(\d+)>", block)] == [0] * 6
+    assert "enableUnitFlag = false;" in block
 
 
 def swiglu_fields(cli, *problem):
