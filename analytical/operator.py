@@ -17,7 +17,8 @@ from analytical.chips import DEFAULT_CHIP, Calibration, Catalogue, Chip
 from analytical.errors import InputError
 from analytical.fields import Field, Value, is_blank, quote
 from analytical.fixes import describe
-from analytical.model import Model
+from analytical.keys import digest, hardware_key, kind_key, narrowing_key, tiling_key
+from analytical.model import Model, Tiling
 
 UNTESTED_BAND = 0.3
 """The least error band of a dtype for which a chip's family has no timings."""
@@ -85,6 +86,34 @@ class Operator:
     derived_sizes: Callable[[Mapping[str, Any]], tuple[Any, ...]]
     """From columns of tiling fields, the sizes that hardware reacts to and that no one field gives."""
 
+    declaration: str = ""
+    """The text that defines an operator whose rules are data, not code. It is part of `rules_version`."""
+
+    @cached_property
+    def setting_fields(self) -> tuple[Field, ...]:
+        """The fields of a problem that are not sizes of its shape."""
+        return tuple(each for each in self.fields if each.name not in self.shape_fields)
+
+    @cached_property
+    def rules_version(self) -> str:
+        """A digest of all that decides what is legal, so that no change to a rule can go unnoticed."""
+        folders = (Path(__file__).parent, self.calibration_file.parent)
+        files = [path for folder in folders for path in sorted(folder.iterdir())]
+        sources = [path.read_bytes() for path in files if path.suffix in (".py", ".toml")]
+        return hashlib.sha256(b"".join([*sources, self.declaration.encode()])).hexdigest()[:12]
+
+    def tiling_key(self, tiling: Tiling) -> str:
+        return tiling_key(self.tiling_fields, tiling)
+
+    def whole_tiling(self, stored: Mapping[str, Any]) -> Tiling:
+        """A stored tiling in today's order, with the defaults of the fields that were added since."""
+        known = (each for each in self.tiling_fields if each.name in stored or each.default is not None)
+        return {**{each.name: stored.get(each.name, each.default) for each in known}, **stored}
+
+    @cached_property
+    def _defaults(self) -> dict[str, Value]:
+        return {each.name: each.default for each in self.fields if each.default is not None}
+
     @cached_property
     def tiling_names(self) -> tuple[str, ...]:
         return tuple(each.name for each in self.tiling_fields)
@@ -130,7 +159,7 @@ class Operator:
         allow: Iterable[str] = (),
     ) -> "Task":
         """Validate a user's values. Blank ones take their defaults; names that are no field are ignored."""
-        given = {
+        given = self._defaults | {
             each.name: each.parse(values[each.name])
             for each in self.fields
             if not is_blank(values.get(each.name))
@@ -150,7 +179,10 @@ class Operator:
 
 @dataclass(frozen=True)
 class Task:
-    """Everything that decides which tilings compete. Hashable; `key` identifies it across processes."""
+    """A request: a problem with pins and allowances, which narrow the tilings that may answer it.
+
+    The problem owns all that is stored, under `problem_key`. A task is hashable, and `key` identifies it.
+    """
 
     operator: Operator
     problem: Problem
@@ -158,31 +190,43 @@ class Task:
     allow: tuple[str, ...] = ()
 
     @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(getattr(self.problem, name) for name in self.operator.shape_fields)
+
+    @cached_property
     def shape(self) -> str:
-        return "x".join(str(getattr(self.problem, name)) for name in self.operator.shape_fields)
+        return "x".join(map(str, self.sizes))
 
     def fields(self) -> dict[str, Value]:
         """The problem as JSON. `Operator.task` reads it back."""
         values = {each.name: getattr(self.problem, each.name) for each in self.operator.fields}
         return {"op": self.operator.name, **values, "chip": self.problem.chip.name}
 
+    @cached_property
+    def problem_kind(self) -> str:
+        """`problem_key` without the shape: problems of one kind can lend each other their tilings."""
+        operator, hardware = self.operator, hardware_key(self.problem.chip)
+        return kind_key(operator.name, hardware, operator.setting_fields, self.fields())
+
+    @cached_property
+    def problem_key(self) -> str:
+        """The operator, the hardware, the fields that are not at their defaults, and the shape."""
+        return f"{self.problem_kind}|{self.shape}"
+
     @property
-    def key(self) -> str:
-        """Canonical text: `kind`, then the shape."""
-        return f"{self.kind}|{self.shape}"
+    def narrowing(self) -> str:
+        """The pins and allowances as canonical text."""
+        return narrowing_key(self.pins, self.allow)
 
     @property
     def kind(self) -> str:
-        """The key without the shape: tasks of one kind can lend each other their tilings."""
-        problem, operator = self.problem, self.operator
-        settings = [
-            f"{each.name}={_abridged(value)}"
-            for each in operator.fields
-            if each.name not in operator.shape_fields and (value := getattr(problem, each.name)) is not None
-        ]
-        pins = [f"{name}={value}" for name, value in self.pins]
-        lists = (",".join(each) for each in (sorted(settings), pins, self.allow))
-        return "|".join(("1", operator.name, problem.chip.name, _capacities(problem.chip), *lists))
+        """`key` without the shape."""
+        return f"{self.problem_kind}|{self.problem.chip.name}|{self.narrowing}"
+
+    @cached_property
+    def key(self) -> str:
+        """The problem, with the name of the chip's profile, the pins and the allowances."""
+        return f"{self.kind}|{self.shape}"
 
     @property
     def model_version(self) -> str:
@@ -213,17 +257,6 @@ class Task:
         return replace(self, problem=replace(self.problem, chip=chip))
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]
-
-
-def _abridged(value: Value) -> Value:
-    """A long list would take a key past what PostgreSQL can index."""
-    if isinstance(value, str) and len(value) > 64:
-        return hashlib.sha256(value.encode()).hexdigest()[:32]
-    return value
-
-
 @lru_cache(maxsize=256)
 def _calibration(operator: Operator, chip: Chip) -> Calibration:
     fit = chip.calibrations.get(operator.name) or operator._shipped.get(chip.family, Calibration({}, {}))
@@ -234,13 +267,6 @@ def _calibration(operator: Operator, chip: Chip) -> Calibration:
 
 
 @lru_cache(maxsize=256)
-def _capacities(chip: Chip) -> str:
-    """What legality rests on: a name given to other hardware must not find the old one's tilings."""
-    buffers = (chip.l1_bytes, chip.l0a_bytes, chip.l0b_bytes, chip.l0c_bytes, chip.l0_scale_bytes)
-    return _digest(chip.family, chip.cube_cores, chip.vector_cores, *buffers, chip.ub_bytes, chip.bias_bytes)
-
-
-@lru_cache(maxsize=256)
 def _model_version(operator: Operator, chip: Chip) -> str:
-    hardware = {**chip.to_json(), "source": None, "calibrations": None}
-    return f"{operator.version}-{_digest(hardware, operator.calibration(chip).constants)}"
+    hardware = {**chip.to_json(), "name": chip.soc, "source": None, "calibrations": None}
+    return f"{operator.version}-{digest(hardware, operator.calibration(chip).constants)}"

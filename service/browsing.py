@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from analytical.errors import InputError
 from analytical.evidence import Evidence
 from analytical.fields import MAX_SIZE, choice, is_blank, quote, size, whole_number
+from analytical.keys import hardware_key
 from analytical.operator import Task
 from analytical.operators import OP_FIELD, OPERATORS
 from service.lookup import marked_stale, stored_answer
@@ -23,8 +24,9 @@ from service.request import (
 )
 from service.results import Result
 from service.workspace import Workspace
-from storage.ladder import Stored, best_of
+from storage.ladder import best_of
 from storage.listing import FACETS, ORDERS, Criteria, Listed, count_by_facets, find_tasks
+from storage.serving import Narrowing, servable
 
 MAX_PAGE = 1000
 
@@ -76,25 +78,44 @@ def search_results(workspace: Workspace, values: Mapping[str, object]) -> Result
     refuse_unknown(values, [each.name for each in SEARCH_FIELDS], "parameter")
     given = parse_values(SEARCH_FIELDS, values)
     criteria, order = _criteria(workspace, given), given.get("order", "newest")
-    total, page = find_tasks(workspace.store.database, criteria, order, *parse_page(values))
-    stored = workspace.store.results_of([each.key for each in page])
+    total, page = listed_tasks(workspace, criteria, order, *parse_page(values))
+    tasks = [served_task(workspace, each, criteria) for each in page]
+    records = iter(workspace.store.records_of(list(filter(None, tasks))))
+    texts = []
+    for listed, task in zip(page, tasks, strict=True):
+        if task is None:
+            texts.append(_of_redefined_chip(workspace, listed))
+        elif answer := stored_answer(task, next(records)):
+            texts.append(answer.text)
     # A result may have been withdrawn since the page was read.
-    texts = (
-        _best_json(workspace, each, results) for each, results in zip(page, stored, strict=True) if results
-    )
-    return {"total": total, "results": [json.loads(text) for text in texts]}
+    return {"total": total, "results": [json.loads(text) for text in texts if text]}
+
+
+def listed_tasks(
+    workspace: Workspace, criteria: Criteria, order: str, offset: int = 0, limit: int = 2**62
+) -> tuple[int, list[Listed]]:
+    """How many tasks with a servable result match, and one page of them. Raises `InputError`."""
+    workspace.judge_all()
+    if "chip" in (facets := dict(criteria.facets)):
+        chip = workspace.chips.find(facets.pop("chip"))
+        if sum(hardware_key(each) == hardware_key(chip) for each in workspace.chips) > 1:
+            criteria = criteria._replace(facets=facets, profile=chip)
+        else:
+            criteria = criteria._replace(facets={**facets, "chip": chip.name})
+    return find_tasks(workspace.store.database, criteria, order, offset, limit)
 
 
 def matching_tasks(workspace: Workspace, values: Mapping[str, object]) -> Iterator[Task]:
     """The problems on every page of `search_results`, but for those that no lookup serves."""
     given = parse_values(SEARCH_FIELDS, values)
     criteria, order = _criteria(workspace, given), given.get("order", "newest")
-    _, found = find_tasks(workspace.store.database, criteria, order, 0, 2**62)
-    return filter(None, (_served_task(workspace, each) for each in found))
+    _, found = listed_tasks(workspace, criteria, order)
+    return filter(None, (served_task(workspace, each, criteria) for each in found))
 
 
 def result_groups(workspace: Workspace) -> list[Group]:
     """What `search_results` can find, for menus and overviews."""
+    workspace.judge_all()
     return [
         Group(op=op, chip=chip, dtype=dtype, kernel=kernel, problems=count)
         for op, chip, dtype, kernel, count in count_by_facets(workspace.store.database)
@@ -103,8 +124,6 @@ def result_groups(workspace: Workspace) -> list[Group]:
 
 def _criteria(workspace: Workspace, given: Mapping[str, str]) -> Criteria:
     facets = {name: given[name] for name in FACETS if name in given}
-    if "chip" in facets:
-        facets["chip"] = workspace.chips.find(facets["chip"]).name
     if "dtype" in facets:
         parsers = (each.parse for each in problem_fields()["dtype"].values())
         facets["dtype"] = str(first_accepted(parsers, facets["dtype"]))
@@ -132,18 +151,22 @@ def _span(name: str, text: str) -> tuple[int, int]:
     return span
 
 
-def _served_task(workspace: Workspace, listed: Listed) -> Task | None:
-    """None if its chip has been redefined."""
+def served_task(workspace: Workspace, listed: Listed, criteria: Criteria) -> Task | None:
+    """The task, on the chip that the criteria name if any. None if its chip has been redefined."""
+    problem = listed.definition["problem"]
+    problem = {**problem, "chip": criteria.facets.get("chip", problem["chip"])}
     try:
-        task = workspace.task(listed.definition)
+        task = workspace.task({**listed.definition, "problem": problem})
     except InputError:
         return None
-    return task if task.key == listed.key else None
+    return task if task.problem_key == listed.problem_key else None
 
 
-def _best_json(workspace: Workspace, listed: Listed, results: list[Stored]) -> str:
-    if (task := _served_task(workspace, listed)) and (answer := stored_answer(task, results)):
-        return answer.text
-    best = best_of(results, "")
-    assert best
-    return marked_stale(best.document, "its chip has been redefined, so no lookup serves it")
+def _of_redefined_chip(workspace: Workspace, listed: Listed) -> str | None:
+    """No rule can be checked without the hardware's figures, so the result is marked as not served."""
+    (record,) = workspace.store.records.read([listed.problem_key])
+    request = Narrowing("", listed.definition["pins"].items(), listed.definition["allow"])
+    best = best_of(servable(record, request), "")
+    return (
+        marked_stale(best.document, "its chip has been redefined, so no lookup serves it") if best else None
+    )

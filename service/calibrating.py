@@ -16,6 +16,7 @@ from service.request import Options
 from service.timings import parse_timed_row
 from service.workspace import Workspace
 from storage.timings import DeviceRun, device_runs
+from storage.verdicts import implausibility
 from tuner.readers.table import Row
 
 MAX_ROWS = 600
@@ -41,20 +42,27 @@ def table_observations(rows: Iterable[Row], options: Options, name: str) -> list
 
 def stored_observations(workspace: Workspace, options: Options, label: str | None) -> list[Observation]:
     """The median of each tiling that a device ran and that never failed. `options` may name a chip."""
-    chip = options.chips.find(options.values["chip"]).name if "chip" in options.values else None
+    chip = options.chips.find(options.values["chip"]) if "chip" in options.values else None
     repeats: dict[object, list[DeviceRun]] = {}
     for run in device_runs(workspace.store.database):
-        wanted = chip in (None, run.problem["chip"]) and label in (None, run.identity)
-        if wanted and run.outcome is not Outcome.REJECTED:
-            key = (run.task_key, run.toolchain, run.identity, run.cache, *sorted(run.tiling.items()))
+        if label in (None, run.identity) and run.outcome is not Outcome.REJECTED:
+            key = (run.problem_key, run.toolchain, run.identity, run.cache, *sorted(run.tiling.items()))
             repeats.setdefault(key, []).append(run)
     observations = []
     for runs in repeats.values():
-        if all(run.outcome is Outcome.OK for run in runs):
-            last = runs[-1]
-            task = parse_task({**last.problem, "l2": last.cache}, options.chips)
-            time_us = median(run.time_us for run in runs if run.time_us)
-            observations.append(Observation(task, last.tiling, time_us, last.pipes_us))
+        last = runs[-1]
+        values = {**last.problem, "chip": chip.name} if chip else last.problem
+        try:
+            # The profiles of one device share its runs. Those of other hardware have another key.
+            if parse_task(values, options.chips).problem_key != last.problem_key:
+                continue
+        except InputError:
+            continue
+        task = parse_task({**values, "l2": last.cache}, options.chips)
+        times_us = [run.time_us for run in runs if run.time_us and not implausibility(task, run.time_us)]
+        if times_us and all(run.outcome is Outcome.OK for run in runs):
+            tiling = task.operator.whole_tiling(last.tiling)
+            observations.append(Observation(task, tiling, median(times_us), last.pipes_us))
     if not observations:
         raise InputError("the store has no such device measurements; give a FILE, or tune on a device first")
     return observations

@@ -23,7 +23,6 @@ from tuner.exporters.text import comments
 if TYPE_CHECKING:
     from tuner.runners.recipe import Recipe
 
-_NO_LIMIT = 1 << 62
 _NAMESPACE = re.compile(r"[A-Za-z]\w*(::[A-Za-z]\w*)*", re.ASCII)
 
 
@@ -78,7 +77,7 @@ class Export(NamedTuple):
 def export(
     workspace: Workspace, items: Iterable[Wanted | Failure], target: Target, filters: Filters = ANY
 ) -> Export:
-    """Each problem's lookup answer, checked again. One that fails is left out, and the others go on."""
+    """Each problem's lookup answer. One that fails is left out, and the others go on."""
     # Not at the top: these import numpy, and `--help` imports this module.
     from tuner.exporters.header import header
     from tuner.exporters.tables import csv_table, json_table
@@ -134,10 +133,6 @@ def _checked_entry(workspace: Workspace, task: Task, filters: Filters) -> Entry:
     if result["evidence"] == Evidence.ESTIMATED and filters not in (ANY, Filters(Evidence.ESTIMATED)):
         asked = ", ".join(f"{name} {value}" for name, value in filters._asdict().items() if value)
         raise NoTilingError(f"no stored result has {asked}; tune it, or export without that filter")
-    # A stored result may be older than a rule, or come from another store's dump.
-    if broken := task.model().violations(result["tiling"]):
-        reasons = "; ".join(each.message for each in broken)
-        raise NoTilingError(f"the stored tiling is not legal: {reasons}; withdraw it and tune again")
     return Entry(task, result)
 
 
@@ -156,9 +151,10 @@ def stored_problems(workspace: Workspace, options: Options, filters: Filters = A
 
     Pins and allowances, if given, must be exactly those that it was tuned with.
     """
-    from storage.listing import FACETS, Criteria, find_tasks
+    from service.browsing import listed_tasks, served_task
+    from storage.listing import FACETS, Criteria
 
-    store, given = workspace.store, options.values
+    given = options.values
     for operator in OPERATORS.values():
         fields = (OP_FIELD, *operator.fields)
         try:
@@ -172,15 +168,14 @@ def stored_problems(workspace: Workspace, options: Options, filters: Filters = A
             continue
         allow = {part.strip().lower() for each in options.allow for part in each.split(",")} - {""}
         criteria = Criteria({name: wanted[name] for name in FACETS if name in wanted})
-        for key, definition in find_tasks(store.database, criteria, "shape", 0, _NO_LIMIT)[1]:
-            problem = definition["problem"]
+        for listed in listed_tasks(workspace, criteria, "shape")[1]:
+            if (task := served_task(workspace, listed, criteria)) is None:
+                continue
+            problem = task.fields()
             if any((problem[name] or None) != (value or None) for name, value in wanted.items()):
                 continue
-            try:
-                task = workspace.task(definition)
-            except InputError:
-                continue  # Its chip has been redefined, so no lookup serves it either.
-            if task.key != key or (pins and task.pins != pins) or (allow and set(task.allow) != allow):
+            if (pins and task.pins != pins) or (allow and set(task.allow) != allow):
                 continue
-            if filters == ANY or stored_json(workspace, task, filters):
+            # A store that cannot be written may list a task whose results today's rules forbid.
+            if stored_json(workspace, task, filters):
                 yield Wanted(task)

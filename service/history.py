@@ -1,27 +1,29 @@
-"""Use cases: read all that is known of one task, and withdraw a bad result without deleting it."""
+"""Use cases: read all that is known of one problem, and withdraw a bad result without deleting it."""
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired, cast
 
 from typing_extensions import TypedDict
 
-from analytical.errors import InputError
+from analytical.errors import InputError, NoTilingError
 from analytical.evidence import Evidence, Outcome
 from analytical.operator import Task
-from service.lookup import stored_answer
+from service.lookup import as_answer, full_answer, stored_answer
 from service.request import text_field
 from service.results import NotFoundError, Result, Subject, subject
 from service.workspace import Workspace
 from storage.history import History
-from storage.ladder import Stored, best_of
+from storage.ladder import ANY, Stored, is_superseded
 from storage.rows import in_utc
+from storage.serving import Record, refusal
 
 REASON_FIELD = text_field("reason", "Why the result must not be served.")
 MAX_ID = 2**63 - 1
 
-State = Literal["best", "standing", "superseded", "withdrawn", "wrong"]
+State = Literal["best", "standing", "superseded", "withdrawn", "wrong", "failed", "illegal", "implausible"]
 _Row = Mapping[Any, Any]
 
 
@@ -32,7 +34,10 @@ class PastResult(TypedDict):
     created_at: str
     state: State
     """`best`: what a lookup without filters serves. `superseded`: a later search in its setting judged it
-    again. `wrong`: its tiling has since given a wrong output."""
+    again. `wrong`: its tiling has given a wrong output. `failed`: it has crashed, hung or failed to build.
+    `illegal`: today's rules forbid it. `implausible`: its time is under the physical bound."""
+    reason: NotRequired[str]
+    """Why it is not served, in the states from `withdrawn` on."""
     result: Result
 
 
@@ -79,36 +84,44 @@ class TrialPage(TypedDict):
 
 
 def history(workspace: Workspace, task: Task) -> TaskHistory:
-    records = _records(workspace)
-    rows = records.results(task)
-    standing = [_stored(row) for row in rows if not row["withdrawn"] and not row["refuted"]]
-    best = best_of(standing, task.model_version)
+    """All that is stored of the task's problem, whatever the pins, allowances and profile that it came from."""
+    records, record = _records(workspace), workspace.record(task)
+    times, best_id = records.result_times(task), _served_id(workspace, task, record)
+    refusals = {each.id: refusal(record.marks.get(each.tiling_key, ()), ANY, each) for each in record.results}
+    standing = [each for each in record.results if not refusals[each.id]]
 
-    def state(row: _Row) -> State:
-        if row["withdrawn"] or row["refuted"]:
-            return "withdrawn" if row["withdrawn"] else "wrong"
-        setting = _stored(row).setting
-        if any(each.supersedes >= row["id"] and each.setting == setting for each in standing):
-            return "superseded"
-        return "best" if best and best.id == row["id"] else "standing"
-
-    def past(row: _Row) -> PastResult:
-        answer = stored_answer(task, [_stored(row)])
-        assert answer
-        created_at, result = moment(row["created_at"]), json.loads(answer.text)
-        return PastResult(id=row["id"], created_at=created_at, state=state(row), result=result)
+    def past(stored: Stored) -> PastResult:
+        # Worded as it was tuned, with its own pins and allowances.
+        result = json.loads(as_answer(task, stored._replace(task_key=task.key)).text)
+        entry = PastResult(id=stored.id, created_at=moment(times[stored.id]), state="standing", result=result)
+        if why := refusals[stored.id]:
+            entry["state"], entry["reason"] = cast(State, why.state), why.reason
+        elif stored.id == best_id:
+            entry["state"] = "best"
+        elif is_superseded(stored, standing):
+            entry["state"] = "superseded"
+        return entry
 
     return {
         **subject(task),
-        "results": [past(row) for row in rows],
+        "results": [past(each) for each in sorted(record.results, reverse=True)],
         "withdrawals": [_withdrawal(task, row) for row in records.withdrawals(task)],
         "trials": records.count_trials(task),
     }
 
 
+def _served_id(workspace: Workspace, task: Task, record: Record) -> int | None:
+    if any(each.task_key != task.key for each in record.results):
+        # What another request found may have to beat an estimate first.
+        with suppress(NoTilingError):
+            return full_answer(workspace, task, record).result_id
+    answer = stored_answer(task, record)
+    return answer.result_id if answer else None
+
+
 def trials(workspace: Workspace, task: Task, offset: int, limit: int) -> TrialPage:
     records = _records(workspace)
-    page = [_trial(row) for row in records.trials(task, offset, limit)]
+    page = [_trial(task, row) for row in records.trials(task, offset, limit)]
     return {"total": records.count_trials(task), "trials": page}
 
 
@@ -161,30 +174,25 @@ def _find(workspace: Workspace, result_id: int) -> tuple[Task, _Row]:
     if row is None:
         raise NotFoundError(f"no result has the id {result_id}")
     task = workspace.task(row["definition"])
-    if task.key != row["task_key"]:
+    if task.problem_key != row["problem_key"]:
         raise NotFoundError(f"result {result_id} is of a chip that has been redefined; no lookup serves it")
     return task, row
 
 
-def _stored(row: _Row) -> Stored:
-    return Stored._make(row[name] for name in Stored._fields)
-
-
 def _withdrawal(task: Task, row: _Row) -> Withdrawal:
-    tiling = json.loads(row["tiling_key"])
     return {
-        "tiling": {name: tiling[name] for name in task.operator.tiling_names},
+        "tiling": task.operator.whole_tiling(json.loads(row["tiling_key"])),
         "reason": row["reason"],
         "created_at": moment(row["created_at"]),
         "restored_at": row["restored_at"] and moment(row["restored_at"]),
     }
 
 
-def _trial(row: _Row) -> Trial:
+def _trial(task: Task, row: _Row) -> Trial:
     return {
         "id": row["id"],
         "created_at": moment(row["created_at"]),
-        "tiling": row["tiling"],
+        "tiling": task.operator.whole_tiling(row["tiling"]),
         "outcome": Outcome(row["outcome"]),
         "time_us": row["time_us"],
         "checked": row["checked"],

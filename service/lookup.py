@@ -1,19 +1,28 @@
-"""Use case: the best known tiling of a task, at once. A lookup never measures, and never waits on a write."""
+"""Use case: the best known tiling of a task, at once. A lookup never measures.
+
+Which tilings may be handed out is decided by `storage.serving`; this module chooses among them.
+"""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from analytical.errors import NoTilingError
+from analytical.errors import InputError, NoTilingError
 from analytical.evidence import Evidence
+from analytical.fields import Value
 from analytical.model import Model, Pick, Tiling
 from analytical.operator import Task
-from service.results import Result, result
+from service.results import Result, Withheld, result, subject
 from service.workspace import Workspace
 from storage.ladder import ANY, Filters, Stored, nearest_of
+from storage.records import narrowing
+from storage.rows import compact
+from storage.serving import Record, refusal, servable
 
 _NEIGHBOURS = 4
+_MOST_HINTS = 3
 
 _Frozen = tuple[tuple[str, int], ...]
 
@@ -23,6 +32,8 @@ class Answer(NamedTuple):
     """A `Result` in JSON."""
     source: str
     """Its `origin`, or `stale`."""
+    result_id: int | None = None
+    """That of the stored result, if it is one."""
 
 
 class _Loan(NamedTuple):
@@ -36,10 +47,10 @@ def lookup_json(workspace: Workspace, task: Task, filters: Filters = ANY, *, cou
 
     `counted` says that somebody wants to run this problem, so that a miss joins the list of those to tune.
     """
-    results = workspace.store.results(task)
-    answer = stored_answer(task, results, filters) or estimated_answer(workspace, task, filters)
+    record = workspace.record(task)
+    answer = full_answer(workspace, task, record, filters)
     if counted:
-        count_miss(workspace, task, results, answer)
+        count_miss(workspace, task, record, answer)
     return answer.text
 
 
@@ -49,23 +60,42 @@ def lookup(workspace: Workspace, task: Task, filters: Filters = ANY, *, counted:
 
 
 def stored_json(workspace: Workspace, task: Task, filters: Filters = ANY) -> str | None:
-    answer = stored_answer(task, workspace.store.results(task), filters)
+    answer = stored_answer(task, workspace.record(task), filters)
     return answer.text if answer else None
 
 
-def stored_answer(task: Task, results: Sequence[Stored], filters: Filters = ANY) -> Answer | None:
-    """From the task's `Store.results`."""
-    version = task.model_version
-    best = nearest_of(results, version, filters)
-    if best is None:
-        return None
-    if reason := _why_stale(best, version, filters):
-        return Answer(marked_stale(best.document, reason), "stale")
-    return Answer(best.document, "stored")
+def stored_best(task: Task, record: Record, filters: Filters = ANY) -> Stored | None:
+    """The best result of a judged record that may answer the task.
+
+    A simulated search that was narrower than the task does not count, since an estimate may well beat it.
+    """
+    request = narrowing(task)
+    results = [
+        each
+        for each in servable(record, request, filters)
+        if each.evidence != Evidence.SIMULATED or request.is_covered_by(each)
+    ]
+    return nearest_of(results, task.model_version, filters)
+
+
+def stored_answer(task: Task, record: Record, filters: Filters = ANY) -> Answer | None:
+    """`stored_best` as an answer. It needs no model."""
+    best = stored_best(task, record, filters)
+    return as_answer(task, best, filters) if best else None
+
+
+def as_answer(task: Task, stored: Stored, filters: Filters = ANY) -> Answer:
+    """A result of the task's problem, worded for this request and marked if it is stale."""
+    text = stored.document
+    if stored.task_key != task.key:
+        text = compact({**json.loads(text), **subject(task)})
+    if reason := _why_stale(stored, task.model_version, filters):
+        return Answer(marked_stale(text, reason), "stale", stored.id)
+    return Answer(text, "stored", stored.id)
 
 
 def marked_stale(document: str, reason: str) -> str:
-    return _compact({**json.loads(document), "stale": True, "stale_reason": reason})
+    return compact({**json.loads(document), "stale": True, "stale_reason": reason})
 
 
 def _why_stale(best: Stored, model_version: str, filters: Filters) -> str | None:
@@ -78,16 +108,29 @@ def _why_stale(best: Stored, model_version: str, filters: Filters) -> str | None
     return None
 
 
-def count_miss(workspace: Workspace, task: Task, results: Sequence[Stored], answer: Answer) -> None:
+def count_miss(workspace: Workspace, task: Task, record: Record, answer: Answer) -> None:
     """Only in memory. A stale answer counts too: it needs tuning as much."""
     if answer.source != "stored":
-        workspace.store.misses.count(task, max((each.id for each in results), default=0))
+        workspace.store.misses.count(task, max((each.id for each in record.results), default=0))
 
 
-def estimated_answer(workspace: Workspace, task: Task, filters: Filters = ANY) -> Answer:
-    """The fastest of the model's pick and tuned neighbours' tilings, re-fitted. Raises `NoTilingError`."""
-    suspects = frozenset(map(_frozen, workspace.store.suspect_tilings(task)))
-    return _fastest(task, tuple(_loans(workspace, task, filters)), suspects)
+def full_answer(workspace: Workspace, task: Task, record: Record, filters: Filters = ANY) -> Answer:
+    """The stored best of a judged record, else an estimate. Raises `NoTilingError`.
+
+    The estimate is the fastest of the model's pick, tuned neighbours' tilings re-fitted, and what narrower
+    searches of the problem found.
+    """
+    if answer := stored_answer(task, record, filters):
+        return answer
+    suspects = frozenset(map(_frozen, workspace.store.suspect_tilings(task, filters)))
+    time_us, answer = _fastest(task, tuple(_loans(workspace, task, filters)), suspects)
+    narrower = nearest_of(servable(record, narrowing(task), filters), task.model_version, filters)
+    if narrower and not narrower.is_stale(task.model_version) and narrower.time_us <= time_us:
+        return as_answer(task, narrower, filters)
+    hints = {"withheld": _withheld(task, record, filters), "tuned_with": _tuned_with(workspace, task)}
+    if given := {name: each[:_MOST_HINTS] for name, each in hints.items() if each}:
+        return answer._replace(text=compact({**json.loads(answer.text), **given}))
+    return answer
 
 
 def estimate(task: Task) -> Result:
@@ -96,18 +139,62 @@ def estimate(task: Task) -> Result:
     return result(task, model, model.estimate(), Evidence.ESTIMATED)
 
 
+def pick_avoiding(task: Task, suspects: Iterable[Tiling]) -> Pick:
+    """The model's best tiling that is none of `suspects`. Raises `NoTilingError`."""
+    document = json.loads(_fastest(task, (), frozenset(map(_frozen, suspects)))[1].text)
+    return Pick(document["tiling"], document["time_us"])
+
+
+def _withheld(task: Task, record: Record, filters: Filters) -> list[Withheld]:
+    """Newest first, and each tiling once."""
+    found: dict[str, Withheld] = {}
+    for each in sorted(filter(narrowing(task).admits, record.results), reverse=True):
+        if why := refusal(record.marks.get(each.tiling_key, ()), filters, each):
+            tiling = json.loads(each.document)["tiling"]
+            found.setdefault(each.tiling_key, Withheld(tiling=tiling, state=why.state, reason=why.reason))
+    return list(found.values())
+
+
+def _tuned_with(workspace: Workspace, task: Task) -> list[dict[str, Value]]:
+    """For each tuned task of this shape, the parameters in which it differs; the closest come first."""
+    found: list[dict[str, Value]] = []
+    for other in workspace.store.nearby.variants(task):
+        changes = {
+            name: theirs
+            for name, ours in task.fields().items()
+            if name != "chip" and (theirs := other["problem"].get(name, ours)) != ours
+        }
+        if other["pins"] != dict(task.pins):
+            changes["set"] = ",".join(f"{name}={value}" for name, value in other["pins"].items())
+        if tuple(other["allow"]) != task.allow:
+            changes["allow"] = ",".join(other["allow"])
+        if changes and changes not in found:
+            found.append(changes)
+    return sorted(found, key=len)
+
+
+def _neighbours(workspace: Workspace, task: Task) -> Iterator[Task]:
+    operator = task.operator
+    for sizes in workspace.store.nearby.shapes(task)[:_NEIGHBOURS]:
+        values: dict[str, Any] = task.fields() | dict(zip(operator.shape_fields, sizes, strict=True))
+        # It was valid when it was stored, but today's checks may refuse it.
+        with suppress(InputError):
+            yield operator.task(values, workspace.chips, dict(task.pins), task.allow).on_chip(
+                task.problem.chip
+            )
+
+
 def _loans(workspace: Workspace, task: Task, filters: Filters) -> Iterator[_Loan]:
-    keys = workspace.store.nearby(task)[:_NEIGHBOURS]
-    for results in workspace.store.results_of(keys) if keys else ():
-        if best := nearest_of(results, task.model_version, filters):
-            document = json.loads(best.document)
-            shape = task.operator.shape_text(document["problem"])
-            yield _Loan(shape, Evidence(best.evidence), tuple(document["tiling"].items()))
+    others = list(_neighbours(workspace, task))
+    for other, record in zip(others, workspace.store.records_of(others) if others else (), strict=True):
+        if best := nearest_of(servable(record, narrowing(other), filters), task.model_version, filters):
+            tiling = json.loads(best.document)["tiling"]
+            yield _Loan(other.shape, Evidence(best.evidence), tuple(tiling.items()))
 
 
 # A fleet that starts up asks for the same untuned shapes from every machine.
 @lru_cache(maxsize=4096)
-def _fastest(task: Task, loans: tuple[_Loan, ...], suspects: frozenset[_Frozen]) -> Answer:
+def _fastest(task: Task, loans: tuple[_Loan, ...], suspects: frozenset[_Frozen]) -> tuple[float, Answer]:
     model = task.model()
     offers: list[tuple[Pick, _Loan | None]] = []
     for loan in loans:
@@ -122,7 +209,7 @@ def _fastest(task: Task, loans: tuple[_Loan, ...], suspects: frozenset[_Frozen])
     if lender:
         document["origin"] = "neighbour"
         document["neighbour"] = {"shape": lender.shape, "evidence": lender.evidence}
-    return Answer(_compact(document), document["origin"])
+    return pick.time_us, Answer(compact(document), document["origin"])
 
 
 def _doubt(loan: _Loan | None) -> int:
@@ -144,7 +231,3 @@ def _own_picks(task: Task, model: Model, suspects: frozenset[_Frozen]) -> Iterat
 
 def _frozen(tiling: Tiling) -> _Frozen:
     return tuple(sorted(tiling.items()))
-
-
-def _compact(document: object) -> str:
-    return json.dumps(document, separators=(",", ":"))

@@ -7,14 +7,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from analytical.chips import Catalogue
+from analytical.errors import InputError
 from analytical.operator import Task
-from analytical.operators import parse_task
+from analytical.operators import OPERATORS, parse_task
 from storage.errors import StoreError
 
 if TYPE_CHECKING:
+    from storage.serving import Record
     from storage.store import Store
 
 _WATCH_SECONDS = 0.5
+_JUDGED_AT_ONCE = 200
 
 
 class Workspace:
@@ -22,6 +25,7 @@ class Workspace:
 
     def __init__(self, database_url: str | None = None) -> None:
         self._database_url = database_url
+        self._judged_up_to = 0
         self._closing = threading.Event()
         self._watcher: threading.Thread | None = None
 
@@ -44,6 +48,33 @@ class Workspace:
     def task(self, definition: Mapping[str, Any]) -> Task:
         """From its `problem`, `pins` and `allow`, as any result has them. Raises `InputError`."""
         return parse_task(definition["problem"], self.chips, definition["pins"], definition["allow"])
+
+    def record(self, task: Task) -> "Record":
+        """`Store.record`. If that has to load the model, it judges some other results too while it can."""
+        (record,) = self.store.records.read([task.problem_key])
+        if record.is_judged(task.operator.rules_version):
+            return record
+        (record,) = self.store.judged([(task, record)])
+        self.judge_some()
+        return record
+
+    def judge_some(self) -> bool:
+        """Judge a batch of the results that today's rules have not seen. Returns whether more may be left."""
+        versions = [each.rules_version for each in OPERATORS.values()]
+        up_to, definitions = self.store.records.unjudged(versions, self._judged_up_to, _JUDGED_AT_ONCE)
+        tasks = []
+        for each in definitions:
+            # Its chip may have been redefined since, and then nothing serves it.
+            with suppress(InputError):
+                tasks.append(self.task(each))
+        self.store.records_of(list(dict.fromkeys(tasks)))
+        self._judged_up_to = up_to
+        return len(definitions) == _JUDGED_AT_ONCE
+
+    def judge_all(self) -> None:
+        """Lists count what may be served, so they need every result judged. That is done once per upgrade."""
+        while self.judge_some():
+            pass
 
     def watch_chips(self) -> None:
         """For a process that lives long: until `close`, a thread refreshes `chips` and stores the misses."""

@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, Insert, Table, create_engine, inspect, make_url
+from sqlalchemy import URL, Connection, Engine, Insert, Table, create_engine, func, inspect, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
@@ -62,13 +62,13 @@ def database_url(text: str | None = None) -> URL:
     return url.set(database=str(Path(str(url.database)).expanduser()))
 
 
-def _revisions() -> list[str]:
+def revisions() -> list[str]:
     """From the scripts' names, because importing Alembic takes longer than a lookup."""
     return [script.name[1:5] for script in _MIGRATIONS.glob("versions/r*.py")]
 
 
 def newest_revision() -> str:
-    return max(_revisions())
+    return max(revisions())
 
 
 class Database:
@@ -122,6 +122,14 @@ class Database:
             if not self._is_current(connection):
                 raise StoreError(f"the store {self.name} has lost its tables")
 
+    def lock(self, connection: Connection, name: str) -> None:
+        """Make the others that lock this name wait until the transaction ends. Write next, before any read.
+
+        On SQLite that write is the lock, because it has one writer at a time.
+        """
+        if not self.is_sqlite:
+            connection.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(name, 0))))
+
     def insert(self, table: Table) -> Any:
         """The dialect's own INSERT. Both have the same `on_conflict` methods."""
         return import_module(f"sqlalchemy.dialects.{self.engine.dialect.name}").insert(table)
@@ -135,7 +143,7 @@ class Database:
         if not inspect(connection).has_table(VERSION_TABLE):
             return False
         revision = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
-        known = _revisions()
+        known = revisions()
         if revision is not None and revision not in known:
             raise StoreError(
                 f"the store {self.name} has schema {revision}, from a newer Tilewright; "
@@ -144,9 +152,6 @@ class Database:
         return revision == max(known)
 
     def _migrate(self) -> None:
-        from alembic import command
-        from alembic.config import Config
-
         with self.transaction() as connection:
             if self.is_sqlite:
                 _enter_wal_mode(connection)
@@ -155,9 +160,17 @@ class Database:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
             # Another process may have done the work while this one waited for the lock.
             if not self._is_current(connection):
-                config = Config(attributes={"connection": connection})
-                config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-                command.upgrade(config, "head")
+                upgrade(connection, "head")
+
+
+def upgrade(connection: Connection, revision: str) -> None:
+    """Run the migrations up to `revision`, in the connection's transaction."""
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, revision)
 
 
 def _require_recent_sqlite() -> None:

@@ -5,15 +5,18 @@ per row. The last line counts the rows, so that a dump which was cut short canno
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from sqlalchemy import Connection, DateTime, Table, func, select
+from sqlalchemy import URL, Connection, DateTime, MetaData, Table, create_engine, func, select
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, StatementError
 
 from analytical.errors import InputError
-from storage.database import Database, newest_revision
+from storage.database import VERSION_TABLE, Database, newest_revision, revisions, upgrade
 from storage.jobs.tables import workers
 from storage.rows import in_utc
 from storage.tables import metadata, misses
@@ -46,19 +49,17 @@ def dump(database: Database, counts: dict[str, int] | None = None) -> Iterator[s
 def load(database: Database, lines: Iterable[bytes]) -> dict[str, int]:
     """Fill an empty store, wholly or not at all, and count the rows of each table. Raises `InputError`."""
     lines = (line for line in lines if line.strip())
-    _check_header(next(lines, b""))
+    if (schema := _schema(next(lines, b""))) != newest_revision():
+        with _migrated(schema, lines) as copy:
+            return load(database, (line.encode() for line in dump(copy)))
     with database.transaction() as connection:
         # Trying the new store out with a lookup must not disqualify it.
         connection.execute(misses.delete())
         for name, table in _TABLES.items():
             if connection.execute(select(table).limit(1)).first():
                 raise InputError(f"the store {database.name} already has {name}; load needs an empty store")
-        try:
-            counts = _insert_all(connection, lines)
-        except (ValueError, LookupError, TypeError, RecursionError, OverflowError, StatementError) as error:
-            if isinstance(error, DBAPIError) and not isinstance(error, IntegrityError | DataError):
-                raise
-            raise InputError("the dump is damaged or cut short; nothing was loaded") from error
+        with _refusing_damage():
+            counts = _insert_all(connection, _TABLES, lines)
         if not database.is_sqlite:
             _advance_sequences(connection)
             connection.exec_driver_sql(f"ANALYZE {', '.join(_TABLES)}")
@@ -69,7 +70,39 @@ def counts_text(counts: dict[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.items() if count) or "nothing"
 
 
-def _check_header(line: bytes) -> None:
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, RecursionError, OverflowError, StatementError) as error:
+        if isinstance(error, DBAPIError) and not isinstance(error, IntegrityError | DataError):
+            raise
+        raise InputError("the dump is damaged or cut short; nothing was loaded") from error
+
+
+@contextmanager
+def _migrated(schema: str, lines: Iterator[bytes]) -> Iterator[Database]:
+    """An older dump as a temporary store, which the ordinary migrations have brought up to date."""
+    with TemporaryDirectory() as folder:
+        url = URL.create("sqlite", database=str(Path(folder) / "old.db"))
+        engine = create_engine(url)
+        try:
+            with engine.begin() as connection, _refusing_damage():
+                upgrade(connection, schema)
+                old = MetaData()
+                old.reflect(connection, only=lambda name, _: name not in (VERSION_TABLE, workers.name))
+                _insert_all(connection, old.tables, lines)
+                upgrade(connection, "head")
+        finally:
+            engine.dispose()
+        copy = Database(url)
+        try:
+            yield copy
+        finally:
+            copy.engine.dispose()
+
+
+def _schema(line: bytes) -> str:
     try:
         header = json.loads(line)
         schema = header["schema"] if header["format"] == _FORMAT else None
@@ -77,15 +110,18 @@ def _check_header(line: bytes) -> None:
         schema = None
     if schema is None:
         raise InputError("this is not a file that `tilewright dump` wrote")
-    if schema != newest_revision():
+    if schema not in revisions():
         raise InputError(
-            f"the dump has schema {schema!s:.20} and this Tilewright has {newest_revision()}; "
-            "dump and load with the same version"
+            f"the dump has schema {schema!s:.20} and this Tilewright reads up to {newest_revision()}; "
+            "load it with the same version that wrote it, or a later one"
         )
+    return str(schema)
 
 
-def _insert_all(connection: Connection, lines: Iterator[bytes]) -> dict[str, int]:
-    counts = dict.fromkeys(_TABLES, 0)
+def _insert_all(
+    connection: Connection, tables: Mapping[str, Table], lines: Iterator[bytes]
+) -> dict[str, int]:
+    counts = dict.fromkeys(tables, 0)
     heading: dict[str, Any] = {}
     rows: list[list[Any]] = []
     for line in lines:
@@ -93,7 +129,7 @@ def _insert_all(connection: Connection, lines: Iterator[bytes]) -> dict[str, int
         if is_row := isinstance(entry, list):
             rows.append(entry)
         if rows and (not is_row or len(rows) == _ROWS_AT_ONCE):
-            _insert(connection, _TABLES[heading["table"]], heading["columns"], rows)
+            _insert(connection, tables[heading["table"]], heading["columns"], rows)
             counts[heading["table"]] += len(rows)
             rows = []
         if not is_row:

@@ -1,13 +1,13 @@
-"""All that the store holds of one task, whether it still counts or not."""
+"""All that the store holds of one problem, whether it still counts or not."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import RowMapping, Select, func, select
 
 from analytical.operator import Task
 from storage.database import Database
-from storage.rows import REFUTED, WITHDRAWN
 from storage.tables import measurements, results, tasks, withdrawals
 
 
@@ -17,10 +17,10 @@ class History:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def results(self, task: Task) -> Sequence[RowMapping]:
-        """Newest first, each with `withdrawn` and `refuted`."""
-        query = select(results, WITHDRAWN.label("withdrawn"), REFUTED.label("refuted"))
-        return self._all(query.filter_by(task_key=task.key).order_by(results.c.id.desc()))
+    def result_times(self, task: Task) -> dict[int, datetime]:
+        """When each result was stored, by its id."""
+        query = select(results.c.id, results.c.created_at).filter_by(problem_key=task.problem_key)
+        return {row["id"]: row["created_at"] for row in self._all(query)}
 
     def result(self, result_id: int) -> RowMapping | None:
         """With its task's `definition`."""
@@ -29,16 +29,21 @@ class History:
 
     def withdrawals(self, task: Task) -> Sequence[RowMapping]:
         """Newest first."""
-        return self._all(select(withdrawals).filter_by(task_key=task.key).order_by(withdrawals.c.id.desc()))
+        return self._all(
+            select(withdrawals).filter_by(problem_key=task.problem_key).order_by(withdrawals.c.id.desc())
+        )
 
     def trials(self, task: Task, offset: int, limit: int) -> Sequence[RowMapping]:
         """Oldest first."""
-        query = select(measurements).filter_by(task_key=task.key).order_by(measurements.c.id)
+        query = select(measurements).filter_by(problem_key=task.problem_key).order_by(measurements.c.id)
         return self._all(query.offset(offset).limit(limit))
 
     def count_trials(self, task: Task) -> int:
         with self._database.transaction() as connection:
-            return connection.scalar(select(func.count()).where(measurements.c.task_key == task.key)) or 0
+            return (
+                connection.scalar(select(func.count()).where(measurements.c.problem_key == task.problem_key))
+                or 0
+            )
 
     def _all(self, query: Select[*tuple[Any, ...]]) -> Sequence[RowMapping]:
         with self._database.transaction() as connection:

@@ -1,5 +1,6 @@
-"""Which of a task's stored results is the best."""
+"""Which of a problem's stored results is the best."""
 
+import json
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +11,7 @@ RUNGS = {evidence.value: rung for rung, evidence in enumerate(Evidence)}
 
 
 class Stored(NamedTuple):
-    """A row of `results`, as far as a lookup needs it."""
+    """A row of `results` as far as a lookup needs it, and then its `Verdict`, if it has one."""
 
     id: int
     evidence: str
@@ -21,6 +22,12 @@ class Stored(NamedTuple):
     time_us: float
     supersedes: int
     document: str
+    task_key: str
+    tiling_key: str
+    rules: str | None
+    state: str
+    reason: str
+    needs: str | None
 
     @property
     def setting(self) -> tuple[str, str, str, str]:
@@ -92,9 +99,26 @@ def nearest_of(results: Sequence[Stored], model_version: str, filters: Filters =
 
 def _winner(rivals: list[Stored]) -> Stored:
     """Within one setting: the fastest result that no later search has judged again. Ties keep the holder."""
-    superseded = max(each.supersedes for each in rivals)
-    standing = (each for each in rivals if each.id > superseded)
-    return min(standing, key=lambda each: (not each.checked, each.time_us, each.id))
+    ranked = sorted(rivals, key=lambda each: (not each.checked, each.time_us, each.id))
+    newest_first = sorted(rivals, key=lambda each: -each.id)
+    return next(each for each in ranked if not is_superseded(each, newest_first))
+
+
+def is_superseded(result: Stored, others: Sequence[Stored]) -> bool:
+    """Whether a later search in its setting could have chosen its tiling, and was checked as well."""
+    return any(
+        later.id > result.id <= later.supersedes
+        and later.checked >= result.checked
+        and later.setting == result.setting
+        and (later.task_key == result.task_key or _could_choose(later, result))
+        for later in others
+    )
+
+
+def _could_choose(later: Stored, result: Stored) -> bool:
+    search, tiling = json.loads(later.document), json.loads(result.document)["tiling"]
+    allowed = result.needs is not None and set(result.needs.split(",")) <= {"", *search["allow"]}
+    return allowed and search["pins"].items() <= tiling.items()
 
 
 def _version_order(version: str) -> tuple[tuple[int, int, str], ...]:

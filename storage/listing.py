@@ -3,18 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, exists, func, select
 
+from analytical.chips import Chip
+from analytical.keys import hardware_key
 from storage.database import Database
 from storage.ladder import RUNGS
-from storage.rows import SIZES
+from storage.rows import pack_sizes, size_at
 from storage.tables import tasks
 
 FACETS = ("op", "chip", "dtype", "kernel")
 
 _ORDERS: dict[str, list[Any]] = {
     "newest": [tasks.c.newest_result.desc()],
-    "shape": [tasks.c[name] for name in (*FACETS, *SIZES, "newest_result")],
+    "shape": [tasks.c[name] for name in (*FACETS, "sizes", "newest_result")],
 }
 ORDERS = tuple(_ORDERS)
 _TUNED = tasks.c.rung > 0
@@ -27,10 +29,12 @@ class Criteria(NamedTuple):
     """The least and the greatest value of each of the operator's shape fields."""
     evidence: str | None = None
     """That of the task's best result."""
+    profile: Chip | None = None
+    """In place of the facet `chip`, for hardware that has several profiles: they share their results."""
 
 
 class Listed(NamedTuple):
-    key: str
+    problem_key: str
     definition: dict[str, Any]
 
 
@@ -41,7 +45,12 @@ def find_tasks(
     conditions = [
         tasks.c.rung == RUNGS[criteria.evidence] if criteria.evidence else _TUNED,
         *(tasks.c[name] == value for name, value in criteria.facets.items()),
-        *(tasks.c[name].between(*span) for name, span in zip(SIZES, criteria.spans, strict=False) if span),
+        *(
+            size_at(tasks.c.sizes, at).between(pack_sizes(span[:1]), pack_sizes(span[1:]))
+            for at, span in enumerate(criteria.spans)
+            if span
+        ),
+        *([_once_on(criteria.profile)] if criteria.profile else []),
     ]
     # `newest_result` identifies a task as well as its key does, and `ix_tasks_search` alone can give it.
     page = select(tasks.c.newest_result).where(*conditions).order_by(*_ORDERS[order])
@@ -50,6 +59,17 @@ def find_tasks(
     with database.transaction() as connection:
         total = connection.scalar(select(func.count()).where(*conditions)) or 0
         return total, [Listed(*each) for each in connection.execute(query.order_by(*_ORDERS[order]))]
+
+
+def _once_on(profile: Chip) -> ColumnElement[bool]:
+    """The tasks on the profile's hardware. Of those that differ only in their profile, the newest."""
+    twin = tasks.alias()
+    newer = exists().where(
+        twin.c.problem_key == tasks.c.problem_key,
+        twin.c.narrowing == tasks.c.narrowing,
+        twin.c.newest_result > tasks.c.newest_result,
+    )
+    return (tasks.c.hardware == hardware_key(profile)) & ~newer
 
 
 def count_by_facets(database: Database) -> Sequence[Any]:

@@ -1,50 +1,73 @@
-"""The tuned tasks that differ from a given one only in shape, and not by much."""
+"""The tuned problems that resemble a given one: at a shape nearby, or at its shape with other fields."""
 
+import json
 import math
+from functools import cache
+from typing import Any
 
-from sqlalchemy import Select, Text, bindparam, select, tuple_, union_all
+from sqlalchemy import Select, Text, bindparam, cast, select, union_all
 
+from analytical.keys import hardware_key
 from analytical.operator import Task
-from storage.reader import Reader
-from storage.rows import SIZES, sizes
+from storage.reader import Read, Reader
+from storage.rows import pack_sizes, size_at, unpack_sizes
 from storage.tables import tasks
 
 _REACH = 4
 """A tiling made for a size over this many times larger or smaller has nothing to teach the model."""
 _EACH_SIDE = 16
+_MOST_VARIANTS = 32
 
 
-def _side(above: bool) -> Select[str, int, int, int]:
+def _side(rank: int, above: bool) -> Select[str]:
     """Walks `ix_tasks_nearby` away from the task: first come those that differ only in their first size."""
-    order = [tasks.c[name] for name in reversed(SIZES)]
-    place, start = tuple_(*order), tuple_(*(bindparam(name) for name in reversed(SIZES)))
-    last, *others = order
+    place, start = tasks.c.reversed_sizes, bindparam("start", type_=Text)
     walk = (
-        select(tasks.c.key, *tasks.c[SIZES])
+        select(place)
         .where(
             tasks.c.kind == bindparam("kind", type_=Text),
             place > start if above else place < start,
-            last <= bindparam(f"{last.name}_high") if above else last >= bindparam(f"{last.name}_low"),
-            *(each.between(bindparam(f"{each.name}_low"), bindparam(f"{each.name}_high")) for each in others),
+            place <= bindparam("highest", type_=Text) if above else place >= bindparam("lowest", type_=Text),
+            *(
+                size_at(place, at).between(bindparam(f"low_{at}"), bindparam(f"high_{at}"))
+                for at in range(rank)
+            ),
             tasks.c.newest_result > 0,
         )
-        .order_by(*(each if above else each.desc() for each in order))
+        .order_by(place if above else place.desc())
     )
     return select(walk.limit(_EACH_SIDE).subquery())
 
 
 class Nearby:
     def __init__(self, reader: Reader) -> None:
-        self._read = reader.prepare(union_all(_side(above=True), _side(above=False)))
+        @cache
+        def walk(rank: int) -> Read:
+            return reader.prepare(union_all(_side(rank, above=True), _side(rank, above=False)))
 
-    def keys(self, task: Task) -> list[str]:
-        """Nearest first."""
-        own = sizes(task)
-        parameters: dict[str, object] = {"kind": task.kind, **own}
-        for name, size in own.items():
-            parameters |= {f"{name}_low": -(-size // _REACH), f"{name}_high": size * _REACH}
-        found = [
-            (sum(abs(math.log(a / b)) for a, b in zip(theirs, own.values(), strict=True) if b), key)
-            for key, *theirs in self._read(parameters)
-        ]
-        return [key for _, key in sorted(found)]
+        self._walk = walk
+        same = (tasks.c[name] == bindparam(name, type_=Text) for name in ("hardware", "op", "sizes"))
+        variants = select(cast(tasks.c.definition, Text)).where(*same, tasks.c.newest_result > 0)
+        self._variants = reader.prepare(variants.limit(_MOST_VARIANTS))
+
+    def shapes(self, task: Task) -> list[tuple[int, ...]]:
+        """Some tuned shapes of problems that have all the task's other fields, nearest first."""
+        own = task.sizes[::-1]
+        lows, highs = [-(-size // _REACH) for size in own], [size * _REACH for size in own]
+        parameters = {"kind": task.problem_kind, "start": pack_sizes(own)}
+        parameters |= {"lowest": pack_sizes(lows), "highest": pack_sizes(highs)}
+        for at, (low, high) in enumerate(zip(lows, highs, strict=True)):
+            parameters |= {f"low_{at}": pack_sizes([low]), f"high_{at}": pack_sizes([high])}
+        found = {unpack_sizes(text)[::-1] for (text,) in self._walk(len(own))(parameters)}
+        return sorted(found, key=lambda sizes: (distance(sizes, task.sizes), sizes))
+
+    def variants(self, task: Task) -> list[dict[str, Any]]:
+        """The definitions of tuned tasks that have this one's operator, hardware and shape."""
+        hardware, sizes = hardware_key(task.problem.chip), pack_sizes(task.sizes)
+        rows = self._variants({"hardware": hardware, "op": task.operator.name, "sizes": sizes})
+        return [json.loads(text) for (text,) in rows]
+
+
+def distance(sizes: tuple[int, ...], others: tuple[int, ...]) -> float:
+    """How far two shapes are apart: the sum of the logarithms of their sizes' ratios."""
+    return sum(abs(math.log(max(a, 1) / max(b, 1))) for a, b in zip(sizes, others, strict=False))

@@ -5,12 +5,15 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
-from sqlalchemy import ARRAY, Connection, Text, any_, bindparam, func, select, union
+from sqlalchemy import Connection, bindparam, func, select
 
-from analytical.chips import Chip
-from analytical.evidence import Measurement, Outcome, Setting
+from analytical.chips import Catalogue, Chip
+from analytical.errors import InputError
+from analytical.evidence import Evidence, Measurement, Outcome, Setting
+from analytical.keys import hardware_key
 from analytical.model import Tiling
 from analytical.operator import Task
 from storage.chips import StoredChips
@@ -20,8 +23,11 @@ from storage.ladder import ANY, Filters, Stored, best_of
 from storage.misses import Misses
 from storage.nearby import Nearby
 from storage.reader import Reader
-from storage.rows import IN_FORCE, STANDING, summarise, task_row, tiling_key
+from storage.records import Records, narrowing, summarise
+from storage.rows import IN_FORCE, compact, task_row
+from storage.serving import WITHDRAWN, Record, refused_tilings, servable
 from storage.tables import measurements, misses, results, tasks, withdrawals
+from storage.verdicts import illegality, implausibility, in_space, judge
 
 _FORGET_MISS = misses.delete().where(misses.c.task_key == bindparam("key"))
 
@@ -29,33 +35,19 @@ _FORGET_MISS = misses.delete().where(misses.c.task_key == bindparam("key"))
 class Store:
     """Safe to share among threads. A write is durable once it returns, and none alters a result or a run.
 
+    What is stored for a task belongs to its problem, and so to every other task of that problem.
     Every method raises `StoreError` if the database fails.
     """
 
     def __init__(self, url: str | None = None) -> None:
         self.database = Database(database_url(url))
         self._chips = StoredChips(self.database)
-        # Setting a column to itself is what takes the row's lock.
-        self._add_task = self.database.insert(tasks).on_conflict_do_update(
-            index_elements=[tasks.c.key], set_={"rung": tasks.c.rung}
-        )
+        self._add_task = self.database.insert_if_new(tasks)
         self.misses = Misses(self.database)
         # Two connections, so that no stored lookup waits behind the longer reads of a miss.
         self._readers = quick, slow = Reader(self.database), Reader(self.database)
-        self._nearby = Nearby(slow)
-        key = bindparam("key", type_=Text)
-        keys = key if self.database.is_sqlite else any_(bindparam("keys", type_=ARRAY(Text)))
-        self._results = quick.prepare(
-            select(results.c.task_key, *results.c[Stored._fields]).where(results.c.task_key == keys, STANDING)
-        )
-        withdrawn = select(withdrawals.c.tiling_key).where(withdrawals.c.task_key == key, IN_FORCE)
-        failed = select(measurements.c.tiling_key).where(
-            measurements.c.task_key == key,
-            measurements.c.outcome != Outcome.OK.value,
-            measurements.c.outcome != Outcome.REJECTED.value,
-        )
-        self._withdrawn = slow.prepare(withdrawn.distinct())
-        self._suspect = slow.prepare(union(withdrawn, failed))
+        self.nearby = Nearby(slow)
+        self.records = Records(self.database, quick, slow)
 
     def close(self) -> None:
         # The counts are only advice, and a store that can be read but not written still answers lookups.
@@ -65,50 +57,74 @@ class Store:
             reader.close()
         self.database.engine.dispose()
 
-    def best(self, task: Task, filters: Filters = ANY) -> Stored | None:
-        return best_of(self.results(task), task.model_version, filters)
+    def record(self, task: Task) -> Record:
+        """All the results of the task's problem, judged by today's rules."""
+        return self.records_of([task])[0]
 
-    def results(self, task: Task) -> list[Stored]:
-        """Every result of the task that is neither withdrawn nor refuted, in any setting and in no order."""
-        return self.results_of([task.key])[0]
+    def records_of(self, tasks: Sequence[Task]) -> list[Record]:
+        """`record` for each of many tasks. Where the database is remote, they take one round trip."""
+        found = self.records.read([each.problem_key for each in tasks])
+        return self.judged(list(zip(tasks, found, strict=True)))
 
-    def results_of(self, keys: Sequence[str]) -> list[list[Stored]]:
-        """`results` for each of many task keys. Where the database is remote, they take one round trip."""
-        if self.database.is_sqlite:
-            return [[Stored._make(row[1:]) for row in self._results({"key": key})] for key in keys]
-        found: dict[str, list[Stored]] = {key: [] for key in keys}
-        for row in self._results({"keys": list(found)}):
-            found[row[0]].append(Stored._make(row[1:]))
-        return [found[key] for key in keys]
+    def judged(self, records: Sequence[tuple[Task, Record]]) -> list[Record]:
+        """Records from `Records.read`, with today's verdicts. Only a missing verdict loads a model."""
+        if all(record.is_judged(task.operator.rules_version) for task, record in records):
+            return [record for _, record in records]
+        chips = cache(lambda: Catalogue(self.chips()))
 
-    def nearby(self, task: Task) -> list[str]:
-        """The keys of some tuned tasks that differ from this one only in shape, nearest first."""
-        return self._nearby.keys(task)
+        def origin(task: Task, result: Stored) -> Task:
+            with suppress(InputError):
+                chip = chips().find(json.loads(result.document)["problem"]["chip"])
+                if hardware_key(chip) == hardware_key(task.problem.chip):
+                    return task.on_chip(chip)
+            return task
 
-    def suspect_tilings(self, task: Task) -> list[Tiling]:
-        """The task's tilings that were withdrawn, or that ever failed on a device."""
-        return [json.loads(text) for (text,) in self._suspect({"key": task.key})]
+        return self.records.judged(records, origin)
+
+    def results(self, task: Task, caller: Filters = ANY) -> list[Stored]:
+        """The results that may answer the task, in any setting and in no order."""
+        return servable(self.record(task), narrowing(task), caller)
+
+    def best(self, task: Task, filters: Filters = ANY, *, covering: bool = False) -> Stored | None:
+        """With `covering`, only among the searches that could choose every tiling that the task admits."""
+        found = self.results(task, filters)
+        if covering:
+            found = list(filter(narrowing(task).is_covered_by, found))
+        return best_of(found, task.model_version, filters)
+
+    def suspect_tilings(self, task: Task, caller: Setting | Filters | None = None) -> list[Tiling]:
+        """The problem's tilings that are withdrawn, or have failed and not passed since for this caller."""
+        if isinstance(caller, Setting):
+            on_device = caller.evidence != Evidence.SIMULATED
+            caller = Filters(toolchain=caller.toolchain, label=caller.identity) if on_device else ANY
+        keys = refused_tilings(self.records.marks(task.problem_key), caller or ANY)
+        return [task.operator.whole_tiling(json.loads(key)) for key in keys]
 
     def withdrawn_tilings(self, task: Task) -> list[Tiling]:
-        """The tilings that no search may choose for the task, and no lookup may serve."""
-        return [json.loads(text) for (text,) in self._withdrawn({"key": task.key})]
+        """The tilings that no search may choose for the task's problem, and no lookup may serve."""
+        return [
+            task.operator.whole_tiling(json.loads(key))
+            for key, marks in self.records.marks(task.problem_key).items()
+            if any(each.outcome == WITHDRAWN for each in marks)
+        ]
 
     def withdraw(self, task: Task, tiling: Tiling, reason: str) -> None:
-        """Stop serving the task's results that have this tiling, in any setting, present or future."""
-        row = {"task_key": task.key, "tiling_key": tiling_key(tiling)}
+        """Stop serving this tiling for the task's problem, in any setting, present or future."""
+        row = {"problem_key": task.problem_key, "tiling_key": task.operator.tiling_key(tiling)}
         with self.database.transaction() as connection:
-            self._lock_task(connection, task)
+            self._lock_problem(connection, task)
             if not connection.execute(select(withdrawals.c.id).filter_by(**row).where(IN_FORCE)).all():
-                connection.execute(withdrawals.insert(), {**row, "reason": reason})
-                summarise(connection, task.key)
+                connection.execute(withdrawals.insert(), {**row, "task_key": task.key, "reason": reason})
+                summarise(connection, task.problem_key)
 
     def restore(self, task: Task, tiling: Tiling) -> None:
         """Undo `withdraw`. The withdrawal stays on record."""
-        found = withdrawals.update().filter_by(task_key=task.key, tiling_key=tiling_key(tiling))
+        row = {"problem_key": task.problem_key, "tiling_key": task.operator.tiling_key(tiling)}
+        found = withdrawals.update().filter_by(**row)
         with self.database.transaction() as connection:
-            self._lock_task(connection, task)
+            self._lock_problem(connection, task)
             connection.execute(found.where(IN_FORCE).values(restored_at=func.now()))
-            summarise(connection, task.key)
+            summarise(connection, task.problem_key)
 
     def add_result(
         self,
@@ -120,65 +136,85 @@ class Store:
     ) -> None:
         """Add a result, with any of its runs that are not stored yet. Adding it again changes nothing.
 
-        `document` is what lookups will return; it has `tiling`, `time_us` and `checked`. `supersedes` is the
-        id of the setting's newest result whose measurements the search took into account.
+        `document` is what lookups will return: a `Result`. `supersedes` is the id of the setting's newest
+        result whose measurements the search took into account.
         """
         row = {
+            "problem_key": task.problem_key,
             "task_key": task.key,
             **asdict(setting),
             **{name: document[name] for name in ("tiling", "time_us", "checked")},
-            "tiling_key": tiling_key(document["tiling"]),
+            "tiling_key": task.operator.tiling_key(document["tiling"]),
             "supersedes": supersedes,
-            "document": json.dumps(document, separators=(",", ":"), allow_nan=False),
+            "document": compact(document),
         }
         row["digest"] = hashlib.sha256(json.dumps(row).encode()).hexdigest()[:32]
+        verdict = judge(task, setting.evidence, row["document"])
         with self.database.transaction() as connection:
-            self._lock_task(connection, task)
+            self._lock_problem(connection, task)
             insert = self.database.insert_if_new(results).returning(results.c.id)
-            if connection.execute(insert, row).all():
+            if result_id := connection.scalar(insert, row):
+                self.records.put_verdicts(connection, {result_id: verdict})
                 self._add_runs(connection, task, setting, runs)
-                summarise(connection, task.key)
+                summarise(connection, task.problem_key)
                 connection.execute(_FORGET_MISS, {"key": task.key})
 
     def add_measurement(self, task: Task, setting: Setting, measurement: Measurement) -> None:
         with self.database.transaction() as connection:
-            self._lock_task(connection, task)
+            self._lock_problem(connection, task)
             self._add_runs(connection, task, setting, [measurement])
-            if measurement.outcome is Outcome.WRONG:
-                summarise(connection, task.key)
+            if measurement.checked or measurement.outcome is not Outcome.OK:
+                summarise(connection, task.problem_key)
 
-    def measurements(self, task: Task, setting: Setting) -> list[Measurement]:
-        """Oldest first."""
-        query = select(measurements).filter_by(task_key=task.key, **asdict(setting))
+    def measurements(self, task: Task, setting: Setting, *, own: bool = False) -> list[Measurement]:
+        """The problem's runs that a search of the task can use, oldest first.
+
+        Their tilings are legal today and within the task's pins and allowances, and a time under the
+        physical bound counts as rejected. With `own`, they are instead the runs of this very task, as stored.
+        """
+        query = select(measurements).filter_by(problem_key=task.problem_key, **asdict(setting))
+        if own:
+            query = query.filter_by(task_key=task.key)
         with self.database.transaction() as connection:
-            return [
-                Measurement(
-                    row.tiling, Outcome(row.outcome), row.time_us, row.checked, row.reason, row.pipes_us
-                )
-                for row in connection.execute(query.order_by(measurements.c.id))
-            ]
+            rows = connection.execute(query.order_by(measurements.c.id)).all()
+        runs = []
+        for row in rows:
+            tiling = task.operator.whole_tiling(row.tiling)
+            run = Measurement(
+                tiling, Outcome(row.outcome), row.time_us, row.checked, row.reason, row.pipes_us
+            )
+            if own:
+                runs.append(run)
+            elif not illegality(task, tiling) if row.task_key == task.key else in_space(task, tiling):
+                on_device = run.time_us is not None and setting.evidence != Evidence.SIMULATED
+                fault = on_device and implausibility(task, row.time_us)
+                runs.append(Measurement(tiling, Outcome.REJECTED, reason=fault) if fault else run)
+        return runs
 
     def add_chip(self, chip: Chip) -> None:
         """It takes the place of any earlier chip of its name."""
         self._chips.add(chip)
+        with self.database.transaction() as connection:
+            self.records.forget_implausible(connection)
 
     def chips(self) -> list[Chip]:
         """The newest chip of each name, oldest first. An unchanged chip is the same object every time."""
         return self._chips.newest()
 
-    def _lock_task(self, connection: Connection, task: Task) -> None:
-        """Add the task if it is new. Its other writers wait until this transaction ends."""
+    def _lock_problem(self, connection: Connection, task: Task) -> None:
+        """Add the task if it is new. The other writers of its problem wait until this transaction ends."""
+        self.database.lock(connection, task.problem_key)
         connection.execute(self._add_task, task_row(task))
 
     def _add_runs(
         self, connection: Connection, task: Task, setting: Setting, runs: Iterable[Measurement]
     ) -> None:
-        shared = {"task_key": task.key, **asdict(setting)}
+        shared = {"problem_key": task.problem_key, "task_key": task.key, **asdict(setting)}
         rows = [
             # A reason quotes a program's output, and PostgreSQL's text cannot hold NUL.
             shared
             | vars(run)
-            | {"tiling_key": tiling_key(run.tiling), "reason": run.reason.replace("\0", "")}
+            | {"tiling_key": task.operator.tiling_key(run.tiling), "reason": run.reason.replace("\0", "")}
             for run in runs
         ]
         if rows:

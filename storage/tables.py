@@ -36,11 +36,20 @@ def _place_in_time() -> list[Column[Any]]:
     ]
 
 
+def _owner() -> list[Column[Any]]:
+    return [
+        # The problem owns the row. The default is there because SQLite adds no required column without one.
+        Column("problem_key", Text, nullable=False, index=True, server_default=""),
+        # The request that it came from.
+        Column("task_key", Text, nullable=False),
+    ]
+
+
 def _record() -> list[Column[Any]]:
-    """What every record has: its place in time, its task and its setting."""
+    """What every record has: its place in time, its problem and its setting."""
     return [
         *_place_in_time(),
-        Column("task_key", Text, nullable=False, index=True),
+        *_owner(),
         Column("evidence", Text, nullable=False),
         Column("toolchain", Text, nullable=False),
         Column("identity", Text, nullable=False),
@@ -52,38 +61,33 @@ def _record() -> list[Column[Any]]:
     ]
 
 
+# The requests that something was stored for. Lists and searches for similar problems read only this table.
 tasks = Table(
     "tasks",
     metadata,
     Column("key", Text, primary_key=True),
+    Column("problem_key", Text, nullable=False, index=True),
+    # `Task.problem_kind`, the `hardware_key` of its chip, and `Task.narrowing`.
     Column("kind", Text, nullable=False),
+    Column("hardware", Text, nullable=False),
+    Column("narrowing", Text, nullable=False),
     Column("op", Text, nullable=False),
     Column("chip", Text, nullable=False),
+    # Empty if the operator has none.
     Column("dtype", Text, nullable=False),
     Column("kernel", Text, nullable=False),
-    # The operator's shape fields, in their order; 0 where it has fewer.
-    Column("size_1", BigInteger, nullable=False),
-    Column("size_2", BigInteger, nullable=False),
-    Column("size_3", BigInteger, nullable=False),
+    # The shape, as `pack_sizes` writes it, and the same with its last size first.
+    Column("sizes", Text, nullable=False),
+    Column("reversed_sizes", Text, nullable=False),
     # `problem`, `pins` and `allow`: what `parse_task` needs to make the task again.
     Column("definition", JSON, nullable=False),
-    # These two follow from the task's standing results, so that a search reads no result:
-    # the highest rung of their evidence, and the highest id. Both are 0 if there is none.
+    # These two follow from what may be served, so that a search reads no result: the highest rung of
+    # evidence, and the highest id among the task's own results. Both are 0 if none of its own is served.
     Column("rung", Integer, nullable=False, server_default="0"),
     Column("newest_result", BigInteger, nullable=False, server_default="0", index=True),
-    Index("ix_tasks_nearby", "kind", "size_3", "size_2", "size_1"),
-    Index(
-        "ix_tasks_search",
-        "op",
-        "chip",
-        "dtype",
-        "kernel",
-        "size_1",
-        "size_2",
-        "size_3",
-        "newest_result",
-        "rung",
-    ),
+    Index("ix_tasks_nearby", "kind", "reversed_sizes"),
+    Index("ix_tasks_hardware", "hardware", "op", "sizes", "dtype"),
+    Index("ix_tasks_search", "op", "chip", "dtype", "kernel", "sizes", "newest_result", "rung"),
 )
 
 results = Table(
@@ -91,12 +95,24 @@ results = Table(
     metadata,
     *_record(),
     Column("time_us", Double, nullable=False),
-    # The results of this task and setting up to this id no longer count; 0 for none.
+    # The results of this problem and setting up to this id were judged again; 0 for none.
     Column("supersedes", BigInteger, nullable=False),
     # The finished JSON, as text, so that a lookup neither decodes nor encodes it.
     Column("document", Text, nullable=False),
     # Of all the above, so that a repeated write adds nothing.
     Column("digest", Text, nullable=False, unique=True),
+)
+
+# What the rules last said of each result: see `storage.verdicts.Verdict`. It can all be worked out again.
+verdicts = Table(
+    "verdicts",
+    metadata,
+    Column("result_id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
+    Column("rules", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("needs", Text),
+    Column("document", Text),
 )
 
 measurements = Table(
@@ -110,14 +126,16 @@ measurements = Table(
 )
 
 # Spelt out, because a partial index serves only a query that has the same constant.
-IS_WRONG = measurements.c.outcome == literal_column("'wrong'")
-Index("ix_measurements_wrong", measurements.c.task_key, sqlite_where=IS_WRONG, postgresql_where=IS_WRONG)
+IS_FAILURE = measurements.c.outcome.not_in([literal_column("'ok'"), literal_column("'rejected'")])
+Index(
+    "ix_measurements_failed", measurements.c.problem_key, sqlite_where=IS_FAILURE, postgresql_where=IS_FAILURE
+)
 
 withdrawals = Table(
     "withdrawals",
     metadata,
     *_place_in_time(),
-    Column("task_key", Text, nullable=False, index=True),
+    *_owner(),
     Column("tiling_key", Text, nullable=False),
     Column("reason", Text, nullable=False),
     Column("restored_at", DateTime(timezone=True)),

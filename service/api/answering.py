@@ -3,14 +3,17 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 
 from analytical.operator import Task
 from service.api.metrics import LOOKUPS
-from service.lookup import count_miss, estimated_answer, stored_answer
+from service.lookup import Answer, count_miss, full_answer, stored_answer
 from service.warmup import warm_up
 from service.workspace import Workspace
-from storage.ladder import Filters, Stored
+from storage.errors import StoreError
+from storage.ladder import Filters
+from storage.serving import Record
 
 _counter = cache(LOOKUPS.labels)
 
@@ -22,41 +25,55 @@ class Answerer:
         # One thread each: more would only take the interpreter's lock from stored lookups.
         self._estimator = ThreadPoolExecutor(1, "estimates")
         self._reader = ThreadPoolExecutor(1, "reads")
-        self._waiting: list[tuple[str, asyncio.Future[list[Stored]]]] = []
+        self._waiting: list[tuple[str, asyncio.Future[Record]]] = []
         self._reading: asyncio.Task[None] | None = None
         self._stopping = threading.Event()
 
     def start(self) -> None:
         """Returns at once. Misses wait for the models; stored lookups do not."""
         self._estimator.submit(warm_up, self._stopping)
+        self._estimator.submit(self._judge_some)
+
+    def _judge_some(self) -> None:
+        """After an upgrade, judge the stored results in batches, between which misses get their turn."""
+        # Once the server is stopping, the executor raises RuntimeError.
+        with suppress(StoreError, RuntimeError):
+            if self._workspace.judge_some():
+                self._estimator.submit(self._judge_some)
 
     def close(self) -> None:
         for executor in (self._estimator, self._reader):
             executor.shutdown(wait=False, cancel_futures=True)
         self._stopping.set()
 
-    async def read_one(self, key: str) -> list[Stored]:
-        """`Store.results` of a task's key."""
+    async def read_one(self, key: str) -> Record:
+        """The record of a problem's key, perhaps not judged yet."""
         if self._store.database.is_sqlite:
             # Quicker than a hop to a thread, and in WAL mode no writer holds it up.
-            return self._store.results_of([key])[0]
+            return self._store.records.read([key])[0]
         return await self._read_with_others(key)
 
-    def read(self, keys: list[str]) -> asyncio.Future[list[list[Stored]]]:
-        return asyncio.wrap_future(self._reader.submit(self._store.results_of, keys))
+    def read(self, keys: list[str]) -> asyncio.Future[list[Record]]:
+        return asyncio.wrap_future(self._reader.submit(self._store.records.read, keys))
 
-    async def answer(self, task: Task, results: list[Stored], filters: Filters) -> str:
-        """A `Result` in JSON, from the task's results or else from an estimate. Raises `NoTilingError`."""
-        if not (answer := stored_answer(task, results, filters)):
-            estimate = self._estimator.submit(estimated_answer, self._workspace, task, filters)
-            answer = await asyncio.wrap_future(estimate)
-        count_miss(self._workspace, task, results, answer)
+    async def answer(self, task: Task, record: Record, filters: Filters) -> str:
+        """A `Result` in JSON, from the problem's record or else from an estimate. Raises `NoTilingError`."""
+        record = self._store.records.recalled(record, task.operator.rules_version)
+        is_judged = record.is_judged(task.operator.rules_version)
+        if not (is_judged and (answer := stored_answer(task, record, filters))):
+            answer = await asyncio.wrap_future(
+                self._estimator.submit(self._with_model, task, record, filters)
+            )
+        count_miss(self._workspace, task, record, answer)
         _counter(task.operator.name, answer.source).inc()
         return answer.text
 
-    def _read_with_others(self, key: str) -> asyncio.Future[list[Stored]]:
+    def _with_model(self, task: Task, record: Record, filters: Filters) -> Answer:
+        return full_answer(self._workspace, task, self._store.judged([(task, record)])[0], filters)
+
+    def _read_with_others(self, key: str) -> asyncio.Future[Record]:
         """The lookups that arrive during one round trip share the next."""
-        future: asyncio.Future[list[Stored]] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
         self._waiting.append((key, future))
         if self._reading is None or self._reading.done():
             self._reading = asyncio.create_task(self._read_waiting())
@@ -72,6 +89,6 @@ class Answerer:
                     if not future.done():
                         future.set_exception(error)
             else:
-                for (_, future), results in zip(batch, found, strict=True):
+                for (_, future), record in zip(batch, found, strict=True):
                     if not future.done():
-                        future.set_result(results)
+                        future.set_result(record)

@@ -20,7 +20,7 @@ from service.api.metrics import LOOKUP_SECONDS
 from service.api.openapi import in_body, in_query, schemas, task_schemas, use_docstrings
 from service.api.requests import json_values, parse_query
 from service.request import FILTER_FIELDS, Options, Wanted, parse_filters, parse_options, request_task
-from service.results import Baseline, Failure, Neighbour, Result, Search, Subject, failure
+from service.results import Baseline, Failure, Neighbour, Result, Search, Subject, Withheld, failure
 from service.workspace import Workspace
 from storage.ladder import ANY, Filters
 
@@ -39,7 +39,7 @@ _SHAPES = {
     "items": {"anyOf": [{"type": "string"}, {"type": "array"}, {"type": "object"}]},
 }
 
-use_docstrings(Subject, Baseline, Search, Neighbour, Result, Failure)
+use_docstrings(Subject, Baseline, Search, Neighbour, Withheld, Result, Failure)
 
 
 class Shortcut:
@@ -96,7 +96,7 @@ def _one(workspace: Workspace, answerer: Answerer, operator: Operator, known: di
     def parse(query: bytes, chips: Catalogue) -> tuple[Task, str, Filters]:
         values = parse_query(query, known)
         task = request_task(operator, values, chips)
-        return task, task.key, ANY if _FILTER_NAMES.isdisjoint(values) else parse_filters(values)
+        return task, task.problem_key, ANY if _FILTER_NAMES.isdisjoint(values) else parse_filters(values)
 
     async def endpoint(request: Request) -> Response:
         """The stored best, or else an instant estimate. A lookup never measures."""
@@ -128,7 +128,9 @@ async def _answers(
 ) -> AsyncIterator[str]:
     items = options.listed_tasks(shapes)
     while part := list(islice(items, _SHAPES_AT_ONCE)):
-        stored = iter(await answerer.read([each.task.key for each in part if isinstance(each, Wanted)]))
+        stored = iter(
+            await answerer.read([each.task.problem_key for each in part if isinstance(each, Wanted)])
+        )
         for item in part:
             if not isinstance(item, Wanted):
                 yield json.dumps(item)

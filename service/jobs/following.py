@@ -1,6 +1,5 @@
 """Use cases: follow and steer jobs. Those that take an id raise `NoSuchJobError`."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -9,9 +8,10 @@ from typing import cast
 from analytical.errors import InputError
 from analytical.fields import choice, quote
 from service.jobs.documents import OPEN_STATES, STATES, Job, JobSettings, NoSuchJobError, State, Worker
+from service.jobs.outcomes import row_texts
 from service.jobs.settings import MAX_SHAPES, PRIORITY_FIELD, SIMULATOR
 from service.workspace import Workspace
-from storage.jobs.ledger import FinishedRow, Jobs, StoredJob
+from storage.jobs.ledger import Jobs, StoredJob
 from storage.jobs.workers import LiveWorker, Workers
 
 PAGE_ROWS = 1000
@@ -43,7 +43,7 @@ def result_pages(
     job_id = _find(workspace, job_id).id
     while True:
         rows = _jobs(workspace).finished_rows(job_id, offset, min(limit, PAGE_ROWS), failed_only)
-        yield [_result_json(each) for each in rows]
+        yield row_texts(workspace, rows)
         if len(rows) < PAGE_ROWS:
             return
         offset, limit = rows[-1].position + 1, limit - len(rows)
@@ -139,15 +139,3 @@ def _blocked(workspace: Workspace, job: StoredJob, workers: Sequence[LiveWorker]
 
 def _moment(unix_time: float) -> str:
     return datetime.fromtimestamp(unix_time, UTC).isoformat(timespec="milliseconds")
-
-
-def _result_json(row: FinishedRow) -> str:
-    document = row.document or json.dumps(
-        {
-            "status": "cancelled",
-            "reason": "the job was cancelled before this row ended",
-            "problem": json.loads(str(row.task))["problem"],
-        }
-    )
-    # Spliced in, so that a page is neither decoded nor encoded.
-    return f'{{"row":{row.position},{document[1:]}'

@@ -13,9 +13,10 @@ from analytical.evidence import Evidence
 from analytical.matmul.operator import MATMUL
 from analytical.operator import Task
 from analytical.operators import OPERATORS, operator_of
+from service.lookup import pick_avoiding, stored_best
 from service.request import Options
-from storage.coverage import has_results
-from storage.ladder import RUNGS, Stored, best_of
+from storage.coverage import has_tasks
+from storage.ladder import RUNGS, Stored
 from storage.store import Store
 
 MEASURED_BAND = 0.035
@@ -71,7 +72,7 @@ class Prices:
 
     def __init__(self, store: Store | None) -> None:
         self._store = store
-        self._has_results = cache(lambda *kind: store is not None and has_results(store.database, *kind))
+        self._has_tasks = cache(lambda *kind: store is not None and has_tasks(store.database, *kind))
         self._calls: dict[tuple[int, Call], Price] = {}
         """By the identity of the options, which must outlive this object's use."""
         self.stale: set[str] = set()
@@ -91,20 +92,28 @@ class Prices:
         return price
 
     def of_task(self, task: Task) -> Price:
-        if not (found := self._stored(task)):
+        if self._store is None or not self._has_tasks(
+            task.operator.name, task.problem.chip, task.problem.dtype
+        ):
             return estimated_price(task)
-        tuned, best = min(found, key=lambda each: (-RUNGS[each[1].evidence], each[1].time_us))
+        if not (found := self._stored(self._store, task)):
+            price = estimated_price(task)
+            # A library chooses its own tiling, whatever became of ours.
+            if _is_library(task) or price.tiling not in (suspects := self._store.suspect_tilings(task)):
+                return price
+            tiling, time_us = pick_avoiding(task, suspects)
+            return Price(time_us, Evidence.ESTIMATED.value, task.error_band, task, tiling)
+        tuned, best = min(
+            found, key=lambda each: (-RUNGS[each[1].evidence], not each[1].checked, each[1].time_us)
+        )
         band = MEASURED_BAND if best.evidence == Evidence.MEASURED else task.error_band
         return Price(best.time_us, best.evidence, band, tuned, json.loads(best.document)["tiling"])
 
-    def _stored(self, task: Task) -> list[tuple[Task, Stored]]:
-        kind = task.operator.name, task.problem.chip.name, task.problem.dtype
-        if self._store is None or not self._has_results(*kind):
-            return []
+    def _stored(self, store: Store, task: Task) -> list[tuple[Task, Stored]]:
         tasks = _same_problem(task) if task.operator is MATMUL and _is_library(task) else [task]
         found = []
-        for each, results in zip(tasks, self._store.results_of([each.key for each in tasks]), strict=True):
-            if results and (best := best_of(results, task.model_version)):
+        for each, record in zip(tasks, store.records_of(tasks), strict=True):
+            if record.results and (best := stored_best(each, record)):
                 if best.is_stale(task.model_version):
                     self.stale.add(task.key)
                 else:
