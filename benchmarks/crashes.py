@@ -92,7 +92,7 @@ def verdict(site: Site, interruptions: int) -> bool:
     changed = sum(rows.get(key) != row for key, row in site.results.items())
     stored = list(device_runs(site.workspace.store.database))
     lost = len({repr(run) for seen in site.measurements for run in seen} - set(map(repr, stored)))
-    over = sum(runs > TRIALS for runs in Counter(run.task_key for run in stored).values())
+    over = sum(runs > TRIALS for runs in Counter(run.problem_key for run in stored).values())
     repeated = len(site.fleet.runs()) - len(stored)
     tracebacks = site.fleet.log.count("Traceback")
     print(f"jobs that finished with every row ok: {good} of {len(site.jobs)} acknowledged; target: all")

@@ -78,17 +78,21 @@ def fill(url: str, shapes: Sequence[Shape]) -> None:
         document = tune(workspace, first, SimulatorRunner(), Budget())
         with workspace.store.database.transaction() as connection:
             row = dict(connection.execute(select(tables.results)).mappings().one())
-            del row["id"]
+            verdict = dict(connection.execute(select(tables.verdicts)).mappings().one())
             for start in range(0, len(shapes), 5000):
                 tasks, results = [], []
                 for id, (m, n, k) in enumerate(shapes[start : start + 5000], start + 2):
                     task = replace(first, problem=replace(first.problem, M=m, N=n, K=k))
                     text = json.dumps({**document, "problem": task.fields()}, separators=(",", ":"))
                     tasks.append({**task_row(task), "rung": 1, "newest_result": id})
-                    results.append({**row, "task_key": task.key, "document": text, "digest": str(id)})
+                    keys = {"id": id, "problem_key": task.problem_key, "task_key": task.key}
+                    results.append({**row, **keys, "document": text, "digest": str(id)})
                 connection.execute(tables.tasks.insert(), tasks)
                 connection.execute(tables.results.insert(), results)
+                verdicts = [{**verdict, "result_id": each["id"]} for each in results]
+                connection.execute(tables.verdicts.insert(), verdicts)
             if not workspace.store.database.is_sqlite:
+                connection.exec_driver_sql(f"SELECT setval('results_id_seq', {len(shapes) + 1})")
                 connection.exec_driver_sql("ANALYZE")
 
 

@@ -84,7 +84,7 @@ class TrialPage(TypedDict):
 
 
 def history(workspace: Workspace, task: Task) -> TaskHistory:
-    """All that is stored of the task's problem, whatever the pins, allowances and profile that it came from."""
+    """All that is stored of the task's problem, under any pins, allowances and chip profile."""
     records, record = _records(workspace), workspace.record(task)
     times, best_id = records.result_times(task), _served_id(workspace, task, record)
     refusals = {each.id: refusal(record.marks.get(each.tiling_key, ()), ANY, each) for each in record.results}

@@ -127,7 +127,10 @@ def full_answer(workspace: Workspace, task: Task, record: Record, filters: Filte
     narrower = nearest_of(servable(record, narrowing(task), filters), task.model_version, filters)
     if narrower and not narrower.is_stale(task.model_version) and narrower.time_us <= time_us:
         return as_answer(task, narrower, filters)
-    hints = {"withheld": _withheld(task, record, filters), "tuned_with": _tuned_with(workspace, task)}
+    hints: dict[str, list[Any]] = {
+        "withheld": _withheld(task, record, filters),
+        "tuned_with": _tuned_with(workspace, task),
+    }
     if given := {name: each[:_MOST_HINTS] for name, each in hints.items() if each}:
         return answer._replace(text=compact({**json.loads(answer.text), **given}))
     return answer

@@ -12,6 +12,7 @@ from analytical.errors import InputError, NoTilingError
 from analytical.evidence import Evidence, Measurement, Outcome, Setting
 from analytical.model import Pick, Tiling
 from analytical.operator import Task
+from service.lookup import as_answer
 from service.results import Result, result
 from service.workspace import Workspace
 from storage.ladder import RUNGS, Filters, Stored, best_of
@@ -55,10 +56,10 @@ def tune(
         document = _document(task, setting, found, seed)
         store.add_result(task, setting, document, runs)
         return document
-    if resume_since and (finished := result_since(store.database, task, setting, resume_since)):
+    if resume_since and (finished := result_since(store, task, setting, resume_since)):
         return cast(Result, json.loads(finished))
     history = store.measurements(task, setting)
-    unclaimed = history[claimed_runs(store.database, task, setting) :]
+    unclaimed = store.measurements(task, setting, own=True)[claimed_runs(store.database, task, setting) :]
     spent = _interrupted(unclaimed, budget)
     holder = best_of(stored, task.model_version, Filters(*astuple(setting)))
 
@@ -86,13 +87,14 @@ def finished_result(
     workspace: Workspace, task: Task, runner: Runner, trials: int | None, label: str
 ) -> str | None:
     """The result in the runner's own setting, in JSON, unless its search got less far than `trials` would."""
-    if not (stored := workspace.store.best(task, Filters(*astuple(_setting(task, runner, label))))):
+    filters = Filters(*astuple(_setting(task, runner, label)))
+    if not (stored := workspace.store.best(task, filters, covering=True)):
         return None
     found = json.loads(stored.document).get("search")
     # A search leaves its last run unspent if no finalist needs it: a new tiling takes two to win.
     if found and found["cut_short"] and not 0 < (trials or 0) <= found["runs"] + (found["runs"] > 2):
         return None
-    return stored.document
+    return as_answer(task, stored).text
 
 
 def finished_part(

@@ -39,6 +39,7 @@ class Misses:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._lock = threading.Lock()
+        self._flushing = threading.Lock()
         self._pending: dict[str, _Pending] = {}
         self._written = 0
 
@@ -50,6 +51,11 @@ class Misses:
                 self._pending.setdefault(key, _Pending(task, newest_result)).lookups += 1
 
     def flush(self) -> None:
+        """When it returns, every earlier count is in the store, even one that another thread was writing."""
+        with self._flushing:
+            self._flush()
+
+    def _flush(self) -> None:
         with self._lock:
             pending, self._pending = self._pending, {}
         if not pending:

@@ -64,7 +64,7 @@ def _marks_query() -> CompoundSelect[*tuple[Any, ...]]:
         measurements.c.tiling_key.in_(failed.correlate(None)),
     )
     blanks: list[ColumnElement[str]] = [literal_column("''") for _ in range(3)]
-    withdrawn = select(
+    withdrawn: Select[*tuple[Any, ...]] = select(
         withdrawals.c.tiling_key,
         literal_column(f"'{WITHDRAWN}'"),
         withdrawals.c.id,

@@ -14,7 +14,11 @@ def show_history(history: Document) -> None:
         state = each["state"] + ", stale" * result["stale"]
         rows.append([str(each["id"]), short_time(each["created_at"]), state, *_run_cells(result)])
     if history["results"]:
-        say_table(rows, "><<><<<<<", (tiling_text(each["result"]["tiling"]) for each in history["results"]))
+        notes = (
+            "; ".join(filter(None, (tiling_text(each["result"]["tiling"]), each.get("reason"))))
+            for each in history["results"]
+        )
+        say_table(rows, "><<><<<<<", notes)
     else:
         say("No result is stored.")
     for each in history["withdrawals"]:

@@ -16,6 +16,7 @@ from markupsafe import Markup, escape
 
 from service.api import errors
 from service.cli import history_report, job_report, plan_report, report, text
+from service.hints import hints
 from service.pages import links
 from service.tokens import Access
 
@@ -112,6 +113,7 @@ _TEMPLATES.globals |= {
     "EVIDENCE": report.EVIDENCE_MEANINGS,
 }
 _TEMPLATES.filters |= {
+    "hints": hints,
     "prose": _prose,
     "default_of": _default,
     "commas": "{:,}".format,

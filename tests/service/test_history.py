@@ -24,10 +24,10 @@ def states(history):
 
 def test_the_history_says_why_each_result_is_or_is_not_served(client, cli, store):
     a, b, c, d, e = tilings(5)
-    put(store, TASK, tiling=a, time_us=1.0)
-    put(store, TASK, tiling=b, time_us=5.0, supersedes=store.best(TASK).id)
+    put(store, TASK, tiling=a, time_us=10.0)
+    put(store, TASK, tiling=b, time_us=50.0, supersedes=store.best(TASK).id)
     for tiling in (c, d, e):
-        put(store, TASK, tiling=tiling, time_us=2.0)
+        put(store, TASK, tiling=tiling, time_us=20.0)
     store.withdraw(TASK, c, "hangs")
     store.add_measurement(TASK, measured(), Measurement(d, Outcome.WRONG, reason="row 7 differs"))
     history = client.get("/v1/history/matmul", params=SIZES).json()
@@ -72,7 +72,7 @@ def test_an_unknown_result_is_404(client, id):
 def test_the_command_withdraws_what_best_gives(cli, store):
     assert "no stored result" in cli("withdraw", SHAPE, "--reason", "slow").err
     slower, faster = (
-        put(store, TASK, tiling=t, time_us=us) for t, us in zip(tilings(2), (2, 1), strict=True)
+        put(store, TASK, tiling=t, time_us=us) for t, us in zip(tilings(2), (20, 10), strict=True)
     )
     history = cli("withdraw", SHAPE, "--reason", "slow", "--json").json
     assert cli("best", SHAPE, "--json").json == [slower]

@@ -83,7 +83,7 @@ def test_every_answer_is_legal_for_exactly_the_shape_asked(workspace, store):
     rng, origins = random.Random(0), []
     for task in [matmul(2, 2880, 3072), matmul(128, 128, 128, dtype="fp16"), *random_tasks(25, seed=3)]:
         try:
-            put(store, task, tiling=task.model().estimate().tiling)
+            put(store, task, None, *task.model().estimate())
         except NoTilingError:
             continue
         m, n, k = (getattr(task.problem, name) for name in "MNK")
@@ -105,7 +105,7 @@ def test_a_miss_gets_the_better_of_neighbour_and_model_and_names_its_origin(clie
     assert (own["origin"], own["evidence"]) == ("model", "estimated")
     slow = put(store, TASK, tiling=matmul(*SIZES.values(), pins={"baseN": 64}).model().estimate().tiling)
     assert ask(client, M=127) == own
-    put(store, TASK, tiling=TASK.model().refit(own["tiling"]), time_us=slow["time_us"] / 2)
+    put(store, TASK, tiling=TASK.model().refit(own["tiling"]), time_us=slow["time_us"] - 1)
     borrowed = ask(client, M=127)
     assert (borrowed["origin"], borrowed["evidence"]) == ("neighbour", "estimated")
     assert borrowed["neighbour"] == {"shape": SHAPE, "evidence": "measured"}
@@ -116,8 +116,8 @@ def test_the_nearest_tuned_shapes_come_first(store):
     shapes = [(64, 512, 512), (96, 512, 512), (100, 1024, 512), (100, 512, 768), (100, 512, 8192)]
     for shape in shapes:
         put(store, matmul(*shape))
-    found = [key.rpartition("|")[2] for key in store.nearby(matmul(100, 512, 512))]
-    assert found == ["96x512x512", "100x512x768", "64x512x512", "100x1024x512"]
+    found = store.nearby.shapes(matmul(100, 512, 512))
+    assert found == [(96, 512, 512), (100, 512, 768), (64, 512, 512), (100, 1024, 512)]
 
 
 def test_changing_any_part_of_the_key_misses_and_aliases_hit(client, store):
@@ -144,7 +144,8 @@ def test_a_tiling_that_gave_a_wrong_output_is_neither_served_nor_guessed(client,
     assert answer["tiling"] not in (simulated, guessed)
     assert not faults(TASK, answer["tiling"])
     assert client.get("/v1/results").json() == {"total": 0, "results": []}
-    mended = put(store, TASK, measured(label="mended"), simulated)
+    passed = Measurement(simulated, Outcome.OK, 10.0, checked=True)
+    mended = put(store, TASK, measured(label="mended"), simulated, checked=True, runs=[passed])
     assert ask(client) == mended
 
 

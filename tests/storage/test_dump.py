@@ -27,7 +27,7 @@ def source(tmp_path):
     with closing(Workspace(f"sqlite:///{tmp_path / 'source.db'}")) as workspace:
         store = workspace.store
         run = Measurement({"baseM": 16}, Outcome.CRASHED, reason="it's \u574f\n\u2028")
-        put(store, TASK, time_us=1 / 3, runs=[run])
+        put(store, TASK, time_us=4 / 3, runs=[run])
         put(store, TASK, time_us=2.0, supersedes=1)
         store.withdraw(TASK, {"baseM": 16}, "hangs")
         store.add_chip(replace(TASK.problem.chip, name="lab"))

@@ -19,6 +19,7 @@ from storage.errors import StoreError
 from storage.jobs import tables as job_tables
 from storage.ladder import Filters
 from storage.store import Store
+from tests.support.results import put
 
 CHIP = Catalogue().find("950PR")
 
@@ -29,14 +30,13 @@ def make_task(chips=(), pins=None, allow=(), **fields):
 
 
 TASK = make_task()
+TILING = TASK.model().baseline().tiling
 SIMULATED = Setting(Evidence.SIMULATED, TASK.model_version, "", "cold")
 MEASURED = Setting(Evidence.MEASURED, "9.0.0", "", "cold")
 
 
 def add(store, time_us, setting=MEASURED, checked=False, task=TASK, **options):
-    document = {"tiling": {"baseM": 16}, "time_us": time_us, "checked": checked}
-    store.add_result(task, setting, document, **options)
-    return document
+    return put(store, task, setting, time_us=time_us, checked=checked, **options)
 
 
 def rows(store, table):
@@ -46,7 +46,7 @@ def rows(store, table):
 
 def test_a_result_outlives_its_store(store, database_url):
     assert store.best(TASK) is None
-    document = add(store, 1 / 3)
+    document = add(store, 4 / 3)
     store.close()
     with closing(Store(database_url)) as reopened:
         assert json.loads(reopened.best(TASK).document) == document
@@ -61,7 +61,7 @@ def test_an_open_store_sees_what_another_writes(store, database_url):
 
 def test_no_write_changes_an_earlier_row(store):
     def write(time_us):
-        run = Measurement({"baseM": 16}, Outcome.OK, time_us)
+        run = Measurement(TILING, Outcome.OK, time_us)
         add(store, time_us, runs=[run], supersedes=max((each.id for each in store.results(TASK)), default=0))
         store.add_chip(replace(CHIP, name="ours", mhz=int(time_us)))
         return [rows(store, each) for each in (tables.results, tables.measurements, tables.chips)]
@@ -72,14 +72,14 @@ def test_no_write_changes_an_earlier_row(store):
 
 def test_a_repeated_result_adds_neither_itself_nor_its_runs(store):
     for _ in range(2):
-        add(store, 2.0, runs=[Measurement({"baseM": 16}, Outcome.OK, 2.0)])
+        add(store, 2.0, runs=[Measurement(TILING, Outcome.OK, 2.0)])
     assert len(store.results(TASK)) == len(store.measurements(TASK, MEASURED)) == 1
 
 
 def test_measurements_come_back_in_order_and_only_in_their_setting(store):
     runs = [
-        Measurement({"baseM": 32}, Outcome.OK, 2.5, checked=True, pipes_us={"mac": 1.5}),
-        Measurement({"baseM": 16}, Outcome.CRASHED, reason="it's \u574f; DROP TABLE results"),
+        Measurement(TILING, Outcome.OK, 2.5, checked=True, pipes_us={"mac": 1.5}),
+        Measurement(TILING, Outcome.CRASHED, reason="it's \u574f; DROP TABLE results"),
     ]
     for each in runs:
         store.add_measurement(TASK, MEASURED, each)
@@ -148,7 +148,6 @@ def test_the_key_holds_everything_that_changes_the_answer(store):
         *(make_task(**{name: value}) for name, value in changes.items()),
         make_task(chip="950DT"),
         make_task(pins={"baseM": 16}),
-        make_task(allow=["split-k"]),
         make_task([replace(CHIP, cube_cores=28)]),
         make_task([replace(CHIP, l1_bytes=1 << 18)]),
     ]

@@ -32,5 +32,5 @@ def test_eight_writers_start_on_an_empty_database_and_lose_nothing_though_one_is
             process.join()
     assert [each.exitcode for each in processes] == [-9, *[0] * 7]
     with closing(Store(database_url)) as store:
-        assert {each.time_us for each in store.results(writer.TASK)} >= acknowledged
+        assert {each.time_us for each in store.record(writer.TASK).results} >= acknowledged
         assert store.best(writer.TASK).time_us == 1

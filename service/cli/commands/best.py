@@ -30,9 +30,9 @@ def command(
 ) -> int:
     """Show the stored best tiling, or else an instant estimate.
 
-    SHAPE is MxNxK, and FILE a table with a problem in each row. A result that was tuned with --set or --allow
-    is found with the same ones. An untuned shape gets the model's pick or a tuned neighbour's tiling,
-    whichever is predicted to be faster, and joins the list that `tilewright misses` shows.
+    SHAPE is MxNxK, and FILE a table with a problem in each row. --set and --allow narrow the stored tilings that
+    may answer. An untuned shape gets the model's pick or a tuned neighbour's tiling, whichever is predicted
+    to be faster, and joins the list that `tilewright misses` shows.
     """
     find = partial(lookup, workspace, filters=filters, counted=True)
     documents = [attempt(find, item) for item in read_sources(sources, options)]

@@ -97,9 +97,7 @@ def _identity(old_key: str, definition: Mapping[str, Any], socs: _Socs) -> dict[
 
 def _move_tasks(socs: _Socs) -> None:
     """Rebuild `tasks`, and leave a table `new_keys` that maps the old keys to the new ones."""
-    op.execute(
-        "CREATE TABLE old_tasks AS SELECT key, op, chip, dtype, kernel, definition, rung, newest_result FROM tasks"
-    )
+    op.execute(f"CREATE TABLE old_tasks AS SELECT key, {', '.join(_KEPT)} FROM tasks")
     op.create_index("ix_old_tasks_key", "old_tasks", ["key"])
     op.drop_table("tasks")
     facets = ["op", "chip", "dtype", "kernel"]
