@@ -30,7 +30,7 @@ def command(
 ) -> int:
     """Show the stored best tiling, or else an instant estimate.
 
-    SHAPE is MxNxK, and FILE a table with a problem in each row. --set and --allow narrow the stored tilings that
+    SHAPE is MxNxK, and FILE a table with a problem in each row. --set and --allow narrow the results that
     may answer. An untuned shape gets the model's pick or a tuned neighbour's tiling, whichever is predicted
     to be faster, and joins the list that `tilewright misses` shows.
     """
