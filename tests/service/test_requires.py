@@ -1,9 +1,6 @@
 """The fixes that a tiling requires are shown wherever a person reads that tiling."""
 
 import pytest
-from fastapi.testclient import TestClient
-
-from service.api import create_app
 
 
 @pytest.fixture
@@ -25,11 +22,10 @@ def test_predict_lists_the_fixes_of_a_row(cli, tmp_path):
     assert [each["requires"] for each in cli("predict", table, "--json").json] == [["mmad-barrier"], []]
 
 
-def test_a_compared_tiling_shows_the_fix_that_the_best_one_does_without(workspace):
+def test_a_compared_tiling_shows_the_fix_that_the_best_one_does_without(client):
     shape = {"M": 512, "N": 7168, "K": 2048}
-    with TestClient(create_app(workspace)) as client:
-        assert "Requires" not in client.get("/", params=shape).text
-        compared = client.get("/", params=shape | {"baseM": 16, "baseN": 16}).text
+    assert "Requires" not in client.get("/", params=shape).text
+    compared = client.get("/", params=shape | {"baseM": 16, "baseN": 16}).text
     assert "Yours is legal" in compared
     assert "Requires mmad-barrier" in compared
     assert "PipeBarrier&lt;PIPE_M&gt;" in compared
