@@ -10,6 +10,7 @@ RUNS = (
     "cli",
     "device_search --full --peers 4",
     "device_search --chips banks power blend harsh channels ports foreign",
+    "retuning",
     "numerics",
     "swiglu",
     "lookups",

@@ -95,6 +95,8 @@ class Result(Subject):
     cache: NotRequired[str]
     pipes_us: NotRequired[dict[str, float]]
     """Busy time per pipe, as a mean over the cores."""
+    held: NotRequired[dict[str, int]]
+    """The tiling fields that the benchmark was not given. They were held at these values, not measured."""
     baseline: NotRequired[Baseline]
     search: NotRequired[Search]
 

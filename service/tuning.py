@@ -34,6 +34,7 @@ def tune(
     *,
     seed: int = 0,
     label: str = "",
+    retry_failed: bool = False,
     should_stop: Callable[[], bool] | None = None,
     resume_since: datetime | None = None,
     on_run: Callable[[Measurement], None] | None = None,
@@ -74,6 +75,8 @@ def tune(
         seeds=_seeds(task, [each for each in stored if each.setting != astuple(setting)]),
         lessons=_lessons(workspace, task, setting),
         banned=store.withdrawn_tilings(task),
+        suspects=store.suspect_tilings(task),
+        retry_failed=retry_failed,
         record=record,
         spent=spent,
     )
@@ -163,7 +166,7 @@ def _interrupted(unclaimed: list[Measurement], budget: Budget) -> int:
 
 def _document(task: Task, setting: Setting, found: SearchResult, seed: int) -> Result:
     comparable = found.baseline_evidence == setting.evidence
-    return {
+    document: Result = {
         **result(task, task.model(), Pick(found.tiling, found.time_us), setting.evidence),
         "checked": found.checked,
         "toolchain": setting.toolchain,
@@ -178,3 +181,9 @@ def _document(task: Task, setting: Setting, found: SearchResult, seed: int) -> R
         },
         "search": {"stages": found.stages, "runs": found.runs, "seed": seed, "cut_short": found.cut_short},
     }
+    if found.held:
+        document["held"] = found.held
+        values = " ".join(f"{name}={value}" for name, value in found.held.items())
+        unmeasured = f"Not measured, because the benchmark is not given them, and so held still: {values}."
+        document["caution"] = " ".join(filter(None, [document.get("caution"), unmeasured]))
+    return document

@@ -10,9 +10,11 @@ from tuner.tally import Point, Tally, noise
 _FINALISTS = 4
 _MOST_RUNS = 5
 """Of one finalist in one search."""
-_CONTENTION, _TIE, _UPSET = 2.0, 0.25, 1.0
+_CONTENTION, _TIE, _UPSET = 2.0, 0.25, 2.0
 """In standard errors of a difference of two times: within how many of the leader a tiling is worth another
 run, within how many two tilings tie, and by how many a challenger must beat the holder."""
+_DOUBTFUL_REPEATS = 4.0
+"""With only so many repeated runs to judge the noise by, a challenger needs twice the lead."""
 
 
 def reserve(runs: float) -> int:
@@ -49,12 +51,17 @@ class Finals:
         unsettled = (each for each in close if self.ran[each] < _MOST_RUNS)
         return min(unsettled, key=lambda each: len(self._tally.timed[each]), default=None)
 
+    def contenders(self) -> list[Point]:
+        """Return the tilings that may win: those with a good run in this search, and no failure since."""
+        return [each for each in self._tally.timed if self.ran[each]]
+
     def winner(self) -> Point:
         """The fastest tiling that was re-timed or, if the budget allowed no re-timing, the fastest of all."""
-        retimed = [each for each in self._tally.timed if self._is_retimed(each)]
-        fastest = min(retimed or self._tally.timed, key=lambda each: (self._time_us(each), each))
+        contenders = self.contenders() or list(self._tally.timed)
+        retimed = list(filter(self._is_retimed, contenders))
+        fastest = min(retimed or contenders, key=lambda each: (self._time_us(each), each))
         for holder in self._defender():
-            if holder not in retimed or self._lead(fastest, holder) <= _UPSET:
+            if holder not in retimed or not self._unseats(fastest, holder):
                 return holder
         tied = (each for each in retimed or [fastest] if self._lead(fastest, each) <= _TIE)
         return min(set(tied) - {self._holder}, key=lambda each: (self._order(each), each))
@@ -69,6 +76,14 @@ class Finals:
     def _defender(self) -> list[Point]:
         return [self._holder] if self._holder and self._holder in self._tally.timed else []
 
+    def _unseats(self, challenger: Point, holder: Point) -> bool:
+        """Whether a lead is more than the luckiest of many equal tilings would show."""
+        repeats = sum(len(runs) - 1 for runs in self._tally.timed.values())
+        # The whole device may be faster today than when the holder's older runs were made.
+        today_us = median_high(self._tally.times_us(holder)[-self.ran[holder] :])
+        lead = math.log(min(today_us, self._time_us(holder)) / self._time_us(challenger))
+        return lead > _UPSET * (1 + _DOUBTFUL_REPEATS / repeats) * self._error(challenger, holder)
+
     def _is_retimed(self, point: Point) -> bool:
         return self.ran[point] > 0 and len(self._tally.timed[point]) > 1
 
@@ -82,7 +97,8 @@ class Finals:
 
     def _lead(self, point: Point, rival: Point) -> float:
         """By how many standard errors `point` is faster."""
-        error = noise([self._tally]) * math.sqrt(
-            sum(1 / len(self._tally.timed[each]) for each in (point, rival))
-        )
-        return math.log(self._time_us(rival) / self._time_us(point)) / error
+        return math.log(self._time_us(rival) / self._time_us(point)) / self._error(point, rival)
+
+    def _error(self, *points: Point) -> float:
+        """Return the standard error of the difference between two tilings' log times."""
+        return noise([self._tally]) * math.sqrt(sum(1 / len(self._tally.timed[each]) for each in points))

@@ -26,13 +26,19 @@ class Lesson(NamedTuple):
 
 
 class Tally:
+    """The good runs that it counts are all checked or all unchecked: the two kinds never compete."""
+
     def __init__(self, names: tuple[str, ...], runs: Iterable[Measurement] = ()) -> None:
         self._names = names
         self.runs = 0
         self.timed: dict[Point, list[Measurement]] = {}
-        """The good runs of each tiling that never failed."""
+        """The good runs of each tiling since its last failure."""
         self.failed: dict[Point, Measurement] = {}
-        """The first failure of each other tiling. A rejected profile is neither."""
+        """The last failure of each tiling that no checked run has cleared. A rejected run is no failure."""
+        self.suspect: set[Point] = set()
+        """Tilings that failed in any setting. Only a checked run counts for them, and it clears them."""
+        self.uncounted: set[Point] = set()
+        """Tilings whose latest run was good, but unchecked where only a checked run counts."""
         for run in runs:
             self.add(run)
 
@@ -45,13 +51,29 @@ class Tally:
     def add(self, run: Measurement) -> None:
         point = self.point(run.tiling)
         self.runs += 1
-        if run.outcome is Outcome.REJECTED or point in self.failed:
+        if run.outcome is Outcome.REJECTED:
             return
-        if run.outcome is Outcome.OK:
-            self.timed.setdefault(point, []).append(run)
-        else:
+        if run.outcome is not Outcome.OK:
             self.failed[point] = run
-            self.timed.pop(point, None)
+            self.distrust(point)
+        elif not run.checked and (point in self.suspect or self.is_checked()):
+            self.uncounted.add(point)
+        else:
+            if run.checked and not self.is_checked():
+                self.timed.clear()
+            self.failed.pop(point, None)
+            self.suspect.discard(point)
+            self.uncounted.discard(point)
+            self.timed.setdefault(point, []).append(run)
+
+    def distrust(self, point: Point) -> None:
+        """Forget a tiling's good runs, because it has failed since, here or in another setting."""
+        self.suspect.add(point)
+        self.timed.pop(point, None)
+
+    def is_checked(self) -> bool:
+        """Whether there are good runs, and something compared their output with a reference."""
+        return bool(self.timed) and next(iter(self.timed.values()))[0].checked
 
     def times_us(self, point: Point) -> list[float]:
         return [run.time_us for run in self.timed[point] if run.time_us]

@@ -10,9 +10,7 @@ from functools import partial
 from service.jobs.dispatching import Dispatcher
 from service.jobs.executing import Executor
 from service.jobs.offer import Offer
-from service.tokens import READ_VARIABLE, WRITE_VARIABLE
 from service.workspace import Workspace
-from storage.database import PASSWORD_VARIABLE, URL_VARIABLE
 from storage.errors import StoreError
 from storage.jobs.batches import Batches
 from storage.jobs.workers import Workers
@@ -65,9 +63,6 @@ def work(
     A worker that is silent for `lease_s` counts as dead. Raises `StoreError` at the start.
     """
     database = workspace.store.database
-    # A benchmark's output is stored and served, so it must not be able to print a password or a token.
-    for variable in (URL_VARIABLE, PASSWORD_VARIABLE, READ_VARIABLE, WRITE_VARIABLE):
-        os.environ.pop(variable, None)
     executor = Executor(workspace, Batches(database, worker_id), offer.recipes, stopping)
     heartbeat = _Heartbeat(Workers(database), worker_id, offer, executor)
     dispatcher = Dispatcher(database, worker_id, offer.queues, executor.run, executor.give_up)

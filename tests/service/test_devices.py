@@ -49,10 +49,10 @@ def test_a_result_that_nothing_checked_says_so(cli):
     assert cli("best", SHAPE, "--json").json[0]["checked"] is False
 
 
-def test_a_lone_search_shows_each_run_and_doubts_a_time_that_no_chip_can_reach(cli):
+def test_a_lone_search_shows_each_run_and_refuses_a_time_that_no_chip_can_reach(cli):
     run = cli("tune", "4096x4096x4096", "--runner=command", "--command=echo 0.09", "--trials=2")
-    assert run.err.splitlines() == ["run 1: 0.09 us", "run 2: 0.09 us"]
-    assert "faster than this chip can be" in run.out
+    assert [line[:15] for line in run.err.splitlines()] == ["run 1: rejected", "run 2: rejected"]
+    assert run.status == 1 and "faster than this chip can be" in " ".join(run.out.split())
 
 
 def test_warm_and_cold_times_never_compete(cli, host, runs):
@@ -71,14 +71,17 @@ def test_a_search_goes_on_after_a_hung_kernel(cli, host, runs):
     assert {each.outcome for each in runs()} == {Outcome.OK, Outcome.TIMEOUT}
 
 
-def test_a_timeout_too_short_for_any_tiling_loses_none_of_them(cli, runs):
+def test_a_timeout_too_short_for_any_tiling_loses_none_of_them(cli, runs, tmp_path):
+    (script := tmp_path / "slow.sh").write_text("""sleep 0.1; echo '{"time_us": 9, "correct": true}'""")
+
     def tune_within(seconds):
-        options = ("--runner=command", "--command=sh -c 'sleep 0.1; echo 9'", "--trials=1")
+        options = ("--runner=command", f"--command=sh {script} {{baseM}} {{baseN}} {{baseK}}", "--trials=1")
         return cli("tune", SHAPE, *options, "--timeout", seconds).status
 
     assert [tune_within(each) for each in (0.01, 0.01, 60)] == [1, 1, 0]
     first, second, third = (each.tiling for each in runs())
-    assert first != second and first == third == cli("best", SHAPE, "--json").json[0]["tiling"]
+    assert first != second and third == cli("best", SHAPE, "--json").json[0]["tiling"]
+    assert third in (first, second)
 
 
 def test_a_tiling_that_does_not_build_is_remembered_and_none_overflows(cli, host, runs):

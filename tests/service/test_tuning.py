@@ -34,7 +34,7 @@ def wrong_on(tiling):
 def test_a_fast_but_wrong_tiling_is_never_served_or_run_again(local):
     fastest = tune(local, TASK, SimulatorRunner(), Budget())["tiling"]
     baseline = TASK.model().baseline().tiling
-    first, second = Device(wrong_on(baseline), slowdown=lambda each: 0.1 if each == baseline else 1), Device()
+    first, second = Device(wrong_on(baseline), slowdown=lambda each: 1 if each == baseline else 10), Device()
     assert tune(local, TASK, first, Budget(6))["tiling"] != baseline
     tune(local, TASK, second, Budget(6))
     assert baseline not in [lookup(local, TASK)["tiling"], *second.tried]
@@ -79,15 +79,15 @@ def test_lucky_first_runs_cannot_unseat_the_holder(local, trials):
 
     def luck(run):
         fluke = run.tiling != holder and device.tried.count(run.tiling) == 1
-        return replace(run, time_us=run.time_us / 4) if fluke else run
+        return replace(run, time_us=run.time_us / 5.5) if fluke else run
 
-    device = Device(luck, slowdown=lambda each: 1 if each == holder else 1.4, noise=0.03, seed=1)
+    device = Device(luck, slowdown=lambda each: 1 if each == holder else 5, noise=0.03, seed=1)
     assert tune(local, TASK, device, Budget(trials))["tiling"] == lookup(local, TASK)["tiling"] == holder
 
 
 def test_a_challenger_wins_once_it_and_the_holder_were_both_re_timed(local):
-    holder = tune(local, TASK, Device(), Budget(6))["tiling"]
-    device = Device(slowdown=lambda each: 1 if each == holder else 0.6, noise=0.03)
+    holder = tune(local, TASK, Device(slowdown=lambda each: 2), Budget(6))["tiling"]
+    device = Device(slowdown=lambda each: 2 if each == holder else 1.2, noise=0.03)
     winner = tune(local, TASK, device, Budget(6))["tiling"]
     assert lookup(local, TASK)["tiling"] == winner != holder
     assert holder in device.tried and device.tried.count(winner) > 1
@@ -99,7 +99,7 @@ def test_under_noise_the_holder_stays_among_equals(local):
         return flat
 
     winners = [tune(local, TASK, device(seed), Budget(10))["tiling"] for seed in range(6)]
-    assert len({str(each) for each in winners}) <= 2
+    assert len({str(each) for each in winners}) == 1
 
 
 def test_a_host_fault_blames_no_tiling_and_the_search_resumes_within_its_budget(local):
@@ -119,8 +119,8 @@ def test_a_host_fault_blames_no_tiling_and_the_search_resumes_within_its_budget(
 
 @pytest.mark.parametrize("change", [{"toolchain": "9.1"}, {"identity": "v2"}, {"cache": "warm"}])
 def test_another_settings_winner_seeds_a_search_but_its_times_do_not_compete(local, change):
-    old = tune(local, TASK, Device(slowdown=lambda each: each["baseK"] / 1e4), Budget(10))
-    device = Device(setting=replace(SETTING, **change))
+    old = tune(local, TASK, Device(slowdown=lambda each: 1 + each["baseK"] / 1e4), Budget(10))
+    device = Device(slowdown=lambda each: 20, setting=replace(SETTING, **change))
     new = tune(local, TASK, device, Budget(4))
     assert old["tiling"] in device.tried
     assert new["time_us"] == device.true_us(TASK, new["tiling"]) > 10 * old["time_us"]
@@ -154,3 +154,100 @@ def test_relatives_are_of_one_chip_and_setting_and_the_most_similar_come_first(w
     tune(workspace, matmul(1002, 4096, 7168), Device(), Budget(1), label="other")
     found = relatives(workspace.store.database, TASK, SETTING, 10)
     assert [each["problem"]["M"] for each in found] == [512, 8, 1000]
+
+
+def unchecked(run):
+    return replace(run, checked=False)
+
+
+@pytest.mark.parametrize("outcome", [Outcome.WRONG, Outcome.CRASHED, Outcome.REJECTED])
+def test_older_runs_make_no_winner_when_no_run_of_this_search_is_good(local, outcome):
+    tune(local, TASK, Device(), Budget(12))
+    before = len(local.store.results(TASK))
+    with pytest.raises(NoTilingError, match="block 3 differs"):
+        tune(local, TASK, Device(lambda each: failed(each, outcome)), Budget(4))
+    assert len(local.store.results(TASK)) <= before
+
+
+def test_after_the_holder_fails_only_a_tiling_that_passed_today_can_win(local):
+    holder = tune(local, TASK, Device(), Budget(12))["tiling"]
+    device = Device(wrong_on(holder), slowdown=lambda each: 3)
+    assert tune(local, TASK, device, Budget(2))["tiling"] == device.tried[1]
+
+
+def test_unchecked_times_never_replace_checked_ones_nor_mix_with_them(local):
+    first = tune(local, TASK, Device(slowdown=lambda each: 3), Budget(8))
+    device = Device(unchecked)
+    again = tune(local, TASK, device, Budget(30))
+    for each in (again, lookup(local, TASK)):
+        assert (each["tiling"], each["time_us"], each["checked"]) == (first["tiling"], first["time_us"], True)
+    assert len(device.tried) < 10
+
+
+def test_checked_times_replace_faster_unchecked_ones(local):
+    tune(local, TASK, Device(unchecked), Budget(8))
+    device = Device(slowdown=lambda each: 3)
+    found = tune(local, TASK, device, Budget(4))
+    assert found["checked"] and found["time_us"] == device.true_us(TASK, found["tiling"])
+
+
+def test_a_time_under_the_physical_bound_is_rejected_and_ends_the_search_early(local):
+    device = Device(slowdown=lambda each: 1e-3)
+    with pytest.raises(NoTilingError, match="faster than this chip can be"):
+        tune(local, TASK, device, Budget(30))
+    assert {each.outcome for each in local.store.measurements(TASK, SETTING)} == {Outcome.REJECTED}
+    assert len(device.tried) < 10 and not local.store.results(TASK)
+
+
+@pytest.mark.parametrize("label", ["v1", "v2"])
+def test_only_a_checked_run_clears_a_failure(local, label):
+    only = matmul(1024, 4096, 7168, TASK.model().baseline().tiling)
+    with pytest.raises(NoTilingError):
+        tune(local, only, Device(failed), Budget(4), label="v1")
+    with pytest.raises(NoTilingError, match="only a checked run"):
+        tune(local, only, Device(unchecked), Budget(4), label=label)
+    assert tune(local, only, Device(), Budget(4), label=label)["checked"]
+
+
+def test_a_tiling_that_failed_under_another_label_cannot_win_on_its_older_runs(local):
+    holder = tune(local, TASK, Device(unchecked), Budget(8), label="v1")["tiling"]
+    local.store.add_measurement(TASK, replace(SETTING, identity="v2"), failed(Device().run(TASK, holder)))
+    assert tune(local, TASK, Device(unchecked), Budget(8), label="v1")["tiling"] != holder
+
+
+def test_retrying_runs_a_failed_tiling_first_and_lets_it_win(local):
+    baseline = TASK.model().baseline().tiling
+    tune(local, TASK, Device(wrong_on(baseline), slowdown=lambda each: 3), Budget(4))
+    device = Device(slowdown=lambda each: 1 if each == baseline else 3)
+    assert tune(local, TASK, device, Budget(6), retry_failed=True)["tiling"] == device.tried[1] == baseline
+
+
+def given(*names):
+    device = Device(noise=0.01)
+    device.passed_fields = lambda task: names
+    return device
+
+
+def varied(tilings):
+    return {name for name in tilings[0] if len({each[name] for each in tilings}) > 1}
+
+
+@pytest.mark.parametrize("kernel", ["basic", "api"])
+def test_fields_that_the_kernel_is_not_given_are_held_still_and_named(local, kernel):
+    task, device = matmul(1024, 4096, 7168, kernel=kernel), given("baseM", "baseN", "baseK")
+    for _ in "12":
+        found = tune(local, task, device, Budget(8))
+    assert set() < varied(device.tried) <= {"baseM", "baseN", "baseK"}
+    assert {"singleCoreM", "stepKa"} <= found["held"].keys() and "stepKa=" in found["caution"]
+    assert found["held"].items() <= found["tiling"].items() and not found["pins"]
+    assert lookup(local, task)["held"] == found["held"]
+
+
+def test_a_field_that_only_repeats_a_given_one_moves_with_it(local):
+    device = given("baseM", "baseN")
+    found = tune(local, matmul(1024, 4096, 7168, kernel="tiles"), device, Budget(8))
+    assert {"baseM", "baseN"} & varied(device.tried) and "singleCoreM" not in found["held"]
+
+
+def test_nothing_is_held_when_every_field_is_given(local):
+    assert "held" not in tune(local, TASK, given(*TASK.operator.tiling_names), Budget(2))

@@ -78,3 +78,27 @@ def test_a_rebuilt_program_is_another_kernel(host):
     with (host.bin / "bench").open("a") as file:
         file.write("# faster\n")
     assert identity() != before
+
+
+def test_no_password_or_token_reaches_the_command(host, monkeypatch, tmp_path):
+    secrets = {
+        "TILEWRIGHT_DATABASE_URL": "postgresql://tuner:hunter2@db/tilings",
+        "DATABASE_URL": "postgres://tuner:hunter2@db/tilings",
+        "PGPASSWORD": "hunter2-long",
+        "POSTGRES_PASSWORD": "hunter2-long",
+        "TILEWRIGHT_TOKEN": "hunter2-old-token,hunter2-new-token",
+        "TILEWRIGHT_READ_TOKEN": "hunter2-read-token",
+        "CI_SECRET": "hunter2-new-token",
+    }
+    for name, value in {**secrets, "MY_FLAGS": "-O2"}.items():
+        monkeypatch.setenv(name, value)
+    host.run(TASK, "command", command=f"sh -c 'env > {tmp_path}/seen'")
+    seen = (tmp_path / "seen").read_text()
+    assert "MY_FLAGS=-O2" in seen and "hunter2" not in seen
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("npu", "mxfp4"), ("npu", "fp16"), ("command", "mxfp4")])
+def test_a_runner_names_the_fields_that_reach_its_kernel(host, kind, dtype):
+    with host.runner(kind) as runner:
+        passed = set(runner.passed_fields(matmul(64, 64, 256, dtype=dtype)))
+    assert {"baseM", "baseK", "stepKa", "cores"} <= passed and "tailSplit" not in passed

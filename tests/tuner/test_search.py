@@ -78,9 +78,9 @@ def test_a_space_smaller_than_the_budget_ends_cleanly():
 
 def test_the_baseline_wins_where_the_device_prefers_it():
     baseline = make_task().model().baseline().tiling
-    device = Device(lambda each: replace(each, time_us=1.0) if each.tiling == baseline else each)
+    device = Device(lambda each: replace(each, time_us=35.0) if each.tiling == baseline else each)
     result = search(make_task(), device, Budget(trials=3))
-    assert (result.tiling, result.time_us) == result.baseline == (baseline, 1.0)
+    assert (result.tiling, result.time_us) == result.baseline == (baseline, 35.0)
 
 
 def test_a_baseline_that_was_not_run_is_called_simulated():
@@ -126,8 +126,8 @@ def test_a_rejected_profile_is_not_held_against_its_tiling():
 
 def test_stored_runs_count_by_their_median():
     tiling = make_task().model().baseline().tiling
-    history = [Measurement(tiling, Outcome.OK, time_us) for time_us in (0.1, 2.0, 3.0)]
-    assert search(make_task(), Device(), Budget(trials=3), history=history, spent=3).time_us == 2.0
+    history = [Measurement(tiling, Outcome.OK, time_us) for time_us in (40.0, 200.0, 300.0)]
+    assert search(make_task(), Device(), Budget(trials=3), history=history, spent=3).time_us == 200.0
 
 
 def test_tilings_of_other_shapes_are_refitted_before_they_run():
@@ -197,7 +197,7 @@ def test_one_lucky_run_cannot_win(lucky_run):
     best = task.model().baseline().tiling
     device = Device(
         lambda each: replace(each, time_us=each.time_us / 3) if len(device.tried) == lucky_run else each,
-        slowdown=lambda tiling: 0.7 if tiling == best else 1.0,
+        slowdown=lambda tiling: 3.5 if tiling == best else 5.0,
         noise=0.03,
     )
     assert search(task, device, Budget(trials=12)).tiling == best
@@ -231,7 +231,7 @@ def test_wild_times_in_the_lessons_and_the_runs_still_give_a_winner():
     rng = random.Random(0)
 
     def wild():
-        return Device(slowdown=lambda tiling: 10 ** random.Random(str(tiling)).uniform(-6, 6))
+        return Device(slowdown=lambda tiling: 10 ** random.Random(str(tiling)).uniform(0, 12))
 
     lessons = [Lesson(make_task(rng.randint(1, 4096)), []) for _ in range(2)]
     for task, runs in lessons:

@@ -1,6 +1,7 @@
 """What the search asks of anything that can time a tiling."""
 
-from typing import Protocol
+from collections.abc import Collection
+from typing import Protocol, runtime_checkable
 
 from analytical.evidence import Measurement, Setting
 from analytical.model import Tiling
@@ -34,3 +35,11 @@ class Runner(Protocol):
 
     def run(self, task: Task, tiling: Tiling) -> Measurement:
         """Time one legal tiling. Its failure is an outcome. Raises `HostFault` or `Interrupted`."""
+
+
+@runtime_checkable
+class PassesSomeFields(Protocol):
+    """A runner whose kernel may not get the whole tiling. A search holds the other fields still."""
+
+    def passed_fields(self, task: Task) -> Collection[str]:
+        """Return the names whose values reach the kernel. Those of no tiling field are ignored."""

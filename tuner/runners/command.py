@@ -63,6 +63,9 @@ class CommandRunner:
         self._arguments(task, None)
         return Setting(Evidence.MEASURED, self._toolchain, self._identity, cache_state(task))
 
+    def passed_fields(self, task: Task) -> list[str]:
+        return names_in(" ".join(self._words))
+
     def run(self, task: Task, tiling: Tiling) -> Measurement:
         arguments = self._arguments(task, tiling)
         with device_lock(cann.host_device(self._device), self._should_stop) as lock:

@@ -47,6 +47,14 @@ class Kernel:
         values = values_of(task, tiling, self._device, self._mode)
         return [[fill(word, values) for word in template] for template in templates]
 
+    def passed_fields(self, task: Task) -> list[str]:
+        """Return the placeholders that reach the kernel: by a patch, its build or its command line."""
+        recipe = self.recipe
+        patches = recipe.patches(values_of(task, None, self._device, self._mode), harness=True)
+        texts = [text for each in patches for text in (*each.constants.values(), each.replace)]
+        texts += (word for command in (*recipe.build, recipe.run) for word in command)
+        return names_in(" ".join(texts))
+
     def rehearse(self, task: Task) -> None:
         """Raises the `InputError` that a run would, before anything is built."""
         recipe = self.recipe

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tuner.runners import guard
 from tuner.runners.base import HostFault, Interrupted
+from tuner.runners.environment import without_secrets
 
 ShouldStop = Callable[[], bool]
 """Whether the caller wants the work abandoned. It is asked every `POLL_S`."""
@@ -74,7 +75,7 @@ def execute(
     env: Mapping[str, str] | None = None,
     lock: int | None = None,
 ) -> Finished:
-    """Run without a shell. The descriptor `lock` stays open until the whole process tree is dead."""
+    """Run with no shell and no secrets. The descriptor `lock` stays open until the process tree is dead."""
     if should_stop():
         raise Interrupted
     deadline = time.monotonic() + timeout_s
@@ -85,7 +86,7 @@ def execute(
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=cwd,
-            env=env,
+            env=without_secrets(os.environ if env is None else env),
             pass_fds=() if lock is None else (lock,),
             start_new_session=True,
         )

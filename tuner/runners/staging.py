@@ -110,6 +110,9 @@ class SourceRunner(ABC):
             )
         return Setting(self.evidence, self._toolchain, kernel.identity, cache_state(task))
 
+    def passed_fields(self, task: Task) -> list[str]:
+        return self._kernel(task).passed_fields(task)
+
     def prepare(self, task: Task, tilings: Iterable[Tiling]) -> None:
         self._builds.start(self._kernel(task), task, tilings)
 

@@ -63,7 +63,8 @@ class CandidateSampler(BaseSampler):
         raise LookupError(f"no candidate is left to give {param_name}; check `proposal` before asking")
 
     def is_open(self, point: Point) -> bool:
-        return not (point in self._tally.timed or point in self._tally.failed or point in self._banned)
+        tally = self._tally
+        return not any(point in each for each in (tally.timed, tally.failed, tally.uncounted, self._banned))
 
     def _neighbours(self, point: Point) -> list[Point]:
         return list(map(tuple, self._model.neighbours(self._tally.tiling(point)).tolist()))

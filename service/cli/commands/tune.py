@@ -37,6 +37,11 @@ from tuner.runners.base import HostFault
     help="The same seed gives the same result.",
 )
 @click.option("--label", default="", help="Names the kernel's version. Times compete only under one label.")
+@click.option(
+    "--retry-failed",
+    is_flag=True,
+    help="First run the tilings that failed before. A checked pass clears one.",
+)
 @json_option
 @click.pass_obj
 def command(
@@ -48,6 +53,7 @@ def command(
     time_limit: float | None,
     seed: int,
     label: str,
+    retry_failed: bool,
     as_json: bool,
 ) -> int:
     """Search for the fastest tiling, and store it.
@@ -67,12 +73,11 @@ def command(
     documents: list[Result | Failure] = []
     try:
         with open_runner(runner) as opened:
-            run = partial(
-                tune, workspace, runner=opened, budget=budget, seed=seed, label=label, on_run=on_run
-            )
+            run = partial(tune, workspace, runner=opened, budget=budget, seed=seed, label=label)
+            run = partial(run, retry_failed=retry_failed, on_run=on_run)
             # Device runs are dear, and simulated ones are simply made again.
             tasks = [each.task for each in wanted if isinstance(each, Wanted) and runner.kind != "simulator"]
-            if kept := finished_part(workspace, tasks, opened, trials, label):
+            if kept := {} if retry_failed else finished_part(workspace, tasks, opened, trials, label):
                 click.echo(f"Kept {len(kept)} of {len(wanted)}: already tuned in this setting.", err=True)
             for item in progress(wanted, "Tuning"):
                 documents.append(attempt(lambda task: kept.get(task) or run(task), item))
@@ -90,6 +95,7 @@ def command(
 
 def _say_run(numbers: Iterator[int], run: Measurement) -> None:
     ending = f"{microseconds(run.time_us)} us" if run.time_us else f"{run.outcome}: {run.reason}"
+    ending += ", not checked" if run.time_us and not run.checked else ""
     click.echo(f"run {next(numbers)}: {printable(ending)}", err=True)
 
 

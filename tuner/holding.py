@@ -1,0 +1,44 @@
+"""Holding still the tiling fields that a runner never passes to its kernel, and so cannot measure."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analytical.model import Tiling
+from analytical.operator import Task
+
+_MARGIN, _SAMPLE = 1.0, 2000
+"""Which fields can vary is judged on so many tilings, up to twice as slow as the model's best."""
+
+
+def hold_unseen_fields(
+    task: Task, seen: Collection[str], preferred: Iterable[Tiling], avoided: Collection[Tiling]
+) -> tuple[Task, Tiling]:
+    """Return the task with every field outside `seen` pinned, and those pins that narrow its space.
+
+    The values are those of the first `preferred` tiling that is not `avoided`, else of the model's best.
+    """
+    names, pins = task.operator.tiling_names, dict(task.pins)
+    if not (unseen := [name for name in names if name not in seen and name not in pins]):
+        return task, {}
+    model = task.model()
+    rows = model.prune(_MARGIN, _SAMPLE).rows
+    ranked = [dict(zip(names, row, strict=True)) for row in rows.tolist()]
+    candidates = [*filter(None, map(model.refit, preferred)), *ranked]
+    anchor = next((each for each in candidates if each not in avoided), candidates[0])
+    columns = dict(zip(names, np.vstack([rows, model.neighbours(anchor)]).T, strict=True))
+    leaders = [columns[name] for name in names if name in seen]
+    held = {
+        name: anchor[name]
+        for name in unseen
+        if np.ptp(columns[name]) and not any(_repeats(columns[name], each) for each in leaders)
+    }
+    steady = {name: anchor[name] for name in unseen if not np.ptp(columns[name])}
+    return replace(task, pins=tuple(sorted((pins | steady | held).items()))), held
+
+
+def _repeats(field: NDArray[np.int64], leader: NDArray[np.int64]) -> bool:
+    """Whether a field only restates another, up to a cap, as a slab of one block does. It moves with it."""
+    return np.array_equal(field, np.minimum(leader, field.max()))
