@@ -81,7 +81,8 @@ class Agenda:
         """Return the best tiling. On a device, older runs alone make no winner: the kernel may be broken."""
         if self._finals:
             return self._finals.winner() if self._finals.contenders() else None
-        return min(self._tally.timed, key=self._tally.time_us, default=None)
+        tally, handicap = self._tally, self._sampler.handicap
+        return min(tally.timed, key=lambda each: tally.time_us(each) * handicap(each), default=None)
 
     def is_unfinished(self) -> bool:
         unconfirmed = self._finals is not None and not self._finals.is_confirmed()

@@ -26,9 +26,14 @@ class Finals:
     """`holder` is the tiling that is served now. `order` ranks tilings that tie, and must never change."""
 
     def __init__(
-        self, tally: Tally, holder: Point | None, order: Callable[[Point], float], ran: Iterable[Point]
+        self,
+        tally: Tally,
+        holder: Point | None,
+        order: Callable[[Point], float],
+        handicap: Callable[[Point], float],
+        ran: Iterable[Point],
     ) -> None:
-        self._tally, self._holder, self._order = tally, holder, order
+        self._tally, self._holder, self._order, self._handicap = tally, holder, order, handicap
         self.ran = Counter(ran)
         """This search's good runs. Older ones alone prove nothing: the device may have changed since."""
 
@@ -80,7 +85,7 @@ class Finals:
         """Whether a lead is more than the luckiest of many equal tilings would show."""
         repeats = sum(len(runs) - 1 for runs in self._tally.timed.values())
         # The whole device may be faster today than when the holder's older runs were made.
-        today_us = median_high(self._tally.times_us(holder)[-self.ran[holder] :])
+        today_us = median_high(self._tally.times_us(holder)[-self.ran[holder] :]) * self._handicap(holder)
         lead = math.log(min(today_us, self._time_us(holder)) / self._time_us(challenger))
         return lead > _UPSET * (1 + _DOUBTFUL_REPEATS / repeats) * self._error(challenger, holder)
 
@@ -89,11 +94,12 @@ class Finals:
 
     def _time_us(self, point: Point) -> float:
         """Of two middle runs the slower, so that one lucky run cannot lower it."""
-        return median_high(self._tally.times_us(point))
+        return median_high(self._tally.times_us(point)) * self._handicap(point)
 
     def _runs_disagree(self, point: Point) -> bool:
         """Whether the median, which is the time that will be reported, rests on a freak run."""
-        return math.log(self._time_us(point) / self._tally.time_us(point)) > noise([self._tally])
+        tally = self._tally
+        return math.log(median_high(tally.times_us(point)) / tally.time_us(point)) > noise([tally])
 
     def _lead(self, point: Point, rival: Point) -> float:
         """By how many standard errors `point` is faster."""

@@ -135,6 +135,7 @@ def search(
             tally,
             tally.point(holder) if holder else None,
             lambda point: model.simulate(tally.tiling(point)).task_us,
+            sampler.handicap,
             (tally.point(each.tiling) for each in history[len(history) - spent :] if each.time_us),
         )
         # Only a run can show that the winner is no slower than the baseline.

@@ -73,15 +73,15 @@ def test_a_search_goes_on_after_a_hung_kernel(cli, host, runs):
 
 def test_a_timeout_too_short_for_any_tiling_loses_none_of_them(cli, runs, tmp_path):
     (script := tmp_path / "slow.sh").write_text("""sleep 0.1; echo '{"time_us": 9, "correct": true}'""")
+    fields = " ".join(f"{{{name}}}" for name in TASK.operator.tiling_names)
 
     def tune_within(seconds):
-        options = ("--runner=command", f"--command=sh {script} {{baseM}} {{baseN}} {{baseK}}", "--trials=1")
+        options = ("--runner=command", f"--command=sh {script} {fields}", "--trials=1")
         return cli("tune", SHAPE, *options, "--timeout", seconds).status
 
     assert [tune_within(each) for each in (0.01, 0.01, 60)] == [1, 1, 0]
     first, second, third = (each.tiling for each in runs())
-    assert first != second and third == cli("best", SHAPE, "--json").json[0]["tiling"]
-    assert third in (first, second)
+    assert first != second and first == third == cli("best", SHAPE, "--json").json[0]["tiling"]
 
 
 def test_a_tiling_that_does_not_build_is_remembered_and_none_overflows(cli, host, runs):
@@ -118,7 +118,7 @@ def test_a_resumed_batch_spends_no_run_on_what_had_finished(cli, runs, tmp_path)
     assert resumed.json[0] == first[0] and "Kept 1 of 3" in resumed.err
     assert [each.problem["M"] for each in runs()] == [16, 16, 32, 32]
     cli(*command)
-    assert [each.problem["M"] for each in runs()][4:] == [16, 16, 32, 32]
+    assert [each.problem["M"] for each in runs()][4:] == [16, 32]
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def test_simulated_runs_are_legal_and_distinct_and_the_winner_is_no_slower_than_
         result = search(task, SimulatorRunner(), Budget(trials=8), record=runs.append)
         assert not any(task.model().violations(each.tiling) for each in runs)
         assert len({str(each.tiling) for each in runs}) == len(runs) == result.runs <= 8
-        assert result.time_us == min(each.time_us for each in runs) <= result.baseline.time_us
+        assert result.time_us <= 1.01 * min(result.baseline.time_us, *(each.time_us for each in runs))
         assert tuple(result.tiling) == task.operator.tiling_names
 
 

@@ -11,6 +11,7 @@ from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial
 
 from analytical.fields import MAX_SIZE
+from analytical.fixes import ranking_time
 from analytical.operator import Task
 from tuner.tally import Point, Tally
 
@@ -26,7 +27,7 @@ class CandidateSampler(BaseSampler):
         self.space: dict[str, BaseDistribution] = dict.fromkeys(
             task.operator.tiling_names, IntDistribution(0, MAX_SIZE)
         )
-        self._model = task.model()
+        self._model, self._problem = task.model(), task.problem
         self._shortlist = self._model.prune(margin, limit)
         self._tally = tally
         self._banned = banned
@@ -44,6 +45,10 @@ class CandidateSampler(BaseSampler):
 
     def stages(self) -> dict[str, int]:
         return self._shortlist.stages
+
+    def handicap(self, point: Point) -> float:
+        """Return the factor on a tiling's time when it competes, which is above 1 if it needs a fix."""
+        return ranking_time(1.0, self._problem.requires(self._tally.tiling(point)))
 
     def ban(self, point: Point) -> None:
         self._banned.add(point)
@@ -75,8 +80,8 @@ class SimulatorSampler(CandidateSampler):
 
     def __init__(self, task: Task, tally: Tally, banned: set[Point], seeds: Iterable[Point]) -> None:
         super().__init__(task, tally, banned, _SIMULATOR_MARGIN, _SIMULATOR_SHORTLIST)
-        rows = map(tuple, self._shortlist.rows.tolist())
-        self._times_us: dict[Point, float] = dict(zip(rows, self._shortlist.times_us.tolist(), strict=True))
+        self._times_us: dict[Point, float] = {}
+        self._note(map(tuple, self._shortlist.rows.tolist()), self._shortlist.times_us.tolist())
         self._explored: set[Point] = set()
         self._add([*seeds, *tally.timed])
         for point in banned.intersection(self._times_us):
@@ -94,4 +99,8 @@ class SimulatorSampler(CandidateSampler):
     def _add(self, points: Iterable[Point]) -> None:
         if new := [point for point in dict.fromkeys(points) if point not in self._times_us]:
             times_us = self._model.simulate_rows(np.array(new, dtype=np.int64))
-            self._times_us.update(zip(new, times_us.tolist(), strict=True))
+            self._note(new, times_us.tolist())
+
+    def _note(self, points: Iterable[Point], times_us: list[float]) -> None:
+        for point, time_us in zip(points, times_us, strict=True):
+            self._times_us[point] = time_us * self.handicap(point)

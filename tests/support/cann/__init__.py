@@ -58,6 +58,7 @@ class Host:
     def options(self, kind):
         if kind == "command":
             names = ("M", "N", "K", "cores", "baseM", "baseN", "baseK", "stepKa", "device")
+            names += ("singleCoreM", "singleCoreN", "stepKb", "scaleFactorKa", "scaleFactorKb")
             return {"command": "bench " + " ".join(f"{name}={{{name}}}" for name in names)}
         return {} if kind == "simulator" else {"source": str(self.source)}
 
