@@ -75,7 +75,7 @@ def tune(
         seeds=_seeds(task, [each for each in stored if each.setting != astuple(setting)]),
         lessons=_lessons(workspace, task, setting),
         banned=store.withdrawn_tilings(task),
-        suspects=store.suspect_tilings(task),
+        suspects=store.suspect_tilings(task, setting),
         retry_failed=retry_failed,
         record=record,
         spent=spent,
