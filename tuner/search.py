@@ -117,9 +117,9 @@ def search(
     for each in history:
         if tally.point(each.tiling) not in closed and model.refit(each.tiling) == each.tiling:
             tally.add(each)
-    for each in suspects:
-        if model.refit(each) == each and tally.point(each) not in closed:
-            tally.distrust(tally.point(each))
+    for suspect in suspects:
+        if model.refit(suspect) == suspect and tally.point(suspect) not in closed:
+            tally.distrust(tally.point(suspect))
     starts = list(dict.fromkeys(map(tally.point, filter(None, map(model.refit, seeds)))))
     base = tally.point(baseline.tiling)
 
