@@ -1,4 +1,7 @@
-"""Run every benchmark, one after another. Each also runs alone, as `python -m benchmarks.NAME`."""
+"""Run every benchmark, one after another. Each also runs alone, as `python -m benchmarks.NAME`.
+
+`vendor_code` is left out, because it needs the path of the vendor's checkouts.
+"""
 
 import subprocess
 import sys
