@@ -48,6 +48,8 @@ class SwigluModel:
 
     @cached_property
     def _space(self) -> Space:
+        if hopeless := rules.problem_violation(self._problem):
+            raise NoTilingError(hopeless.message)
         pins = dict(self._task.pins)
         space = Space(self._problem, Tile(*map(pins.get, self._names)), self._default)
         if not len(space.combine(space.cores[-1:], space.tiles[:1], space.cuts)):
@@ -57,7 +59,8 @@ class SwigluModel:
     def _why_nothing_fits(self) -> str:
         p, pins = self._problem, dict(self._task.pins)
         cols = rules.piece_unit(p) if pins.get("UbFactorDimx", 1) == 1 else None
-        smallest = self._tiling(Tile(self._default.cores, 1, cols or rules.widest_piece(p), 0)) | pins
+        tile = Tile(self._default.cores, rules.fewest_rows(p), cols or rules.widest_piece(p), 0)
+        smallest = self._tiling(tile) | pins
         reasons = "; ".join(each.message for each in self.violations(smallest))
         pinned = ", ".join(f"{name}={value}" for name, value in pins.items())
         return f"no legal tiling has {pinned}: {reasons or 'free one of them'}" if pins else reasons

@@ -25,7 +25,7 @@ def _make_model(task: Task) -> Model:
 
 SWIGLU = Operator(
     name="swiglu",
-    version=1,
+    version=2,
     shape_fields=("rows", "cols"),
     fields=FIELDS,
     tiling_fields=TILING_FIELDS,

@@ -14,6 +14,7 @@ from analytical.swiglu.problem import Kernel, Swiglu
 PING_PONG_WIDTH = 1536
 """Up to this width, A2 has a double-buffered kernel for the commonest ungrouped call."""
 _MAX_REPEATS, _MAX_BURSTS = 255, 4095
+_BROADCAST_BYTES = 256
 
 
 class Tile(NamedTuple):
@@ -70,6 +71,25 @@ def row_limit(p: Swiglu) -> tuple[int, str]:
     return _MAX_REPEATS, "it is a vector instruction's repeat count"
 
 
+def fewest_rows(p: Swiglu) -> int:
+    """The fewest rows per tile that keep the scales intact.
+
+    A2's grouped kernel broadcasts eight scales at a time over the tile's output, which the scales follow.
+    """
+    return int(ceil_div(_BROADCAST_BYTES, p.width)) if p.kernel is Kernel.A2_GROUPED and p.is_dynamic else 1
+
+
+def problem_violation(p: Swiglu) -> Violation | None:
+    """The rule that the problem breaks whatever the tiling, if there is one."""
+    if p.kernel is Kernel.NON_LAST and p.quant_scale == "scalar" and p.width > 1:
+        message = "off the last axis, the kernel reads a whole row of quantScale; use quant_scale=vector"
+        return Violation("quant-scale", message)
+    if fewest_rows(p) > row_limit(p)[0]:
+        message = "dynamic quantisation with groups on A2 needs cols of at least 512, or a multiple of 128"
+        return Violation("row-width", f"{message}: otherwise the kernel gives wrong scales")
+    return None
+
+
 def slab(p: Swiglu, cores: Any) -> tuple[Any, Any, Any]:
     """With x seen as [outer, 2 * inner, cols]: a core's share of `outer` and of `inner`; the cores used."""
     outer = math.prod(p.x_shape[: p.activate_dim])
@@ -122,10 +142,18 @@ def _a2_ungrouped(p: Swiglu, t: Tile) -> tuple[Any, Any, Any, Any]:
     ping_pong = can_ping_pong(p) & (t.cols == p.width)
     tile, copies = t.rows * cols, 1 + ping_pong
     # A core keeps one scale for each of its rows: those it finds, or in static mode those it is given.
-    row_scales = round_up(4 * ceil_div(p.rows, t.cores), 32) * (p.is_dynamic or p.activation_scale)
+    row_scales = round_up(4 * ceil_div(p.rows, t.cores), 32)
+    # Dynamic mode loads those it is given into its last buffer, of 32 bytes, and on into the free space.
+    given_scales = row_scales if p.is_dynamic and p.activation_scale else 32
+    row_scales = row_scales * (p.is_dynamic or p.activation_scale)
     quantisation = 4 * (ping_pong | p.smooth) + 8 * (p.quant_scale == "vector" and not p.is_dynamic)
     per_column = 8 * p.weight_scale + quantisation + 2 * p.bias_bytes + 8 * (p.bias_bytes == 2)
-    return 2 * p.x_bytes * tile * copies, 12 * tile, tile * copies + row_scales, per_column * cols + 32
+    return (
+        2 * p.x_bytes * tile * copies,
+        12 * tile,
+        tile * copies + row_scales,
+        per_column * cols + given_scales,
+    )
 
 
 def overflow(p: Swiglu, t: Tile) -> Violation | None:
@@ -140,6 +168,11 @@ def overflow(p: Swiglu, t: Tile) -> Violation | None:
 
 
 def violations(p: Swiglu, t: Tile) -> Iterator[Violation]:
+    if hopeless := problem_violation(p):
+        yield hopeless
+    elif t.rows < (fewest := fewest_rows(p)):
+        why = "in a smaller tile the kernel overwrites its scales"
+        yield Violation("tile-rows", f"UbFactorDimx must be at least {fewest}: {why}")
     if full := overflow(p, t):
         yield full
     if t.cores > p.chip.vector_cores:

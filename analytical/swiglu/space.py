@@ -52,6 +52,7 @@ class Space:
         tiles = np.empty((len(pieces) + max(0, most), 2), np.int64)
         tiles[: len(pieces), 0], tiles[: len(pieces), 1] = 1, pieces
         tiles[len(pieces) :, 0], tiles[len(pieces) :, 1] = np.arange(1, most + 1), widest
+        tiles = tiles[tiles[:, 0] >= rules.fewest_rows(p)]
         for column, pin in enumerate((pins.rows, pins.cols)):
             tiles = tiles[tiles[:, column] == pin] if pin else tiles
         return tiles

@@ -8,6 +8,7 @@ from analytical.operator import Task
 from analytical.swiglu.keys import tiling_key
 from analytical.swiglu.problem import Kernel, Swiglu
 from analytical.swiglu.rules import Tile, slab
+from analytical.swiglu.vendor import default_tile
 from tuner.exporters.text import comments
 
 DERIVED = ("tilingKey",)
@@ -15,26 +16,50 @@ DERIVED = ("tilingKey",)
 
 def derived(task: Task, tiling: Tiling) -> dict[str, int]:
     """The key selects the kernel's variant, and on A2 it depends on the tiling."""
-    tile = Tile(*(tiling[name] for name in task.operator.tiling_names))
-    return {"tilingKey": tiling_key(cast(Swiglu, task.problem), tile)}
+    return {"tilingKey": tiling_key(cast(Swiglu, task.problem), _tile(task, tiling))}
+
+
+def _tile(task: Task, tiling: Tiling) -> Tile:
+    return Tile(*(tiling[name] for name in task.operator.tiling_names))
+
+
+def _workspace_bytes(problem: Swiglu, tile: Tile) -> int:
+    """Dynamic quantisation of a row in pieces keeps the row in global memory, as fp32, on each core."""
+    in_pieces = problem.kernel is Kernel.SPLIT_ROW or tile.cols < problem.width
+    return int(4 * problem.width * tile.cores) if in_pieces and problem.is_dynamic else 0
 
 
 def tiling_data(task: Task, tiling: Tiling) -> list[str]:
-    """Host code that overrides the operator's own choice."""
+    """Host code that overrides the operator's own choice.
+
+    A key or workspace that differs from the operator's own is a parameter, so that it cannot be left out.
+    """
     problem = cast(Swiglu, task.problem)
+    tile, default = _tile(task, tiling), default_tile(problem)
+    key, workspace_bytes = tiling_key(problem, tile), _workspace_bytes(problem, tile)
+    parameters = ["TilingData& data"]
+    statements = [f"data.set_{name}({value});" for name, value in _fields(problem, tiling).items()]
     usage = [
         "The aclnn call takes no tiling. Call this in the operator's host tiling, just before it saves its "
         "tiling data, and pass what it returns to SetBlockDim.",
-        f"The tiling key must be {derived(task, tiling)['tilingKey']}.",
+        f"The tiling key must be {key}.",
     ]
-    if problem.kernel in (Kernel.SPLIT_ROW, Kernel.A2_UNGROUPED) and tiling["UbFactorDimy"] < problem.width:
-        usage.append("Rows are cut into pieces: dynamic quantisation needs a row of fp32 workspace per core.")
+    if key != tiling_key(problem, default):
+        usage.append("The operator would pick another kernel, so its GetTilingKey must return `tilingKey`.")
+        parameters.append("uint64_t& tilingKey")
+        statements.append(f"tilingKey = {key};")
+    if workspace_bytes > _workspace_bytes(problem, default):
+        usage.append(
+            "This tiling needs more workspace than the operator's own: pass GetWorkspaceSizes(1)[0]."
+        )
+        parameters.append("size_t& workspaceBytes")
+        statements.append(f"workspaceBytes += {workspace_bytes};")
     return [
         *comments(usage),
         "template <class TilingData>",
-        "uint32_t SetTunedTiling(TilingData& data)",
+        f"uint32_t SetTunedTiling({', '.join(parameters)})",
         "{",
-        *(f"    data.set_{name}({value});" for name, value in _fields(problem, tiling).items()),
+        *(f"    {each}" for each in statements),
         f"    return {tiling['cores']};",
         "}",
     ]
