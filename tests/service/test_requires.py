@@ -1,6 +1,10 @@
 """The fixes that a tiling requires are shown wherever a person reads that tiling."""
 
+from itertools import product
+
 import pytest
+
+from tests.support.matmul_tasks import matmul
 
 
 @pytest.fixture
@@ -29,3 +33,15 @@ def test_a_compared_tiling_shows_the_fix_that_the_best_one_does_without(client):
     assert "Yours is legal" in compared
     assert "Requires mmad-barrier" in compared
     assert "PipeBarrier&lt;PIPE_M&gt;" in compared
+
+
+def test_a_simulated_tune_gives_up_less_than_one_percent_to_need_no_fix(cli):
+    spared = 0
+    for m, n in product((32, 48, 64), (2112, 4096, 7168)):
+        task = matmul(m, n, 2048)
+        fastest_us = task.model().prune(0.02, 1000).times_us.min()
+        (tuned,) = cli("tune", task.shape, "--json").json
+        if tuned["time_us"] > fastest_us:
+            assert (tuned["requires"], tuned["time_us"] <= 1.01 * fastest_us) == ([], True)
+            spared += 1
+    assert spared
