@@ -99,7 +99,8 @@ def _swiglu_task(rng: random.Random) -> Task:
     rows, dst_type = _size(rng, 1024) % 3001 + 1, rng.choice(list(OUTPUT_TYPES))
     fields = {
         "rows": rows,
-        "cols": _size(rng, 32768, rng.choice((2, 16, 64, 128))),
+        # With one column of y, a kernel reads quantScale through a raw pointer, which has no stand-in.
+        "cols": max(4, _size(rng, 32768, rng.choice((2, 16, 64, 128)))),
         "chip": rng.choice(_CHIP_NAMES),
         "dtype": rng.choice(("int32", "int32", "bf16", "fp16")),
     } | _some(
