@@ -9,6 +9,7 @@ from analytical.chips import Catalogue
 from analytical.errors import InputError
 from analytical.swiglu.operator import SWIGLU
 from analytical.swiglu.parameters import OUTPUT_TYPES
+from analytical.swiglu.rules import problem_violation
 
 CHIPS = Catalogue()
 
@@ -56,8 +57,9 @@ def random_tasks(
             task = SWIGLU.task(_random_fields(rng, rows, widths), CHIPS)
         except InputError:
             continue
-        count -= 1
-        yield task
+        if not problem_violation(task.problem):
+            count -= 1
+            yield task
 
 
 def every_legal_tiling(task):
