@@ -49,3 +49,5 @@ class Measurement:
     """Whether anything compared the kernel's output with a reference."""
     reason: str = ""
     pipes_us: dict[str, float] = field(default_factory=dict)
+    timeout_s: float | None = None
+    """The limit that the runner enforced, for a run that it ended as a `timeout`."""

@@ -18,7 +18,6 @@ from service.workspace import Workspace
 from storage.ladder import RUNGS, Filters, Stored, best_of
 from storage.timings import claimed_runs, relatives, result_since
 from tuner.runners.base import Runner
-from tuner.runners.process import is_shorter_timeout
 from tuner.search import DEFAULT_TRIALS, Budget, SearchResult, search
 from tuner.tally import Lesson
 
@@ -146,7 +145,7 @@ def _pardoned(history: list[Measurement], timeout_s: float) -> list[Measurement]
     """
     early = _opening_failures(history)
     return [
-        replace(each, outcome=Outcome.REJECTED) if is_shorter_timeout(each.reason, timeout_s) else each
+        replace(each, outcome=Outcome.REJECTED) if each.timeout_s and each.timeout_s < timeout_s else each
         for each in history[:early]
     ] + history[early:]
 
@@ -183,7 +182,4 @@ def _document(task: Task, setting: Setting, found: SearchResult, seed: int) -> R
     }
     if found.held:
         document["held"] = found.held
-        values = " ".join(f"{name}={value}" for name, value in found.held.items())
-        unmeasured = f"Not measured, because the benchmark is not given them, and so held still: {values}."
-        document["caution"] = " ".join(filter(None, [document.get("caution"), unmeasured]))
     return document

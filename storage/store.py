@@ -181,7 +181,13 @@ class Store:
         for row in rows:
             tiling = task.operator.whole_tiling(row.tiling)
             run = Measurement(
-                tiling, Outcome(row.outcome), row.time_us, row.checked, row.reason, row.pipes_us
+                tiling,
+                Outcome(row.outcome),
+                row.time_us,
+                row.checked,
+                row.reason,
+                row.pipes_us,
+                row.timeout_s,
             )
             if own:
                 runs.append(run)

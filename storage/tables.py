@@ -123,6 +123,7 @@ measurements = Table(
     Column("time_us", Double),
     Column("reason", Text, nullable=False),
     Column("pipes_us", JSON, nullable=False),
+    Column("timeout_s", Double),
 )
 
 # Spelt out, because a partial index serves only a query that has the same constant.

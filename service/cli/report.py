@@ -16,6 +16,7 @@ EVIDENCE_MEANINGS = {
     "cann-sim": "CANN's simulator; not run on a chip",
     "measured": "timed on a device",
 }
+_HELD = "held still and NOT measured, because the benchmark is not given them"
 _IMPOSSIBLE = "faster than this chip can be; check --chip, and that the time is the kernel's, in microseconds"
 
 
@@ -107,6 +108,8 @@ def show_card(result: Document) -> None:
         say_entry("requires", f"{', '.join(requires)} in the kernel's source")
     if caution := result.get("caution"):
         say_entry("caution", caution)
+    if held := result.get("held"):
+        say_entry("held", f"{tiling_text(held)}: {_HELD}")
     if baseline := result.get("baseline"):
         takes = f"{microseconds(baseline['time_us'])} us, {baseline['evidence']}"
         if baseline["speedup"]:
@@ -199,6 +202,8 @@ def _show_totals(results: Sequence[Document]) -> None:
         say_entry(evidence, f"{count}: {EVIDENCE_MEANINGS[evidence]}")
     if unchecked := sum(each["error_band"] is None and not each["checked"] for each in results):
         say_entry("unchecked", f"{unchecked}: nothing compared the output with a reference")
+    if held := dict.fromkeys(name for each in results for name in each.get("held", ())):
+        say_entry("held", f"{', '.join(held)}: {_HELD}")
     if impossible := sum(map(_is_impossible, results)):
         say_entry("warning", f"{impossible}: {_IMPOSSIBLE}")
     if borrowed := sum("neighbour" in each for each in results):

@@ -1,10 +1,11 @@
 """`tune`, `best`, `doctor` and `calibrate` on a host with a stand-in device."""
 
 import shutil
+from contextlib import closing
 
 import pytest
 
-from analytical.evidence import Outcome
+from analytical.evidence import Evidence, Outcome, Setting
 from service.workspace import Workspace
 from storage.timings import device_runs
 from tests.support.matmul_tasks import matmul
@@ -176,3 +177,17 @@ def test_doctor_lists_the_simulators_models_and_demands_no_edit_of_them(cli, hos
     (host.home / "tools/simulator/dav_3510/lib/config.json").write_text('{"flush_level": 3}')
     run = cli("doctor", "--runner", "cann-sim")
     assert run.status == 0 and "Ascend910B3" in run.out and "other 950 variants" in run.out
+
+
+def test_every_view_of_a_result_names_the_fields_that_the_command_was_not_given(cli):
+    cli("tune", SHAPE, "--runner=command", "--command=sh -c 'echo 9' {baseM} {baseN}", "--trials=2")
+    for view in (["best"], ["export"], ["export", "--format=header"]):
+        assert "not measured" in " ".join(cli(*view, SHAPE).out.lower().split())
+    assert "baseK,stepKa" in cli("export", SHAPE, "--format=csv").out
+
+
+def test_the_timeout_of_a_run_that_hung_is_stored_as_a_number(cli):
+    cli("tune", SHAPE, "--runner=command", "--command=sleep 9", "--timeout=0.05", "--trials=1", "--label=a")
+    with closing(Workspace()) as workspace:
+        (run,) = workspace.store.measurements(TASK, Setting(Evidence.MEASURED, "", "a", "cold"))
+    assert (run.outcome, run.timeout_s) == (Outcome.TIMEOUT, 0.05)

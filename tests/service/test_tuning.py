@@ -238,7 +238,7 @@ def test_fields_that_the_kernel_is_not_given_are_held_still_and_named(local, ker
     for _ in "12":
         found = tune(local, task, device, Budget(8))
     assert set() < varied(device.tried) <= {"baseM", "baseN", "baseK"}
-    assert {"singleCoreM", "stepKa"} <= found["held"].keys() and "stepKa=" in found["caution"]
+    assert {"singleCoreM", "stepKa"} <= found["held"].keys()
     assert found["held"].items() <= found["tiling"].items() and not found["pins"]
     assert lookup(local, task)["held"] == found["held"]
 

@@ -70,6 +70,8 @@ def provenance(entry: Entry) -> list[str]:
     ]
     if entry.requires:
         lines.append(f"Requires these fixes in the kernel's source: {', '.join(entry.requires)}.")
+    if held := result.get("held"):
+        lines.append(f"Held still and NOT measured, as the benchmark was not given them: {', '.join(held)}.")
     if setting:
         lines.append(f"Tuned with {setting}.")
     if result["stale"]:

@@ -157,5 +157,6 @@ def _row(entry: Entry) -> str:
         *("true" if result[name] else "false" for name in ("checked", "stale")),
     )
     requires = f"requires {', '.join(entry.requires)}" if entry.requires else ""
-    remark = "; ".join(filter(None, (requires, setting_text(result))))
+    held = ", ".join(result.get("held", ()))
+    remark = "; ".join(filter(None, (requires, held and f"not measured: {held}", setting_text(result))))
     return f"    {{{', '.join(cells)}}},{f'  {comment(remark)}' if remark else ''}"

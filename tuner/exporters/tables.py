@@ -42,7 +42,7 @@ def csv_table(items: Iterable[Entry | Document], operators: Sequence[Operator]) 
         "allow",
     ]
     names += (name for each in operators for name in (*each.tiling_names, *_SPELLERS[each.name].DERIVED))
-    columns = list(dict.fromkeys([*names, *_RESULT, "status", "reason", "requires"]))
+    columns = list(dict.fromkeys([*names, *_RESULT, "status", "reason", "requires", "held"]))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
@@ -59,6 +59,7 @@ def _row(entry: Entry) -> Document:
         "set": pins_text(result["pins"]),
         "allow": ",".join(task.allow),
         "requires": ",".join(entry.requires),
+        "held": ",".join(entry.result.get("held", ())),
     }
     return {**result, **result["problem"], **asked, **entry.tiling, **derived(entry)}
 

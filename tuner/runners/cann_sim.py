@@ -84,7 +84,9 @@ class CannSimRunner(SourceRunner):
         finished = self._execute(trial, command, LD_LIBRARY_PATH=libraries)
         died = PROGRAM_DIED.search(finished.text)
         if died or finished.status is None:
-            raise Failed(cann.outcome_of(finished), died[0] if died else finished.complaint)
+            raise Failed(
+                cann.outcome_of(finished), died[0] if died else finished.complaint, finished.exceeded_s
+            )
         try:
             self._require_profiled(finished)
             timing = simulated_timing(finished.out)

@@ -71,7 +71,8 @@ class CommandRunner:
         with device_lock(cann.host_device(self._device), self._should_stop) as lock:
             finished = execute(arguments, self.timeout_s, self._should_stop, lock=lock)
         if finished.status != 0:
-            return Measurement(tiling, cann.outcome_of(finished), reason=finished.complaint)
+            outcome = cann.outcome_of(finished)
+            return Measurement(tiling, outcome, reason=finished.complaint, timeout_s=finished.exceeded_s)
         return _reported(tiling, (finished.out.strip().splitlines() or [""])[-1].strip())
 
     def _arguments(self, task: Task, tiling: Tiling | None) -> list[str]:

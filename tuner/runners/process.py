@@ -39,6 +39,11 @@ class Finished:
         return f"{self.out}\n{self.err}"
 
     @property
+    def exceeded_s(self) -> float | None:
+        """The timeout, if that is what ended the program."""
+        return self.timeout_s if self.status is None else None
+
+    @property
     def complaint(self) -> str:
         """How it ended, with the line of output most likely to say why."""
         if self.status is None:
@@ -53,12 +58,6 @@ class Finished:
         # A traceback gives its cause last, a compiler first.
         ordered = reversed(lines) if "Traceback (most recent call last)" in self.err else lines
         return f"{ending}: {excerpt(next(filter(_COMPLAINT.search, ordered), lines[-1]))}"
-
-
-def is_shorter_timeout(complaint: str, timeout_s: float) -> bool:
-    """Whether a `Finished.complaint` tells of a program that was given less time than this."""
-    match = re.fullmatch(r"no result within (\S+) s", complaint)
-    return bool(match and float(match[1]) < float(f"{timeout_s:g}"))
 
 
 def excerpt(line: str) -> str:

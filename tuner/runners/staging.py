@@ -26,9 +26,14 @@ _MOST_REJECTIONS = 5
 
 
 class Failed(Exception):
-    def __init__(self, outcome: Outcome, reason: str) -> None:
+    def __init__(self, outcome: Outcome, reason: str, timeout_s: float | None = None) -> None:
         super().__init__(reason)
-        self.outcome = outcome
+        self.outcome, self.timeout_s = outcome, timeout_s
+
+    @classmethod
+    def of(cls, finished: Finished) -> "Failed":
+        """Return the failure of a program that ran the kernel. Raises `HostFault` if the host is to blame."""
+        return cls(cann.outcome_of(finished), finished.complaint, finished.exceeded_s)
 
 
 @dataclass(frozen=True)
@@ -122,7 +127,10 @@ class SourceRunner(ABC):
             with host_files():
                 timing = self._run(kernel, task, tiling)
         except Failed as failed:
-            return Measurement(tiling, failed.outcome, None, failed.outcome is Outcome.WRONG, str(failed))
+            outcome = failed.outcome
+            return Measurement(
+                tiling, outcome, None, outcome is Outcome.WRONG, str(failed), {}, failed.timeout_s
+            )
         except BadProfile as error:
             self._rejections += 1
             if self._rejections % _MOST_REJECTIONS == 0:
@@ -162,7 +170,7 @@ class SourceRunner(ABC):
     def _require_right(self, trial: Trial, finished: Finished) -> None:
         """Judges the program's run, and then its output."""
         if finished.status != 0 or cann.device_failed(finished):
-            raise Failed(cann.outcome_of(finished), finished.complaint)
+            raise Failed.of(finished)
         if fault := self._checker.fault(trial.kernel, trial.task, trial.tiling, trial.directory):
             # Many programs print an error code and go on.
             cann.blame_device(finished)
@@ -170,7 +178,7 @@ class SourceRunner(ABC):
 
     def _require_profiled(self, finished: Finished) -> None:
         if cann.device_failed(finished):
-            raise Failed(cann.outcome_of(finished), finished.complaint)
+            raise Failed.of(finished)
         try:
             cann.blame_host(finished)
             require_clean(finished.text)

@@ -58,6 +58,17 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("result_id", name="pk_verdicts"),
     )
     _move_misses(socs)
+    _keep_timeouts()
+
+
+def _keep_timeouts() -> None:
+    """Give a run's time limit a column. Until now, only the wording of its reason held it."""
+    op.add_column("measurements", sa.Column("timeout_s", sa.Double))
+    op.execute(
+        "UPDATE measurements SET timeout_s = "
+        "CAST(replace(replace(reason, 'no result within ', ''), ' s', '') AS DOUBLE PRECISION) "
+        "WHERE outcome = 'timeout' AND reason LIKE 'no result within % s'"
+    )
 
 
 def _texts(*names: str) -> list[sa.Column[Any]]:
