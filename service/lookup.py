@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from analytical.errors import InputError, NoTilingError
 from analytical.evidence import Evidence
 from analytical.fields import Value
+from analytical.fixes import ranking_time
 from analytical.model import Model, Pick, Tiling
 from analytical.operator import Task
 from service.results import Result, Withheld, result, subject
@@ -123,10 +124,12 @@ def full_answer(workspace: Workspace, task: Task, record: Record, filters: Filte
     if answer := stored_answer(task, record, filters):
         return answer
     suspects = frozenset(map(_frozen, workspace.store.suspect_tilings(task, filters)))
-    time_us, answer = _fastest(task, tuple(_loans(workspace, task, filters)), suspects)
+    pick, answer = _fastest(task, tuple(_loans(workspace, task, filters)), suspects)
     narrower = nearest_of(servable(record, narrowing(task), filters), task.model_version, filters)
-    if narrower and not narrower.is_stale(task.model_version) and narrower.time_us <= time_us:
-        return as_answer(task, narrower, filters)
+    if narrower and not narrower.is_stale(task.model_version):
+        tuned = Pick(json.loads(narrower.document)["tiling"], narrower.time_us)
+        if _ranking_time(task, tuned) <= _ranking_time(task, pick):
+            return as_answer(task, narrower, filters)
     hints: dict[str, list[Any]] = {
         "withheld": _withheld(task, record, filters),
         "tuned_with": _tuned_with(workspace, task),
@@ -144,8 +147,7 @@ def estimate(task: Task) -> Result:
 
 def pick_avoiding(task: Task, suspects: Iterable[Tiling]) -> Pick:
     """The model's best tiling that is none of `suspects`. Raises `NoTilingError`."""
-    document = json.loads(_fastest(task, (), frozenset(map(_frozen, suspects)))[1].text)
-    return Pick(document["tiling"], document["time_us"])
+    return _fastest(task, (), frozenset(map(_frozen, suspects)))[0]
 
 
 def _withheld(task: Task, record: Record, filters: Filters) -> list[Withheld]:
@@ -197,7 +199,7 @@ def _loans(workspace: Workspace, task: Task, filters: Filters) -> Iterator[_Loan
 
 # A fleet that starts up asks for the same untuned shapes from every machine.
 @lru_cache(maxsize=4096)
-def _fastest(task: Task, loans: tuple[_Loan, ...], suspects: frozenset[_Frozen]) -> tuple[float, Answer]:
+def _fastest(task: Task, loans: tuple[_Loan, ...], suspects: frozenset[_Frozen]) -> tuple[Pick, Answer]:
     model = task.model()
     offers: list[tuple[Pick, _Loan | None]] = []
     for loan in loans:
@@ -207,12 +209,16 @@ def _fastest(task: Task, loans: tuple[_Loan, ...], suspects: frozenset[_Frozen])
     if not offers:
         raise NoTilingError("the model's picks were all withdrawn, or failed on a device; see their history")
     # At equal times, a tiling whose like has run on a device is the safer one.
-    pick, lender = min(offers, key=lambda offer: (offer[0].time_us, _doubt(offer[1])))
+    pick, lender = min(offers, key=lambda offer: (_ranking_time(task, offer[0]), _doubt(offer[1])))
     document = result(task, model, pick, Evidence.ESTIMATED)
     if lender:
         document["origin"] = "neighbour"
         document["neighbour"] = {"shape": lender.shape, "evidence": lender.evidence}
-    return pick.time_us, Answer(compact(document), document["origin"])
+    return pick, Answer(compact(document), document["origin"])
+
+
+def _ranking_time(task: Task, pick: Pick) -> float:
+    return ranking_time(pick.time_us, task.problem.requires(pick.tiling))
 
 
 def _doubt(loan: _Loan | None) -> int:
