@@ -1,12 +1,16 @@
 """Finding the database, bringing its schema up to date, and all that differs between the two dialects."""
 
 import os
+import shutil
 import sqlite3
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, Insert, Table, create_engine, func, inspect, make_url, select
@@ -87,7 +91,26 @@ class Database:
         with self.transaction() as connection:
             if self._is_current(connection):
                 return
-        self._migrate()
+        try:
+            self._migrate()
+        except StoreError as error:
+            cause = getattr(error.__cause__, "orig", None)
+            if getattr(cause, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_READONLY:
+                raise
+            self._read_from_copy(url)
+
+    def _read_from_copy(self, url: URL) -> None:
+        """Serve an older SQLite file that cannot be written from a migrated copy, which refuses writes too."""
+        folder = mkdtemp(prefix="tilewright-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        path = Path(folder) / "copy.db"
+        with self.transaction() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(path),))
+        self.engine.dispose()
+        Database(url.set(database=str(path), query={})).engine.dispose()
+        # The engine keeps the original's URL, which is the one that child processes must be given.
+        connect = partial(sqlite3.connect, f"{path.as_uri()}?mode=ro", uri=True, check_same_thread=False)
+        self.engine = create_engine(url, creator=connect)
 
     def _create_engine(self, url: URL) -> Engine:
         if not self.is_sqlite:

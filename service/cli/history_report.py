@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from service.cli.report import setting_text, shape_text, tiling_text
+from service.cli.report import requires_text, setting_text, shape_text, tiling_text
 from service.cli.text import Document, microseconds, say, say_table
 
 
@@ -15,7 +15,15 @@ def show_history(history: Document) -> None:
         rows.append([str(each["id"]), short_time(each["created_at"]), state, *_run_cells(result)])
     if history["results"]:
         notes = (
-            "; ".join(filter(None, (tiling_text(each["result"]["tiling"]), each.get("reason"))))
+            "; ".join(
+                filter(
+                    None,
+                    (
+                        tiling_text(each["result"]["tiling"]) + requires_text(each["result"]),
+                        each.get("reason"),
+                    ),
+                )
+            )
             for each in history["results"]
         )
         say_table(rows, "><<><<<<<", notes)

@@ -145,7 +145,8 @@ def test_the_profiles_of_one_device_share_its_measurements_but_another_soc_does_
     store.add_chip(replace(task.with_constants({}).problem.chip, name="tuned", mhz=1700))
     expected = {**stored, "problem": {**stored["problem"], "chip": "tuned"}}
     assert cli("best", task.shape, "--chip", "tuned", "--json").json == [expected]
-    assert cli("export", "--all", "--chip", "tuned", "--format", "json").json == [expected]
+    (exported,) = cli("export", "--all", "--chip", "tuned", "--format", "json").json
+    assert exported.items() >= expected.items()
     workspace.refresh_chips()
     put(store, task.on_chip(workspace.chips.find("tuned")), time_us=11.0)
     assert search_results(workspace, {"chip": "tuned"}) == {"total": 1, "results": [expected]}

@@ -5,6 +5,7 @@ and `jobs submit`. Its device runs are those of a script that prints a fixed tim
 """
 
 import json
+import sqlite3
 from contextlib import closing
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from service.workspace import Workspace
 from storage import dump
 from storage.database import database_url as parse_url
 from storage.database import upgrade
+from storage.errors import StoreError
 from storage.rows import task_row
 from storage.tables import metadata, tasks
 from tests.support.results import put
@@ -105,6 +107,24 @@ def test_jobs_are_kept_and_their_rows_follow_the_rule(released):
     withdrawn, kept = map(json.loads, next(result_pages(released, done["id"])))
     assert "withdrawn: slow" in withdrawn["reason"]
     assert kept == {"row": 1, **lookup(released, task_of(released, "48x1024x1024"))}
+
+
+def test_a_released_file_that_cannot_be_written_is_served_and_left_alone(sqlite_url, monkeypatch):
+    write_released_store(sqlite_url)
+    path, connect = Path(sqlite_url.removeprefix("sqlite:///")), sqlite3.dbapi2.connect
+    before = path.read_bytes()
+
+    def read_only(name, **options):
+        """File permissions would not stop root."""
+        return connect(f"file:{name}?mode={'ro' if name == str(path) else 'rwc'}", uri=True, **options)
+
+    monkeypatch.setattr(sqlite3.dbapi2, "connect", read_only)
+    with closing(Workspace(sqlite_url)) as workspace:
+        assert lookup(workspace, task_of(workspace, "512x4096x4096"))["label"] == "v1"
+        assert lookup(workspace, task_of(workspace, "8192x8192x8192"), counted=True)["withheld"]
+        with pytest.raises(StoreError, match="readonly"):
+            put(workspace.store, task_of(workspace, "512x512x512"))
+    assert path.read_bytes() == before
 
 
 def test_a_damaged_old_dump_loads_nothing(cli, tmp_path):
