@@ -100,7 +100,7 @@ class Database:
             self._read_from_copy(url)
 
     def _read_from_copy(self, url: URL) -> None:
-        """Serve an older SQLite file that cannot be written from a migrated copy, which refuses writes too."""
+        """Serve an older SQLite file that is read-only from a migrated copy, which refuses writes too."""
         folder = mkdtemp(prefix="tilewright-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         path = Path(folder) / "copy.db"
