@@ -17,10 +17,9 @@ from analytical.model import Model, Pick, Tiling
 from analytical.operator import Task
 from service.results import Result, Withheld, result, subject
 from service.workspace import Workspace
+from storage.documents import compact
 from storage.ladder import ANY, Filters, Stored, nearest_of
-from storage.records import narrowing
-from storage.rows import compact
-from storage.serving import Record, refusal, servable
+from storage.serving import Record, narrowing, refusal, servable
 
 _NEIGHBOURS = 4
 _MOST_HINTS = 3

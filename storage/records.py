@@ -92,10 +92,6 @@ def _record(rows: Sequence[Sequence[Any]], read_marks: Callable[[str], Marks]) -
     return Record([Stored._make(row[2:]) for row in rows], marks)
 
 
-def narrowing(task: Task) -> Narrowing:
-    return Narrowing(task.key, task.pins, task.allow)
-
-
 def with_verdict(result: Stored, verdict: Verdict) -> Stored:
     return result._replace(**{**verdict._asdict(), "document": verdict.document or result.document})
 

@@ -1,6 +1,5 @@
 """How tasks and shapes become rows."""
 
-import json
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
@@ -19,10 +18,6 @@ _DIGITS = 15
 def in_utc(time: datetime) -> datetime:
     """SQLite gives times in UTC, but with no zone."""
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-
-
-def compact(document: object) -> str:
-    return json.dumps(document, separators=(",", ":"), allow_nan=False)
 
 
 def definition(task: Task) -> dict[str, Any]:

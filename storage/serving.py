@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from analytical.evidence import Evidence, Outcome
 from analytical.fields import Value
+from analytical.operator import Task
 from storage.ladder import ANY, RUNGS, Filters, Stored
 
 WITHDRAWN = "withdrawn"
@@ -117,6 +118,10 @@ class Narrowing(NamedTuple):
             return True
         document = json.loads(result.document)
         return set(document["pins"].items()) <= set(self.pins) and set(self.allow) <= set(document["allow"])
+
+
+def narrowing(task: Task) -> Narrowing:
+    return Narrowing(task.key, task.pins, task.allow)
 
 
 def servable(record: Record, request: Narrowing, caller: Filters = ANY) -> list[Stored]:

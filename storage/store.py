@@ -18,14 +18,15 @@ from analytical.model import Tiling
 from analytical.operator import Task
 from storage.chips import StoredChips
 from storage.database import Database, database_url
+from storage.documents import compact
 from storage.errors import StoreError
 from storage.ladder import ANY, Filters, Stored, best_of
 from storage.misses import Misses
 from storage.nearby import Nearby
 from storage.reader import Reader
-from storage.records import Records, narrowing, summarise
-from storage.rows import IN_FORCE, compact, task_row
-from storage.serving import WITHDRAWN, Record, refused_tilings, servable
+from storage.records import Records, summarise
+from storage.rows import IN_FORCE, task_row
+from storage.serving import WITHDRAWN, Record, narrowing, refused_tilings, servable
 from storage.tables import measurements, misses, results, tasks, withdrawals
 from storage.verdicts import illegality, implausibility, in_space, judge
 

@@ -9,7 +9,7 @@ from analytical.errors import InputError, NoTilingError
 from analytical.evidence import Evidence
 from analytical.model import Tiling
 from analytical.operator import Task
-from storage.rows import compact
+from storage.documents import compact
 
 
 class Verdict(NamedTuple):

@@ -10,9 +10,9 @@ from analytical.operator import Task
 from service.lookup import as_answer, stored_answer
 from service.results import failure
 from service.workspace import Workspace
+from storage.documents import compact
 from storage.jobs.ledger import FinishedRow
 from storage.ladder import ANY
-from storage.rows import compact
 from storage.serving import Record, refusal
 
 _IDENTIFYING = ("evidence", "toolchain", "label", "time_us")
@@ -23,7 +23,7 @@ def row_texts(workspace: Workspace, rows: Sequence[FinishedRow]) -> list[str]:
     documents = {row.position: json.loads(row.document) for row in rows if row.document}
     tasks: dict[int, Task] = {}
     for row in rows:
-        if row.task and documents.get(row.position, {}).get("status") == "ok":
+        if row.task and "tiling" in documents.get(row.position, ()):
             # Its chip may have been redefined since.
             with suppress(InputError):
                 tasks[row.position] = workspace.task(json.loads(row.task))
@@ -37,7 +37,7 @@ def row_texts(workspace: Workspace, rows: Sequence[FinishedRow]) -> list[str]:
             )
             return compact({"status": "cancelled", "reason": reason, "problem": problem})
         document = documents[row.position]
-        if document["status"] != "ok":
+        if "tiling" not in document:
             return row.document
         if row.position not in tasks:
             return _withheld(document, "its chip has been redefined")
