@@ -85,7 +85,7 @@ def test_an_overflow_gives_the_bytes_and_cannot_be_timed():
 
 
 def test_a2_is_never_given_several_rows_whose_maximum_would_be_misread():
-    model = swiglu("512x192", chip="910B2", groups=2).model()
+    model = swiglu("512x576", chip="910B2", groups=2).model()
     assert model.library_tiling()["UbFactorDimx"] > 1
     assert set(model.prune(10, 1000).rows[:, 1]) == {1}
     assert "looks unsafe" in model.explain(model.baseline().tiling).details["vendor"]
