@@ -10,10 +10,10 @@ from tuner.tally import Point, Tally, noise
 _FINALISTS = 4
 _MOST_RUNS = 5
 """Of one finalist in one search."""
-_CONTENTION, _TIE, _UPSET = 2.0, 0.25, 2.0
+_CONTENTION, _TIE, _UPSET = 2.0, 0.25, 2.5
 """In standard errors of a difference of two times: within how many of the leader a tiling is worth another
 run, within how many two tilings tie, and by how many a challenger must beat the holder."""
-_DOUBTFUL_REPEATS = 4.0
+_DOUBTFUL_REPEATS = 2.5
 """With only so many repeated runs to judge the noise by, a challenger needs twice the lead."""
 
 
