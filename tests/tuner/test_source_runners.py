@@ -279,3 +279,17 @@ def test_a_simulation_that_was_cut_short_is_rejected(host):
 def test_the_simulator_refuses_up_front_what_it_cannot_do(host, task, words):
     with pytest.raises(InputError, match=words):
         setting(host, task, "cann-sim")
+
+
+@pytest.mark.parametrize("kind", ["npu", "cann-sim"])
+def test_a_tiling_is_not_built_until_a_rewritten_kernel_declares_the_fix_that_it_requires(host, kind):
+    task = matmul(16, 16, 8192)
+    assert task.problem.requires(task.model().baseline().tiling) == ("mmad-barrier",)
+    rewritten = host.kernel.read_text().replace("AscendC::MmadMx(", "Accumulate(")
+    host.kernel.write_text(rewritten)
+    run = host.run(task, kind)
+    assert (run.outcome, run.time_us) == (Outcome.REJECTED, None)
+    assert "#define TILEWRIGHT_HAS_MMAD_BARRIER" in run.reason and not host.events("build")
+    assert host.run(matmul(1024, 1024, 256), kind).outcome is Outcome.OK
+    host.kernel.write_text(f"#define TILEWRIGHT_HAS_MMAD_BARRIER\n{rewritten}\nPipeBarrier<PIPE_M>();\n")
+    assert host.run(task, kind).outcome is Outcome.OK

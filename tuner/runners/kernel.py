@@ -8,6 +8,7 @@ from pathlib import Path
 from analytical.errors import InputError
 from analytical.model import Tiling
 from analytical.operator import Task
+from tuner.runners.declarations import is_declared, macro
 from tuner.runners.placeholders import fill, names_in, values_of
 from tuner.runners.recipe import Recipe, patch_source, without_constants
 from tuner.runners.source import SourceFile, identity, read_source
@@ -54,6 +55,20 @@ class Kernel:
         texts = [text for each in patches for text in (*each.constants.values(), each.replace)]
         texts += (word for command in (*recipe.build, recipe.run) for word in command)
         return names_in(" ".join(texts))
+
+    def missing_fixes(self, task: Task, tiling: Tiling) -> list[str]:
+        """Return the required fixes that neither the patched files nor the build commands declare."""
+        if not (required := task.problem.requires(tiling)):
+            return []
+        texts = self._patched(task, tiling).values()
+        build = " ".join(
+            word for command in self.commands(self.recipe.build, task, tiling) for word in command
+        )
+        return [
+            fix
+            for fix in required
+            if f"-D{macro(fix)}" not in build and not any(is_declared(text, fix) for text in texts)
+        ]
 
     def rehearse(self, task: Task) -> None:
         """Raises the `InputError` that a run would, before anything is built."""

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import ClassVar
 
 from analytical.evidence import Evidence, Measurement, Outcome, Setting
+from analytical.fixes import FIXES
 from analytical.model import Tiling, Timing
 from analytical.operator import Task
 from tuner.runners import cann
 from tuner.runners.base import HostFault, cache_state
 from tuner.runners.builds import Builds
 from tuner.runners.checking import Checker
+from tuner.runners.declarations import macro
 from tuner.runners.kernel import Kernel
 from tuner.runners.process import Finished, ShouldStop, execute
 from tuner.runners.profiles import BadProfile, require_clean
@@ -119,9 +121,26 @@ class SourceRunner(ABC):
         return self._kernel(task).passed_fields(task)
 
     def prepare(self, task: Task, tilings: Iterable[Tiling]) -> None:
-        self._builds.start(self._kernel(task), task, tilings)
+        runnable = (each for each in tilings if not self.refusal(task, each))
+        self._builds.start(self._kernel(task), task, runnable)
+
+    def refusal(self, task: Task, tiling: Tiling) -> str | None:
+        """Return why this source must not run the tiling, or None if it may.
+
+        A race can pass the output check, so a tiling is never run without the fixes that it requires.
+        """
+        kernel = self._kernel(task)
+        reasons = [
+            f"the tiling requires the fix {fix}, which recipe {kernel.recipe.name} cannot make in this "
+            f"source: {FIXES[fix].change}, then #define {macro(fix)} in a file that the recipe patches"
+            for fix in kernel.missing_fixes(task, tiling)
+        ]
+        return "; ".join(reasons) or None
 
     def run(self, task: Task, tiling: Tiling) -> Measurement:
+        # The source is at fault, so the outcome is not one that counts against the tiling.
+        if reason := self.refusal(task, tiling):
+            return Measurement(tiling, Outcome.REJECTED, reason=reason)
         kernel = self._kernel(task)
         try:
             with host_files():
