@@ -9,9 +9,10 @@ from analytical.evidence import Evidence
 from analytical.model import Model, Pick, Tiling
 from analytical.operator import Task
 from service.lookup import lookup, stored_json
-from service.results import result, subject
+from service.results import Withheld, result, subject
 from service.workspace import Workspace
 from storage.ladder import ANY, Filters
+from storage.serving import refusal
 from tuner.exporters.entry import kind_text
 from tuner.exporters.trace import trace_events
 
@@ -28,7 +29,7 @@ def explain(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[st
     """A `Result` with its `origin` and `explanation`, or status `illegal` with the `violations`.
 
     The tiling is the stored best; else the one that the pins spell out; else the estimate under the pins.
-    Raises `NoTilingError`.
+    A spelt-out tiling that may not be served is explained, and `withheld` says why. Raises `NoTilingError`.
     """
     model = replace(task, pins=()).model()
     if stored := stored_json(workspace, task, filters):
@@ -46,6 +47,9 @@ def explain(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[st
     else:
         pick = Pick(tiling, model.simulate(tiling).task_us)
         document = {**result(task, model, pick, Evidence.SIMULATED), "origin": "given"}
+        marks = workspace.store.records.marks(task.problem_key)
+        if why := refusal(marks.get(task.operator.tiling_key(tiling), ()), filters):
+            document["withheld"] = [Withheld(tiling=tiling, state=why.state, reason=why.reason)]
     return {**document, "explanation": asdict(model.explain(document["tiling"]))}
 
 

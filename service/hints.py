@@ -6,7 +6,8 @@ from typing import Any
 
 def hints(result: Mapping[str, Any]) -> list[str]:
     """One sentence for each of a result's `withheld` and `tuned_with` entries."""
-    withheld = [f"a stored tiling is not served: {each['reason']}" for each in result.get("withheld", ())]
+    which = "this tiling" if result.get("origin") == "given" else "a stored tiling"
+    withheld = [f"{which} is not served: {each['reason']}" for each in result.get("withheld", ())]
     others = (
         ", ".join(f"no {name}" if value in (None, "") else f"{name} {value}" for name, value in each.items())
         for each in result.get("tuned_with", ())
