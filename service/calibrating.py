@@ -141,14 +141,15 @@ def profile_names(observations: Iterable[Observation], name: str | None) -> dict
 
 def save_profiles(workspace: Workspace, fits: Iterable[Fit], names: dict[Chip, str]) -> list[Chip]:
     """Store a profile for each chip that has a better fit."""
-    profiles: dict[Chip, Chip] = {}
+    # By name: a chip and its earlier profile, both with runs, make one new profile.
+    profiles: dict[str, Chip] = {}
     for fit in (each for each in fits if each.is_better):
         for chip in fit.chips:
             earlier = (each for each in workspace.chips if (each.name, each.soc) == (names[chip], chip.soc))
             # The profile keeps what an earlier run fitted for other operators.
-            kept = (profiles.get(chip) or next(earlier, chip)).calibrations
+            kept = (profiles.get(names[chip]) or next(earlier, chip)).calibrations
             calibrations = {**chip.calibrations, **kept, fit.op: fit.validated.calibration}
-            profiles[chip] = replace(chip, name=names[chip], calibrations=calibrations)
+            profiles[names[chip]] = replace(chip, name=names[chip], calibrations=calibrations)
     for profile in profiles.values():
         workspace.store.add_chip(profile)
     return list(profiles.values())
