@@ -109,6 +109,13 @@ def test_jobs_are_kept_and_their_rows_follow_the_rule(released):
     assert kept == {"row": 1, **lookup(released, task_of(released, "48x1024x1024"))}
 
 
+def test_jobs_results_fails_when_a_row_of_a_finished_job_is_no_longer_served(cli):
+    assert cli("load", DUMP).status == 0
+    done = cli("jobs", "list", "--json").json[-1]
+    assert (done["state"], done["failed"]) == ("done", 0)
+    assert [cli("jobs", "results", done["id"], *more).status for more in ([], ["--json"])] == [1, 1]
+
+
 def test_a_released_file_that_cannot_be_written_is_served_and_left_alone(sqlite_url, monkeypatch):
     write_released_store(sqlite_url)
     path, connect = Path(sqlite_url.removeprefix("sqlite:///")), sqlite3.dbapi2.connect

@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import PurePath
 from typing import Any
 
@@ -12,7 +12,7 @@ import click
 from service.cli.job_report import progress_text, show_job, show_jobs, show_workers
 from service.cli.options import json_option, read_workload, show_remarks, sources_argument, task_options
 from service.cli.report import show_results
-from service.cli.text import printable, say, say_json_list
+from service.cli.text import Document, printable, say, say_json_list
 from service.jobs.documents import OPEN_STATES, STATES, Job
 from service.jobs.settings import SUBMISSION_FIELDS, parse_submission
 from service.request import Options
@@ -75,8 +75,7 @@ def submit(
     )
     if wait:
         status = _exit_status(_follow(workspace, job["id"]))
-        _show_results(workspace, job["id"], False, as_json)
-        return status
+        return _show_results(workspace, job["id"], False, as_json) or status
     for each in workload.failures[:3]:
         _tell(f"  {each['reason']}")
     if job["blocked"]:
@@ -129,10 +128,10 @@ def results(workspace: Workspace, job_id: str, failed: bool, as_json: bool) -> i
     from service.jobs.following import job_status
 
     job = job_status(workspace, job_id)
-    _show_results(workspace, job_id, failed, as_json)
+    status = _show_results(workspace, job_id, failed, as_json)
     if job["state"] != "done":
         _tell(f"Job {job['id']} is {job['state']}: {progress_text(job)}")
-    return _exit_status(job)
+    return status or _exit_status(job)
 
 
 @command.command("cancel")
@@ -214,14 +213,22 @@ def _follow(workspace: Workspace, job_id: str) -> Job:
                 raise
 
 
-def _show_results(workspace: Workspace, job_id: str, failed_only: bool, as_json: bool) -> None:
+def _show_results(workspace: Workspace, job_id: str, failed_only: bool, as_json: bool) -> int:
+    """Print the rows, and return 1 if one has no tiling, as when a tiling was withdrawn after the job."""
     from service.jobs.following import result_pages
 
-    pages = result_pages(workspace, job_id, failed_only=failed_only)
-    documents = (json.loads(each) for page in pages for each in page)
+    statuses: set[str] = set()
+
+    def documents() -> Iterator[Document]:
+        for page in result_pages(workspace, job_id, failed_only=failed_only):
+            for document in map(json.loads, page):
+                statuses.add(document["status"])
+                yield document
+
     if as_json:
-        say_json_list(documents)
-    elif ended := [each for each in documents if each["status"] != "cancelled"]:
+        say_json_list(documents())
+    elif ended := [each for each in documents() if each["status"] != "cancelled"]:
         show_results(ended, as_json)
     else:
         say("No row has failed." if failed_only else "No row has a result.")
+    return int(bool(statuses - {"ok"}))
