@@ -2,13 +2,20 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint benchmarks
+.PHONY: run test test-lowest lint benchmarks
 
 run: $(VENV)/installed
 	$(BIN)/tilewright tune 8192x8192x8192
 
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+
+# The same tests in an environment of their own, with each dependency at the floor that pyproject.toml gives it.
+test-lowest: lowest.txt
+	PIP_CONSTRAINT=$(CURDIR)/lowest.txt $(MAKE) VENV=.venv-lowest test
+
+lowest.txt: pyproject.toml
+	grep -oE '"[a-z0-9-]+(\[[a-z]+\])?>=[0-9.]+' $< | sed -E 's/"//; s/\[.*\]//; s/>=/==/' | grep -v hatchling > $@
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

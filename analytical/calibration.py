@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
-from analytical.chips import Calibration
-from analytical.errors import InputError
-from analytical.model import Tiling, Timing
-from analytical.operator import Task
+from tilewright.analytical.chips import Calibration
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.model import Tiling, Timing
+from tilewright.analytical.operator import Task
 
 SWEEP = "sweep"
 """Groups whose names start with this carry one unknown cost of their harness. They teach differences only."""

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from analytical.errors import InputError
-from analytical.fields import quote
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import quote
 
 DEFAULT_CHIP = "Ascend950PR_9589"
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from analytical.chips import Catalogue, Chip, aliases, families
-from analytical.errors import InputError
-from analytical.fields import choice, is_blank, quote, real_number, whole_number
+from tilewright.analytical.chips import Catalogue, Chip, aliases, families
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import choice, is_blank, quote, real_number, whole_number
 
 _KIB, _MIB = 1 << 10, 1 << 20
 # Wide enough for any what-if, and narrow enough to catch a figure in the wrong unit.

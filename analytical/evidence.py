@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from analytical.model import Tiling
+from tilewright.analytical.model import Tiling
 
 
 class Evidence(StrEnum):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from analytical.errors import InputError
+from tilewright.analytical.errors import InputError
 
 Value = int | float | str | bool | None
 

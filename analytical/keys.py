@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from urllib.parse import quote
 
-from analytical.chips import Chip
-from analytical.fields import Field, Value
+from tilewright.analytical.chips import Chip
+from tilewright.analytical.fields import Field, Value
 
 _LONGEST_LIST = 400
 """A longer list of values is hashed, because PostgreSQL cannot index very long text."""

@@ -13,12 +13,12 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from analytical.chips import DEFAULT_CHIP, Calibration, Catalogue, Chip
-from analytical.errors import InputError
-from analytical.fields import Field, Value, is_blank, quote
-from analytical.fixes import describe
-from analytical.keys import digest, hardware_key, kind_key, narrowing_key, tiling_key
-from analytical.model import Model, Tiling
+from tilewright.analytical.chips import DEFAULT_CHIP, Calibration, Catalogue, Chip
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import Field, Value, is_blank, quote
+from tilewright.analytical.fixes import describe
+from tilewright.analytical.keys import digest, hardware_key, kind_key, narrowing_key, tiling_key
+from tilewright.analytical.model import Model, Tiling
 
 UNTESTED_BAND = 0.3
 """The least error band of a dtype for which a chip's family has no timings."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-from analytical.chips import Catalogue
-from analytical.fields import choice, is_blank
-from analytical.matmul.operator import MATMUL
-from analytical.operator import Operator, Task
-from analytical.swiglu.operator import SWIGLU
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.fields import choice, is_blank
+from tilewright.analytical.matmul.operator import MATMUL
+from tilewright.analytical.operator import Operator, Task
+from tilewright.analytical.swiglu.operator import SWIGLU
 
 OPERATORS = {each.name: each for each in (MATMUL, SWIGLU)}
 OP_FIELD = choice("op", "The operator. Default: the one whose sizes are named, else matmul.", OPERATORS)

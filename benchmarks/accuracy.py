@@ -5,11 +5,11 @@ import itertools
 from pathlib import Path
 from statistics import fmean, median
 
-from analytical.calibration import Observation, errors
-from analytical.chips import Catalogue
-from service.calibrating import fit_families, table_observations
-from service.request import Options
-from tuner.readers.table import read_rows
+from tilewright.analytical.calibration import Observation, errors
+from tilewright.analytical.chips import Catalogue
+from tilewright.service.calibrating import fit_families, table_observations
+from tilewright.service.request import Options
+from tilewright.tuner.readers.table import read_rows
 
 MEASUREMENTS = Path(__file__).resolve().parents[2] / "shared/measurements"
 PIPES = ("mac", "mte1", "mte2", "fixpipe")

@@ -8,9 +8,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from service.planning.answering import answer
-from service.planning.pricing import estimated_price
-from service.workspace import Workspace
+from tilewright.service.planning.answering import answer
+from tilewright.service.planning.pricing import estimated_price
+from tilewright.service.workspace import Workspace
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared/samples"
 PUBLISHED = {

@@ -37,7 +37,7 @@ def run(scratch: Path, store: str, *arguments: str) -> Run:
     # An installed copy has its bytecode on disk, whatever this shell says.
     env["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
     env.pop("PYTHONDONTWRITEBYTECODE", None)
-    command = [sys.executable, "-m", "service", *arguments]
+    command = [sys.executable, "-m", "tilewright", *arguments]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         started = time.perf_counter()
         process = subprocess.Popen(command, cwd=ROOT, env=env, stdout=output, stderr=errors)
@@ -54,11 +54,11 @@ def run(scratch: Path, store: str, *arguments: str) -> Run:
 def tuning_ms(scratch: Path, shapes: list[Shape]) -> list[float]:
     """The CPU time to tune and store each shape, in a warm process."""
     # Not at the top: a child's peak memory starts from its parent's.
-    from analytical.operators import parse_task
-    from service.tuning import tune
-    from service.workspace import Workspace
-    from tuner.runners.simulator import SimulatorRunner
-    from tuner.search import Budget
+    from tilewright.analytical.operators import parse_task
+    from tilewright.service.tuning import tune
+    from tilewright.service.workspace import Workspace
+    from tilewright.tuner.runners.simulator import SimulatorRunner
+    from tilewright.tuner.search import Budget
 
     times = []
     with closing(Workspace(f"sqlite:///{scratch / 'each.db'}")) as workspace:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import httpx
 
-from service.jobs.following import count_jobs, list_jobs, list_workers
-from service.workspace import Workspace
-from storage.timings import device_runs
 from tests.support.fleet import Fleet, finished, wait_for
 from tests.support.postgres import running_postgres
+from tilewright.service.jobs.following import count_jobs, list_jobs, list_workers
+from tilewright.service.workspace import Workspace
+from tilewright.storage.timings import device_runs
 
 TRIALS = 4
 RUN_S = 0.3

@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from analytical.chips import Catalogue
-from analytical.matmul.operator import MATMUL
-from analytical.operator import Task
 from benchmarks.long_search import true_best
 from benchmarks.peer_tuners import PEER_RUNS, PEERS, top_picks
 from benchmarks.stand_in_chips import SEEN, UNSEEN, StandIn, StandInRunner
-from service.tuning import tune
-from service.workspace import Workspace
-from tuner.search import Budget, search
-from tuner.tally import Lesson
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.matmul.operator import MATMUL
+from tilewright.analytical.operator import Task
+from tilewright.service.tuning import tune
+from tilewright.service.workspace import Workspace
+from tilewright.tuner.search import Budget, search
+from tilewright.tuner.tally import Lesson
 
 # Layers of DeepSeek-V3, Llama 3 and Qwen: six decode shapes, then six prefill shapes.
 SHAPES = (

@@ -70,10 +70,10 @@ def fill(store: Path, count: int) -> None:
     """With baselines, since tuning would take most of the run. A child's peak memory starts from its
     parent's, so this has a process of its own.
     """
-    from analytical.evidence import Evidence, Setting
-    from analytical.operators import parse_task
-    from service.results import result
-    from service.workspace import Workspace
+    from tilewright.analytical.evidence import Evidence, Setting
+    from tilewright.analytical.operators import parse_task
+    from tilewright.service.results import result
+    from tilewright.service.workspace import Workspace
 
     with closing(Workspace(f"sqlite:///{store}")) as workspace:
         for at in range(count):

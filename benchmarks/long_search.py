@@ -11,12 +11,12 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from analytical.errors import NoTilingError
-from analytical.jit import jit
-from analytical.matmul.records import BASIC, FREE, TILES, TILING, as_records, as_rows, workload
-from analytical.matmul.rules import broken_rules
-from analytical.model import Pick
-from analytical.operator import Task
+from tilewright.analytical.errors import NoTilingError
+from tilewright.analytical.jit import jit
+from tilewright.analytical.matmul.records import BASIC, FREE, TILES, TILING, as_records, as_rows, workload
+from tilewright.analytical.matmul.rules import broken_rules
+from tilewright.analytical.model import Pick
+from tilewright.analytical.operator import Task
 
 TimeOfRows = Callable[[NDArray[np.int64]], NDArray[np.float64]]
 

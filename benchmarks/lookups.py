@@ -25,16 +25,16 @@ import uvloop
 from fastapi import FastAPI
 from sqlalchemy import select
 
-from analytical.operators import parse_task
-from service.tokens import READ_VARIABLE, WRITE_VARIABLE
-from service.tuning import tune
-from service.workspace import Workspace
-from storage import tables
-from storage.database import URL_VARIABLE
-from storage.rows import task_row
 from tests.support.postgres import find_programs, running_postgres
-from tuner.runners.simulator import SimulatorRunner
-from tuner.search import Budget
+from tilewright.analytical.operators import parse_task
+from tilewright.service.tokens import READ_VARIABLE, WRITE_VARIABLE
+from tilewright.service.tuning import tune
+from tilewright.service.workspace import Workspace
+from tilewright.storage import tables
+from tilewright.storage.database import URL_VARIABLE
+from tilewright.storage.rows import task_row
+from tilewright.tuner.runners.simulator import SimulatorRunner
+from tilewright.tuner.search import Budget
 
 ROOT = Path(__file__).resolve().parents[1]
 TOKEN = "token-of-the-benchmark"
@@ -225,7 +225,7 @@ def measure(name: str, url: str, empty: Server, count: int, rounds: int) -> None
     fill(url, shapes[:count])
     stored, untuned = cycle(random.sample(shapes[:count], count)), iter(shapes[count:])
     print(f"{name}, {count:,} results", flush=True)
-    with running("service", "serve", "--port", "0", url=url) as server:
+    with running("tilewright", "serve", "--port", "0", url=url) as server:
         address, headers = f"http://127.0.0.1:{server.port}", {"Authorization": f"Bearer {TOKEN}"}
         with httpx.Client(base_url=address, headers=headers, timeout=300, trust_env=False) as client:
             client.post("/v1/tilings/matmul", json=[next(untuned)]).raise_for_status()

@@ -11,11 +11,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from analytical.chips import Catalogue
-from analytical.matmul.operator import MATMUL
-from analytical.operator import Task
 from tests.support.matmul_files import full_product
-from tuner.numerics import make_case
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.matmul.operator import MATMUL
+from tilewright.analytical.operator import Task
+from tilewright.tuner.numerics import make_case
 
 T = TypeVar("T")
 REFERENCE = "8192x8192x8192"

@@ -99,7 +99,7 @@ def main() -> None:
         url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/store.db"
         shapes = random_shapes(given.results)
         fill(url, shapes)
-        server = stack.enter_context(running("service", "serve", "--port", "0", "--no-worker", url=url))
+        server = stack.enter_context(running("tilewright", "serve", "--port", "0", "--no-worker", url=url))
         origin, headers = f"http://127.0.0.1:{server.port}", {"Authorization": f"Bearer {TOKEN}"}
         client = stack.enter_context(
             httpx.Client(base_url=origin, headers=headers, timeout=300, trust_env=False)

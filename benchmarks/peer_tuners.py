@@ -12,11 +12,11 @@ import optuna
 from numba import njit
 from numpy.typing import NDArray
 
-from analytical.matmul.records import as_records, workload
-from analytical.matmul.rules import broken_rules
-from analytical.model import Tiling
-from analytical.operator import Task
 from benchmarks.stand_in_chips import StandInRunner
+from tilewright.analytical.matmul.records import as_records, workload
+from tilewright.analytical.matmul.rules import broken_rules
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
 
 PEER_RUNS = 200
 _MOST_PROPOSALS = 1000

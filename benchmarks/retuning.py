@@ -4,12 +4,12 @@ import argparse
 import random
 from collections.abc import Iterator
 
-from analytical.chips import Catalogue
-from analytical.evidence import Evidence, Measurement, Outcome, Setting
-from analytical.model import Tiling
-from analytical.operator import Task
-from analytical.operators import parse_task
-from tuner.search import Budget, search
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.analytical.operators import parse_task
+from tilewright.tuner.search import Budget, search
 
 NOISE = 0.03
 RETUNES_IN_A_ROW = 2

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from analytical.chips import Catalogue
-from analytical.errors import NoTilingError
-from analytical.matmul.operator import MATMUL
-from analytical.operator import Task
 from benchmarks.long_search import true_best
-from tuner.runners.simulator import SimulatorRunner
-from tuner.search import search
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.errors import NoTilingError
+from tilewright.analytical.matmul.operator import MATMUL
+from tilewright.analytical.operator import Task
+from tilewright.tuner.runners.simulator import SimulatorRunner
+from tilewright.tuner.search import search
 
 SHAPES = Path(__file__).resolve().parents[2] / "shared/samples/shapes/fp4_gemm.csv"
 DECODE_ROWS = 256

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.dtypes import DTYPES
-from analytical.evidence import Evidence, Measurement, Outcome, Setting
-from analytical.model import Tiling
-from analytical.operator import Task
 from benchmarks.long_search import TimeOfRows
+from tilewright.analytical.dtypes import DTYPES
+from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
 
 Mechanism = Callable[[Any, Any], NDArray[np.float64]]
 """From a problem and the columns of its tilings to the share by which each is slowed."""

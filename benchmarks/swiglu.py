@@ -6,15 +6,15 @@ import time
 from collections import Counter
 from statistics import fmean, median, quantiles
 
-from analytical.calibration import errors
-from analytical.chips import Catalogue
-from analytical.operator import Task
-from analytical.swiglu.operator import SWIGLU
 from benchmarks.accuracy import MEASUREMENTS, observations
-from service.calibrating import fit_families
 from tests.support.swiglu_tasks import every_legal_tiling, random_tasks
-from tuner.runners.simulator import SimulatorRunner
-from tuner.search import search
+from tilewright.analytical.calibration import errors
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.operator import Task
+from tilewright.analytical.swiglu.operator import SWIGLU
+from tilewright.service.calibrating import fit_families
+from tilewright.tuner.runners.simulator import SimulatorRunner
+from tilewright.tuner.search import search
 
 MODELS = MEASUREMENTS.parent / "samples/models"
 EXPERT_PARALLEL = 8

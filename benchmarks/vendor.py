@@ -5,13 +5,13 @@ from collections import Counter
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from analytical.chips import Catalogue
-from analytical.errors import InputError
-from analytical.matmul.operator import MATMUL
-from analytical.model import Tiling
-from analytical.operator import Task
-from tuner.runners.simulator import SimulatorRunner
-from tuner.search import search
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.matmul.operator import MATMUL
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.tuner.runners.simulator import SimulatorRunner
+from tilewright.tuner.search import search
 
 TILINGS = Path(__file__).resolve().parents[2] / "shared/ascend/vendor_tilings.csv"
 CHIPS = {("Ascend950", "32"): "950PR", ("Ascend910B", "20"): "910B3"}

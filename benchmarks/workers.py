@@ -6,11 +6,11 @@ from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
-from service.jobs.following import list_workers
-from service.jobs.submitting import submit_shapes
-from service.workspace import Workspace
 from tests.support.fleet import Fleet, finished, wait_for
 from tests.support.postgres import Postgres, running_postgres
+from tilewright.service.jobs.following import list_workers
+from tilewright.service.jobs.submitting import submit_shapes
+from tilewright.service.workspace import Workspace
 
 RUN_S = 0.5
 

@@ -7,14 +7,14 @@ from functools import partial
 
 from typing_extensions import TypedDict
 
-from analytical.errors import InputError
-from analytical.evidence import Evidence
-from analytical.fields import MAX_SIZE, choice, is_blank, quote, size, whole_number
-from analytical.keys import hardware_key
-from analytical.operator import Task
-from analytical.operators import OP_FIELD, OPERATORS
-from service.lookup import marked_stale, stored_answer
-from service.request import (
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.fields import MAX_SIZE, choice, is_blank, quote, size, whole_number
+from tilewright.analytical.keys import hardware_key
+from tilewright.analytical.operator import Task
+from tilewright.analytical.operators import OP_FIELD, OPERATORS
+from tilewright.service.lookup import marked_stale, stored_answer
+from tilewright.service.request import (
     CHIP_FIELD,
     first_accepted,
     parse_values,
@@ -22,11 +22,11 @@ from service.request import (
     refuse_unknown,
     text_field,
 )
-from service.results import Result
-from service.workspace import Workspace
-from storage.ladder import best_of
-from storage.listing import FACETS, ORDERS, Criteria, Listed, count_by_facets, find_tasks
-from storage.serving import Narrowing, servable
+from tilewright.service.results import Result
+from tilewright.service.workspace import Workspace
+from tilewright.storage.ladder import best_of
+from tilewright.storage.listing import FACETS, ORDERS, Criteria, Listed, count_by_facets, find_tasks
+from tilewright.storage.serving import Narrowing, servable
 
 MAX_PAGE = 1000
 

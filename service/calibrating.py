@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Any
 
-from analytical import calibration
-from analytical.calibration import Observation, Validated
-from analytical.chips import Chip
-from analytical.custom_chips import chip_name
-from analytical.errors import InputError, NoTilingError
-from analytical.evidence import Outcome
-from analytical.operators import parse_task
-from service.request import Options
-from service.timings import parse_timed_row
-from service.workspace import Workspace
-from storage.timings import DeviceRun, device_runs
-from storage.verdicts import implausibility
-from tuner.readers.table import Row
+from tilewright.analytical import calibration
+from tilewright.analytical.calibration import Observation, Validated
+from tilewright.analytical.chips import Chip
+from tilewright.analytical.custom_chips import chip_name
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.evidence import Outcome
+from tilewright.analytical.operators import parse_task
+from tilewright.service.request import Options
+from tilewright.service.timings import parse_timed_row
+from tilewright.service.workspace import Workspace
+from tilewright.storage.timings import DeviceRun, device_runs
+from tilewright.storage.verdicts import implausibility
+from tilewright.tuner.readers.table import Row
 
 MAX_ROWS = 600
 """Per fit. A larger table is thinned evenly: a few dozen constants gain nothing from more."""

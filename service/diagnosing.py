@@ -6,17 +6,17 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from analytical.errors import InputError, NoTilingError
-from analytical.evidence import Outcome
-from analytical.operator import Task
-from service.request import Options
-from service.runners import RunnerOptions, open_runner
-from tuner.runners import cann
-from tuner.runners.base import HostFault
-from tuner.runners.cann_sim import shared_950_model, simulator_models
-from tuner.runners.device import Watch
-from tuner.runners.lock import device_lock
-from tuner.runners.scratch import require_space, scratch_directory
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.evidence import Outcome
+from tilewright.analytical.operator import Task
+from tilewright.service.request import Options
+from tilewright.service.runners import RunnerOptions, open_runner
+from tilewright.tuner.runners import cann
+from tilewright.tuner.runners.base import HostFault
+from tilewright.tuner.runners.cann_sim import shared_950_model, simulator_models
+from tilewright.tuner.runners.device import Watch
+from tilewright.tuner.runners.lock import device_lock
+from tilewright.tuner.runners.scratch import require_space, scratch_directory
 
 
 class Finding(NamedTuple):

@@ -4,17 +4,17 @@ import json
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
-from analytical.errors import InputError
-from analytical.evidence import Evidence
-from analytical.model import Model, Pick, Tiling
-from analytical.operator import Task
-from service.lookup import lookup, stored_json
-from service.results import Withheld, result, subject
-from service.workspace import Workspace
-from storage.ladder import ANY, Filters
-from storage.serving import refusal
-from tuner.exporters.entry import kind_text
-from tuner.exporters.trace import trace_events
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.model import Model, Pick, Tiling
+from tilewright.analytical.operator import Task
+from tilewright.service.lookup import lookup, stored_json
+from tilewright.service.results import Withheld, result, subject
+from tilewright.service.workspace import Workspace
+from tilewright.storage.ladder import ANY, Filters
+from tilewright.storage.serving import refusal
+from tilewright.tuner.exporters.entry import kind_text
+from tilewright.tuner.exporters.trace import trace_events
 
 MAX_TRACED = 100_000
 

@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from analytical.errors import InputError, NoTilingError
-from analytical.evidence import Evidence
-from analytical.fields import choice, quote
-from analytical.operator import Task
-from analytical.operators import OP_FIELD, OPERATORS
-from service.lookup import lookup, stored_json
-from service.request import Options, Wanted, attempt, parse_values
-from service.results import Failure
-from service.workspace import Workspace
-from storage.ladder import ANY, Filters
-from tuner.exporters.entry import Entry, failure_text
-from tuner.exporters.text import comments
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.fields import choice, quote
+from tilewright.analytical.operator import Task
+from tilewright.analytical.operators import OP_FIELD, OPERATORS
+from tilewright.service.lookup import lookup, stored_json
+from tilewright.service.request import Options, Wanted, attempt, parse_values
+from tilewright.service.results import Failure
+from tilewright.service.workspace import Workspace
+from tilewright.storage.ladder import ANY, Filters
+from tilewright.tuner.exporters.entry import Entry, failure_text
+from tilewright.tuner.exporters.text import comments
 
 if TYPE_CHECKING:
-    from tuner.runners.recipe import Recipe
+    from tilewright.tuner.runners.recipe import Recipe
 
 _NAMESPACE = re.compile(r"[A-Za-z]\w*(::[A-Za-z]\w*)*", re.ASCII)
 
@@ -79,8 +79,8 @@ def export(
 ) -> Export:
     """Each problem's lookup answer. One that fails is left out, and the others go on."""
     # Not at the top: these import numpy, and `--help` imports this module.
-    from tuner.exporters.header import header
-    from tuner.exporters.tables import csv_table, json_table
+    from tilewright.tuner.exporters.header import header
+    from tilewright.tuner.exporters.tables import csv_table, json_table
 
     items = list(items)
     if target.format == "patch" and len(items) > 1:
@@ -138,8 +138,8 @@ def _checked_entry(workspace: Workspace, task: Task, filters: Filters) -> Entry:
 
 def _code(entry: Entry, target: Target) -> str:
     # These import pydantic, for the recipes, which a table does not need.
-    from tuner.exporters.patch import patch
-    from tuner.exporters.snippets import snippet, static_snippet
+    from tilewright.tuner.exporters.patch import patch
+    from tilewright.tuner.exporters.snippets import snippet, static_snippet
 
     if target.source is not None:
         return patch(entry, target.source, target.recipe)
@@ -151,8 +151,8 @@ def stored_problems(workspace: Workspace, options: Options, filters: Filters = A
 
     Pins and allowances, if given, must be exactly those that it was tuned with.
     """
-    from service.browsing import listed_tasks, served_task
-    from storage.listing import FACETS, Criteria
+    from tilewright.service.browsing import listed_tasks, served_task
+    from tilewright.storage.listing import FACETS, Criteria
 
     given = options.values
     for operator in OPERATORS.values():

@@ -8,17 +8,17 @@ from typing import Any, Literal, NotRequired, cast
 
 from typing_extensions import TypedDict
 
-from analytical.errors import InputError, NoTilingError
-from analytical.evidence import Evidence, Outcome
-from analytical.operator import Task
-from service.lookup import as_answer, full_answer, stored_answer
-from service.request import text_field
-from service.results import NotFoundError, Result, Subject, subject
-from service.workspace import Workspace
-from storage.history import History
-from storage.ladder import ANY, Stored, is_superseded
-from storage.rows import in_utc
-from storage.serving import Record, refusal
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.evidence import Evidence, Outcome
+from tilewright.analytical.operator import Task
+from tilewright.service.lookup import as_answer, full_answer, stored_answer
+from tilewright.service.request import text_field
+from tilewright.service.results import NotFoundError, Result, Subject, subject
+from tilewright.service.workspace import Workspace
+from tilewright.storage.history import History
+from tilewright.storage.ladder import ANY, Stored, is_superseded
+from tilewright.storage.rows import in_utc
+from tilewright.storage.serving import Record, refusal
 
 REASON_FIELD = text_field("reason", "Why the result must not be served.")
 MAX_ID = 2**63 - 1
@@ -138,7 +138,7 @@ def by_setting(runs: Iterable[Trial]) -> dict[str, list[Trial]]:
 
 def optuna_study(workspace: Workspace, task: Task) -> str:
     """Every run, as the text of an Optuna journal file. Raises `NotFoundError` if there is none."""
-    from tuner.exporters.study import journal
+    from tilewright.tuner.exporters.study import journal
 
     if not (runs := trials(workspace, task, 0, MAX_ID)["trials"]):
         raise NotFoundError(f"no run of {task.shape} is stored with these fields; tune it first")

@@ -1,6 +1,6 @@
 """Use case: the best known tiling of a task, at once. A lookup never measures.
 
-Which tilings may be handed out is decided by `storage.serving`; this module chooses among them.
+Which tilings may be handed out is decided by `tilewright.storage.serving`; this module chooses among them.
 """
 
 import json
@@ -9,17 +9,17 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from analytical.errors import InputError, NoTilingError
-from analytical.evidence import Evidence
-from analytical.fields import Value
-from analytical.fixes import ranking_time
-from analytical.model import Model, Pick, Tiling
-from analytical.operator import Task
-from service.results import Result, Withheld, result, subject
-from service.workspace import Workspace
-from storage.documents import compact
-from storage.ladder import ANY, Filters, Stored, nearest_of
-from storage.serving import Record, narrowing, refusal, servable
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.fields import Value
+from tilewright.analytical.fixes import ranking_time
+from tilewright.analytical.model import Model, Pick, Tiling
+from tilewright.analytical.operator import Task
+from tilewright.service.results import Result, Withheld, result, subject
+from tilewright.service.workspace import Workspace
+from tilewright.storage.documents import compact
+from tilewright.storage.ladder import ANY, Filters, Stored, nearest_of
+from tilewright.storage.serving import Record, narrowing, refusal, servable
 
 _NEIGHBOURS = 4
 _MOST_HINTS = 3

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from analytical.errors import InputError
-from analytical.operator import Task
-from service.history import moment
-from service.jobs.documents import Submitted
-from service.jobs.settings import SUBMISSION_FIELDS, parse_submission
-from service.jobs.submitting import submit
-from service.request import DEFAULT_MISSES, MISS_FIELDS, parse_values, refuse_unknown
-from service.results import Subject, subject
-from service.workspace import Workspace
-from storage.misses import StoredMiss
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.operator import Task
+from tilewright.service.history import moment
+from tilewright.service.jobs.documents import Submitted
+from tilewright.service.jobs.settings import SUBMISSION_FIELDS, parse_submission
+from tilewright.service.jobs.submitting import submit
+from tilewright.service.request import DEFAULT_MISSES, MISS_FIELDS, parse_values, refuse_unknown
+from tilewright.service.results import Subject, subject
+from tilewright.service.workspace import Workspace
+from tilewright.storage.misses import StoredMiss
 
 
 class Miss(Subject):

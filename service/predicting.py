@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from analytical.errors import InputError, NoTilingError
-from analytical.evidence import Evidence
-from service.request import Options, row_failure
-from service.results import subject
-from service.timings import TimedRow, parse_timed_row
-from tuner.readers.table import Row
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.evidence import Evidence
+from tilewright.service.request import Options, row_failure
+from tilewright.service.results import subject
+from tilewright.service.timings import TimedRow, parse_timed_row
+from tilewright.tuner.readers.table import Row
 
 
 def predict(rows: Iterable[Row], options: Options) -> Iterator[Mapping[str, Any]]:

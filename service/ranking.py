@@ -3,13 +3,13 @@
 from functools import partial
 from typing import NamedTuple
 
-from analytical.evidence import Evidence
-from analytical.operator import Task
-from service.lookup import lookup
-from service.request import attempt
-from service.results import Failure, Subject, subject
-from service.sources import Workload
-from service.workspace import Workspace
+from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.operator import Task
+from tilewright.service.lookup import lookup
+from tilewright.service.request import attempt
+from tilewright.service.results import Failure, Subject, subject
+from tilewright.service.sources import Workload
+from tilewright.service.workspace import Workspace
 
 
 class Opportunity(Subject):

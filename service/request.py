@@ -5,18 +5,18 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from analytical.chips import DEFAULT_CHIP, Catalogue
-from analytical.errors import InputError, NoTilingError
-from analytical.evidence import Evidence
-from analytical.fields import Field, Value, choice, is_blank, quote, size
-from analytical.operator import Operator, Task
-from analytical.operators import OP_FIELD, OPERATORS, operator_of, parse_task
-from service.planning.fields import CONFIG_FIELDS
-from service.results import Failure, failure
-from storage.ladder import Filters
+from tilewright.analytical.chips import DEFAULT_CHIP, Catalogue
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.fields import Field, Value, choice, is_blank, quote, size
+from tilewright.analytical.operator import Operator, Task
+from tilewright.analytical.operators import OP_FIELD, OPERATORS, operator_of, parse_task
+from tilewright.service.planning.fields import CONFIG_FIELDS
+from tilewright.service.results import Failure, failure
+from tilewright.storage.ladder import Filters
 
 if TYPE_CHECKING:
-    from tuner.readers.table import Row
+    from tilewright.tuner.readers.table import Row
 
 T = TypeVar("T")
 

@@ -5,11 +5,11 @@ from typing import Literal, NotRequired
 # Pydantic reads the standard library's TypedDict only from Python 3.12.
 from typing_extensions import TypedDict
 
-from analytical.errors import InputError, NoTilingError
-from analytical.evidence import Evidence
-from analytical.fields import Value
-from analytical.model import Model, Pick
-from analytical.operator import Task
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.fields import Value
+from tilewright.analytical.model import Model, Pick
+from tilewright.analytical.operator import Task
 
 
 class Baseline(TypedDict):

@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from analytical.errors import InputError
-from analytical.fields import quote, real_number
-from tuner.runners.base import Runner
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import quote, real_number
+from tilewright.tuner.runners.base import Runner
 
 SOURCE_KINDS = ("npu", "cann-sim")
 KINDS = ("simulator", "command", *SOURCE_KINDS)
@@ -52,20 +52,20 @@ def open_runner(options: RunnerOptions, should_stop: Callable[[], bool] = lambda
     """
     options.check()
     if options.kind == "simulator":
-        from tuner.runners.simulator import SimulatorRunner
+        from tilewright.tuner.runners.simulator import SimulatorRunner
 
         yield SimulatorRunner()
         return
     device, timeout_s = options.device or 0, options.timeout or DEFAULT_TIMEOUT_S[options.kind]
     source = Path(options.source) if options.source else None
     if options.command:
-        from tuner.runners.command import CommandRunner
+        from tilewright.tuner.runners.command import CommandRunner
 
         yield CommandRunner(options.command, source, device, timeout_s, should_stop)
         return
-    from tuner.runners.cann_sim import CannSimRunner
-    from tuner.runners.npu import NpuRunner
-    from tuner.runners.recipe import load_recipe
+    from tilewright.tuner.runners.cann_sim import CannSimRunner
+    from tilewright.tuner.runners.npu import NpuRunner
+    from tilewright.tuner.runners.recipe import load_recipe
 
     assert source
     recipe = load_recipe(options.recipe) if options.recipe else None

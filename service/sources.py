@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
-from analytical.errors import InputError
-from analytical.operator import Task
-from service.request import Options, Wanted, row_failure
-from service.results import Failure
-from tuner.readers.loads import Load, row_load
-from tuner.readers.profile import Remarks
-from tuner.readers.table import read_rows
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.operator import Task
+from tilewright.service.request import Options, Wanted, row_failure
+from tilewright.service.results import Failure
+from tilewright.tuner.readers.loads import Load, row_load
+from tilewright.tuner.readers.profile import Remarks
+from tilewright.tuner.readers.table import read_rows
 
 MAX_SHAPES = 1_000_000
 
@@ -109,7 +109,7 @@ def read_source(
 
 def read_config(config: Mapping[str, object], options: Options, into: Workload | None = None) -> Workload:
     """The shapes that serving a model runs, over a range of batch sizes. Raises `InputError`."""
-    from service.planning.shapes import config_tasks
+    from tilewright.service.planning.shapes import config_tasks
 
     workload = into or Workload()
     tasks, summary = config_tasks(config, options)
@@ -120,7 +120,7 @@ def read_config(config: Mapping[str, object], options: Options, into: Workload |
 
 
 def _config(source: Path | BinaryIO) -> Mapping[str, object] | None:
-    from tuner.readers.model_config import find_config
+    from tilewright.tuner.readers.model_config import find_config
 
     # A pipe can be read only once. If a file cannot be read at all, the reader of tables says so.
     with suppress(OSError):

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from analytical.errors import InputError
-from analytical.fields import is_blank, quote, real_number
-from analytical.model import Model, Tiling
-from analytical.operator import Task
-from service.request import Options
-from tuner.readers.table import Row
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import is_blank, quote, real_number
+from tilewright.analytical.model import Model, Tiling
+from tilewright.analytical.operator import Task
+from tilewright.service.request import Options
+from tilewright.tuner.readers.table import Row
 
 PIPES = ("aicore", "mac", "vec", "mte1", "mte2", "mte3", "fixpipe")
 _TIME_RANGE_US = (1e-6, 1e15)

@@ -5,7 +5,7 @@ import os
 import re
 from enum import IntEnum
 
-from analytical.errors import InputError
+from tilewright.analytical.errors import InputError
 
 WRITE_VARIABLE = "TILEWRIGHT_TOKEN"
 READ_VARIABLE = "TILEWRIGHT_READ_TOKEN"

@@ -8,18 +8,18 @@ from datetime import datetime
 from functools import partial
 from typing import cast
 
-from analytical.errors import InputError, NoTilingError
-from analytical.evidence import Evidence, Measurement, Outcome, Setting
-from analytical.model import Pick, Tiling
-from analytical.operator import Task
-from service.lookup import as_answer
-from service.results import Result, result
-from service.workspace import Workspace
-from storage.ladder import RUNGS, Filters, Stored, best_of
-from storage.timings import claimed_runs, relatives, result_since
-from tuner.runners.base import Runner
-from tuner.search import DEFAULT_TRIALS, Budget, SearchResult, search
-from tuner.tally import Lesson
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
+from tilewright.analytical.model import Pick, Tiling
+from tilewright.analytical.operator import Task
+from tilewright.service.lookup import as_answer
+from tilewright.service.results import Result, result
+from tilewright.service.workspace import Workspace
+from tilewright.storage.ladder import RUNGS, Filters, Stored, best_of
+from tilewright.storage.timings import claimed_runs, relatives, result_since
+from tilewright.tuner.runners.base import Runner
+from tilewright.tuner.search import DEFAULT_TRIALS, Budget, SearchResult, search
+from tilewright.tuner.tally import Lesson
 
 _LESSONS = 12
 """How many other tasks a device search learns from."""

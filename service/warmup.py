@@ -7,9 +7,9 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from analytical.chips import Catalogue
-from analytical.errors import InputError, NoTilingError
-from analytical.operators import OPERATORS
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.operators import OPERATORS
 
 _SIZE = 1024
 _POLL_S = 0.05

@@ -6,15 +6,15 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from analytical.chips import Catalogue
-from analytical.errors import InputError
-from analytical.operator import Task
-from analytical.operators import OPERATORS, parse_task
-from storage.errors import StoreError
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.operator import Task
+from tilewright.analytical.operators import OPERATORS, parse_task
+from tilewright.storage.errors import StoreError
 
 if TYPE_CHECKING:
-    from storage.serving import Record
-    from storage.store import Store
+    from tilewright.storage.serving import Record
+    from tilewright.storage.store import Store
 
 _WATCH_SECONDS = 0.5
 _JUDGED_AT_ONCE = 200
@@ -31,7 +31,7 @@ class Workspace:
 
     @cached_property
     def store(self) -> "Store":
-        from storage.store import Store
+        from tilewright.storage.store import Store
 
         return Store(self._database_url)
 

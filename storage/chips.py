@@ -4,9 +4,9 @@ import json
 
 from sqlalchemy import func, select
 
-from analytical.chips import Chip
-from storage.database import Database
-from storage.tables import chips
+from tilewright.analytical.chips import Chip
+from tilewright.storage.database import Database
+from tilewright.storage.tables import chips
 
 
 class StoredChips:

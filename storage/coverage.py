@@ -2,10 +2,10 @@
 
 from sqlalchemy import select
 
-from analytical.chips import Chip
-from analytical.keys import hardware_key
-from storage.database import Database
-from storage.tables import tasks
+from tilewright.analytical.chips import Chip
+from tilewright.analytical.keys import hardware_key
+from tilewright.storage.database import Database
+from tilewright.storage.tables import tasks
 
 
 def has_tasks(database: Database, op: str, chip: Chip, dtype: str) -> bool:

@@ -17,7 +17,7 @@ from sqlalchemy import URL, Connection, Engine, Insert, Table, create_engine, fu
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
-from storage.errors import StoreError
+from tilewright.storage.errors import StoreError
 
 URL_VARIABLE = "TILEWRIGHT_DATABASE_URL"
 PASSWORD_VARIABLE = "PGPASSWORD"

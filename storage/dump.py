@@ -15,11 +15,11 @@ from typing import Any
 from sqlalchemy import URL, Connection, DateTime, MetaData, Table, create_engine, func, select
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, StatementError
 
-from analytical.errors import InputError
-from storage.database import VERSION_TABLE, Database, newest_revision, revisions, upgrade
-from storage.jobs.tables import workers
-from storage.rows import in_utc
-from storage.tables import metadata, misses
+from tilewright.analytical.errors import InputError
+from tilewright.storage.database import VERSION_TABLE, Database, newest_revision, revisions, upgrade
+from tilewright.storage.jobs.tables import workers
+from tilewright.storage.rows import in_utc
+from tilewright.storage.tables import metadata, misses
 
 _FORMAT = "tilewright-dump"
 _ROWS_AT_ONCE = 2000

@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy import RowMapping, Select, func, select
 
-from analytical.operator import Task
-from storage.database import Database
-from storage.tables import measurements, results, tasks, withdrawals
+from tilewright.analytical.operator import Task
+from tilewright.storage.database import Database
+from tilewright.storage.tables import measurements, results, tasks, withdrawals
 
 
 class History:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from analytical.evidence import Evidence
+from tilewright.analytical.evidence import Evidence
 
 RUNGS = {evidence.value: rung for rung, evidence in enumerate(Evidence)}
 

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, exists, func, select
 
-from analytical.chips import Chip
-from analytical.keys import hardware_key
-from storage.database import Database
-from storage.ladder import RUNGS
-from storage.rows import pack_sizes, size_at
-from storage.tables import tasks
+from tilewright.analytical.chips import Chip
+from tilewright.analytical.keys import hardware_key
+from tilewright.storage.database import Database
+from tilewright.storage.ladder import RUNGS
+from tilewright.storage.rows import pack_sizes, size_at
+from tilewright.storage.tables import tasks
 
 FACETS = ("op", "chip", "dtype", "kernel")
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from analytical.operator import Task
-from storage.database import Database
-from storage.rows import definition
-from storage.tables import misses, tasks
+from tilewright.analytical.operator import Task
+from tilewright.storage.database import Database
+from tilewright.storage.rows import definition
+from tilewright.storage.tables import misses, tasks
 
 MOST_KEPT = 100_000
 """Beyond this the least wanted are forgotten, so that callers with ever new shapes cannot fill the disk."""

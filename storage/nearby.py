@@ -7,11 +7,11 @@ from typing import Any
 
 from sqlalchemy import Select, Text, bindparam, cast, select, union_all
 
-from analytical.keys import hardware_key
-from analytical.operator import Task
-from storage.reader import Read, Reader
-from storage.rows import pack_sizes, size_at, unpack_sizes
-from storage.tables import tasks
+from tilewright.analytical.keys import hardware_key
+from tilewright.analytical.operator import Task
+from tilewright.storage.reader import Read, Reader
+from tilewright.storage.rows import pack_sizes, size_at, unpack_sizes
+from tilewright.storage.tables import tasks
 
 _REACH = 4
 """A tiling made for a size over this many times larger or smaller has nothing to teach the model."""

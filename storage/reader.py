@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Compiled, PoolProxiedConnection, SelectBase
 from sqlalchemy.exc import SQLAlchemyError
 
-from storage.database import Database
+from tilewright.storage.database import Database
 
 Read = Callable[[Mapping[str, object]], Sequence[Any]]
 

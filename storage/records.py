@@ -21,15 +21,15 @@ from sqlalchemy import (
     union_all,
 )
 
-from analytical.operator import Task
-from storage.database import Database
-from storage.errors import StoreError
-from storage.ladder import RUNGS, Stored
-from storage.reader import Reader
-from storage.rows import IN_FORCE
-from storage.serving import WITHDRAWN, Mark, Marks, Narrowing, Record, servable
-from storage.tables import IS_FAILURE, measurements, results, tasks, verdicts, withdrawals
-from storage.verdicts import Verdict, judge
+from tilewright.analytical.operator import Task
+from tilewright.storage.database import Database
+from tilewright.storage.errors import StoreError
+from tilewright.storage.ladder import RUNGS, Stored
+from tilewright.storage.reader import Reader
+from tilewright.storage.rows import IN_FORCE
+from tilewright.storage.serving import WITHDRAWN, Mark, Marks, Narrowing, Record, servable
+from tilewright.storage.tables import IS_FAILURE, measurements, results, tasks, verdicts, withdrawals
+from tilewright.storage.verdicts import Verdict, judge
 
 _MOST_UNSAVED = 200_000
 _KEY = bindparam("key", type_=Text)

@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Text, func, literal_column
 
-from analytical.keys import hardware_key
-from analytical.operator import Task
-from storage.tables import withdrawals
+from tilewright.analytical.keys import hardware_key
+from tilewright.analytical.operator import Task
+from tilewright.storage.tables import withdrawals
 
 IN_FORCE = withdrawals.c.restored_at.is_(None)
 

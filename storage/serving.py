@@ -8,10 +8,10 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from analytical.evidence import Evidence, Outcome
-from analytical.fields import Value
-from analytical.operator import Task
-from storage.ladder import ANY, RUNGS, Filters, Stored
+from tilewright.analytical.evidence import Evidence, Outcome
+from tilewright.analytical.fields import Value
+from tilewright.analytical.operator import Task
+from tilewright.storage.ladder import ANY, RUNGS, Filters, Stored
 
 WITHDRAWN = "withdrawn"
 

@@ -10,25 +10,25 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select
 
-from analytical.chips import Catalogue, Chip
-from analytical.errors import InputError
-from analytical.evidence import Evidence, Measurement, Outcome, Setting
-from analytical.keys import hardware_key
-from analytical.model import Tiling
-from analytical.operator import Task
-from storage.chips import StoredChips
-from storage.database import Database, database_url
-from storage.documents import compact
-from storage.errors import StoreError
-from storage.ladder import ANY, Filters, Stored, best_of
-from storage.misses import Misses
-from storage.nearby import Nearby
-from storage.reader import Reader
-from storage.records import Records, summarise
-from storage.rows import IN_FORCE, task_row
-from storage.serving import WITHDRAWN, Record, narrowing, refused_tilings, servable
-from storage.tables import measurements, misses, results, tasks, withdrawals
-from storage.verdicts import illegality, implausibility, in_space, judge
+from tilewright.analytical.chips import Catalogue, Chip
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
+from tilewright.analytical.keys import hardware_key
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.storage.chips import StoredChips
+from tilewright.storage.database import Database, database_url
+from tilewright.storage.documents import compact
+from tilewright.storage.errors import StoreError
+from tilewright.storage.ladder import ANY, Filters, Stored, best_of
+from tilewright.storage.misses import Misses
+from tilewright.storage.nearby import Nearby
+from tilewright.storage.reader import Reader
+from tilewright.storage.records import Records, summarise
+from tilewright.storage.rows import IN_FORCE, task_row
+from tilewright.storage.serving import WITHDRAWN, Record, narrowing, refused_tilings, servable
+from tilewright.storage.tables import measurements, misses, results, tasks, withdrawals
+from tilewright.storage.verdicts import illegality, implausibility, in_space, judge
 
 _FORGET_MISS = misses.delete().where(misses.c.task_key == bindparam("key"))
 

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import exists, select
 
-from analytical.evidence import Evidence, Outcome, Setting
-from analytical.keys import hardware_key
-from analytical.model import Tiling
-from analytical.operator import Task
-from storage.database import Database
-from storage.ladder import RUNGS
-from storage.nearby import distance
-from storage.rows import in_utc, unpack_sizes
-from storage.store import Store
-from storage.tables import measurements, results, tasks
+from tilewright.analytical.evidence import Evidence, Outcome, Setting
+from tilewright.analytical.keys import hardware_key
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.storage.database import Database
+from tilewright.storage.ladder import RUNGS
+from tilewright.storage.nearby import distance
+from tilewright.storage.rows import in_utc, unpack_sizes
+from tilewright.storage.store import Store
+from tilewright.storage.tables import measurements, results, tasks
 
 _RELATIVES_WEIGHED = 500
 

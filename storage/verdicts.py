@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from analytical.errors import InputError, NoTilingError
-from analytical.evidence import Evidence
-from analytical.model import Tiling
-from analytical.operator import Task
-from storage.documents import compact
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.storage.documents import compact
 
 
 class Verdict(NamedTuple):

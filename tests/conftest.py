@@ -12,14 +12,14 @@ from typing import NamedTuple
 import pytest
 from fastapi.testclient import TestClient
 
-from service.api import create_app
-from service.cli import main
-from service.tokens import READ_VARIABLE, WRITE_VARIABLE
-from service.workspace import Workspace
-from storage.database import URL_VARIABLE
 from tests.support.cann import host  # noqa: F401 - a fixture
 from tests.support.postgres import REQUIRE_VARIABLE, find_programs, running_postgres
-from tuner.runners.lock import LOCK_VARIABLE
+from tilewright.service.api import create_app
+from tilewright.service.cli import main
+from tilewright.service.tokens import READ_VARIABLE, WRITE_VARIABLE
+from tilewright.service.workspace import Workspace
+from tilewright.storage.database import URL_VARIABLE
+from tilewright.tuner.runners.lock import LOCK_VARIABLE
 
 
 def pytest_sessionstart(session):
@@ -27,7 +27,9 @@ def pytest_sessionstart(session):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # Compile once, before parallel workers start, so that no test's patience has to cover it.
     if not hasattr(session.config, "workerinput") and session.config.getoption("numprocesses", None):
-        subprocess.run([sys.executable, "-m", "service.warmup"], cwd=session.config.rootpath, check=True)
+        subprocess.run(
+            [sys.executable, "-m", "tilewright.service.warmup"], cwd=session.config.rootpath, check=True
+        )
 
 
 @pytest.fixture(autouse=True)

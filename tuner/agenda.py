@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from analytical.evidence import Measurement, Outcome
-from tuner.finals import Finals, reserve
-from tuner.sampling.samplers import CandidateSampler
-from tuner.tally import Point, Tally
+from tilewright.analytical.evidence import Measurement, Outcome
+from tilewright.tuner.finals import Finals, reserve
+from tilewright.tuner.sampling.samplers import CandidateSampler
+from tilewright.tuner.tally import Point, Tally
 
 _MOST_REJECTIONS = 2
 """A tiling whose profile is rejected this often is left alone until the next search."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from statistics import median_high
 
-from tuner.tally import Point, Tally, noise
+from tilewright.tuner.tally import Point, Tally, noise
 
 _FINALISTS = 4
 _MOST_RUNS = 5

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.model import Tiling
-from analytical.operator import Task
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
 
 _MARGIN, _SAMPLE = 1.0, 2000
 """Which fields can vary is judged on so many tilings, up to twice as slow as the model's best."""

@@ -9,16 +9,16 @@ from functools import lru_cache
 import optuna
 from optuna.trial import TrialState
 
-from analytical.errors import NoTilingError
-from analytical.evidence import Evidence, Measurement, Outcome
-from analytical.model import Pick, Tiling
-from analytical.operator import Task
-from tuner.agenda import Agenda
-from tuner.finals import Finals
-from tuner.holding import hold_unseen_fields
-from tuner.runners.base import PassesSomeFields, Runner
-from tuner.sampling.samplers import CandidateSampler, SimulatorSampler
-from tuner.tally import Lesson, Tally
+from tilewright.analytical.errors import NoTilingError
+from tilewright.analytical.evidence import Evidence, Measurement, Outcome
+from tilewright.analytical.model import Pick, Tiling
+from tilewright.analytical.operator import Task
+from tilewright.tuner.agenda import Agenda
+from tilewright.tuner.finals import Finals
+from tilewright.tuner.holding import hold_unseen_fields
+from tilewright.tuner.runners.base import PassesSomeFields, Runner
+from tilewright.tuner.sampling.samplers import CandidateSampler, SimulatorSampler
+from tilewright.tuner.tally import Lesson, Tally
 
 DEFAULT_TRIALS = 32
 """The most runs of a search whose budget sets no limit."""
@@ -128,7 +128,7 @@ def search(
         sampler = SimulatorSampler(task, tally, closed, [base, *starts])
         agenda = Agenda(sampler, tally)
     else:
-        from tuner.sampling.learning import LearningSampler  # scipy takes long to import
+        from tilewright.tuner.sampling.learning import LearningSampler  # scipy takes long to import
 
         sampler = LearningSampler(narrowed, tally, closed, [base, *starts], lessons, seed)
         finals = Finals(

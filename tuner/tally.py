@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from analytical.evidence import Measurement, Outcome
-from analytical.model import Tiling
-from analytical.operator import Task
+from tilewright.analytical.evidence import Measurement, Outcome
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
 
 Point = tuple[int, ...]
 """A tiling's values, in the order of its operator's fields."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from analytical.capacity.blocks import Attention, Experts, FeedForward, Matrix
+from tilewright.analytical.capacity.blocks import Attention, Experts, FeedForward, Matrix
 
 
 class Weights(NamedTuple):

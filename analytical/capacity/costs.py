@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from analytical.evidence import Evidence
-from analytical.model import Tiling
-from analytical.operator import Task
+from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
 
 BOUNDED = "bounded"
 """Below the ladder of evidence: the time at stated rates, which a real kernel can only exceed."""

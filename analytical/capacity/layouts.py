@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from analytical.capacity import MAX_CHIPS
-from analytical.capacity.architecture import Architecture
+from tilewright.analytical.capacity import MAX_CHIPS
+from tilewright.analytical.capacity.architecture import Architecture
 
 _POWERS = tuple(1 << exponent for exponent in range(MAX_CHIPS.bit_length()))
 _MAX_TRIED_TP = 64

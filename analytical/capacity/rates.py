@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from analytical.chips import Chip
-from analytical.matmul.operator import MATMUL
+from tilewright.analytical.chips import Chip
+from tilewright.analytical.matmul.operator import MATMUL
 
 # One direction, per chip, from Huawei's own planner: Ascend/msmodeling, tensor_cast/device.py.
 _ATLAS_800_A2 = {"link_gb_per_s": 196.0, "network_gb_per_s": 25.0, "node_chips": 8, "collective_us": 10.0}

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, partial
 from typing import Literal, NamedTuple
 
-from analytical.capacity.blocks import Phase
-from analytical.capacity.costs import BOUNDED, Cost, Line, Price
-from analytical.capacity.rates import Bound, Rates, peak_tflops, sustained_tb_per_s
-from analytical.capacity.shard import Call, Shard, Work
-from analytical.chips import Chip
-from analytical.dtypes import DTYPES
+from tilewright.analytical.capacity.blocks import Phase
+from tilewright.analytical.capacity.costs import BOUNDED, Cost, Line, Price
+from tilewright.analytical.capacity.rates import Bound, Rates, peak_tflops, sustained_tb_per_s
+from tilewright.analytical.capacity.shard import Call, Shard, Work
+from tilewright.analytical.chips import Chip
+from tilewright.analytical.dtypes import DTYPES
 
 BATCH_SIZES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 """Per attention group: those that a plan chooses among, and that a config is tuned for."""

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from analytical.capacity.architecture import Architecture, Weights
-from analytical.capacity.blocks import ACTIVATION_BYTES, Experts, Matrix, Phase
-from analytical.capacity.layouts import Layout
-from analytical.capacity.rates import Bound, Rates
-from analytical.dtypes import DTYPES, MX_BLOCK
-from analytical.fields import Value
+from tilewright.analytical.capacity.architecture import Architecture, Weights
+from tilewright.analytical.capacity.blocks import ACTIVATION_BYTES, Experts, Matrix, Phase
+from tilewright.analytical.capacity.layouts import Layout
+from tilewright.analytical.capacity.rates import Bound, Rates
+from tilewright.analytical.dtypes import DTYPES, MX_BLOCK
+from tilewright.analytical.fields import Value
 
 _MX_K = 2 * MX_BLOCK
 """The Cube takes MX scales in pairs."""

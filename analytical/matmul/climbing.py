@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.jit import entry, jit
-from analytical.matmul.closed_form import estimated_cycles
-from analytical.matmul.moves import move
-from analytical.matmul.records import TILING, Tiling, Tilings, Workload
-from analytical.matmul.rules import block_needs_fix, smallest_block
-from analytical.matmul.simulator import TRACE, simulate
+from tilewright.analytical.jit import entry, jit
+from tilewright.analytical.matmul.closed_form import estimated_cycles
+from tilewright.analytical.matmul.moves import move
+from tilewright.analytical.matmul.records import TILING, Tiling, Tilings, Workload
+from tilewright.analytical.matmul.rules import block_needs_fix, smallest_block
+from tilewright.analytical.matmul.simulator import TRACE, simulate
 
 _FIELDS = len(TILING.names or ())
 _GAIN = 1 - 1e-4

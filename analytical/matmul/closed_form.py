@@ -1,9 +1,9 @@
 """The closed form: each block takes as long as the slowest of the loops that feed it."""
 
-from analytical.jit import ceil_div, entry, jit
-from analytical.matmul.costs import BlockCosts, block_costs, k_steps, task_cycles
-from analytical.matmul.records import BASIC, Tiling, Workload
-from analytical.matmul.schedule import schedule
+from tilewright.analytical.jit import ceil_div, entry, jit
+from tilewright.analytical.matmul.costs import BlockCosts, block_costs, k_steps, task_cycles
+from tilewright.analytical.matmul.records import BASIC, Tiling, Workload
+from tilewright.analytical.matmul.schedule import schedule
 
 
 @jit

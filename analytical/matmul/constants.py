@@ -4,7 +4,7 @@ Priors come from the vendor's figures and micro-benchmarks (asc-devkit's data_co
 tables, msopmodeling's transfer curves); the fitted values are in `calibration.json`.
 """
 
-from analytical.operator import Constant, by_family
+from tilewright.analytical.operator import Constant, by_family
 
 _TABLE = {
     # name: (950, 910)

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from analytical.dtypes import MX_BLOCK
-from analytical.jit import ceil_div, jit
-from analytical.matmul.records import FRACTAL, TILES, Tiling, Workload
-from analytical.matmul.rules import needs_barrier
-from analytical.matmul.schedule import Phase, Schedule, Traffic
+from tilewright.analytical.dtypes import MX_BLOCK
+from tilewright.analytical.jit import ceil_div, jit
+from tilewright.analytical.matmul.records import FRACTAL, TILES, Tiling, Workload
+from tilewright.analytical.matmul.rules import needs_barrier
+from tilewright.analytical.matmul.schedule import Phase, Schedule, Traffic
 
 SCALE_LOAD_BYTES_PER_CYCLE = 32
 """MX scales from L1 to L0, on top of the data's time (asc-devkit's instruction tables)."""

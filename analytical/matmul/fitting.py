@@ -1,8 +1,8 @@
 """Turning a wished-for tiling into the nearest legal one, by cutting it down."""
 
-from analytical.jit import ceil_div, entry, jit, round_up
-from analytical.matmul.records import FRACTAL, FREE, TILES, Tiling, Workload
-from analytical.matmul.rules import (
+from tilewright.analytical.jit import ceil_div, entry, jit, round_up
+from tilewright.analytical.matmul.records import FRACTAL, FREE, TILES, Tiling, Workload
+from tilewright.analytical.matmul.rules import (
     MAX_BLOCK,
     MAX_SCALE_FACTOR,
     block_needs_fix,

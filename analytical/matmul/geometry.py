@@ -11,11 +11,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.jit import ceil_div, entry, jit, record_dtype, round_up
-from analytical.matmul.fitting import fit, longest_base_k, pinned
-from analytical.matmul.records import BASIC, FRACTAL, FREE, TILES, TILING, Tiling, Tilings, Workload
-from analytical.matmul.rules import block_needs_fix, has_no_tails, is_hopeless, shortest_block
-from analytical.matmul.schedule import blocks_along
+from tilewright.analytical.jit import ceil_div, entry, jit, record_dtype, round_up
+from tilewright.analytical.matmul.fitting import fit, longest_base_k, pinned
+from tilewright.analytical.matmul.records import (
+    BASIC,
+    FRACTAL,
+    FREE,
+    TILES,
+    TILING,
+    Tiling,
+    Tilings,
+    Workload,
+)
+from tilewright.analytical.matmul.rules import block_needs_fix, has_no_tails, is_hopeless, shortest_block
+from tilewright.analytical.matmul.schedule import blocks_along
 
 ALIGNED = 64
 """Elements. Slabs and blocks that are multiples of this start their 16-bit rows on a 128-byte line."""

@@ -7,17 +7,17 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.dtypes import DTYPES
-from analytical.errors import InputError, NoTilingError
-from analytical.matmul import moves, pruning, roofline, space, violations
-from analytical.matmul.climbing import score
-from analytical.matmul.closed_form import estimated_cycles
-from analytical.matmul.fitting import fit
-from analytical.matmul.problem import Matmul
-from analytical.matmul.records import FREE, TILING, Tilings, as_records, as_rows, workload
-from analytical.matmul.simulator import TRACE, simulate
-from analytical.model import Explanation, Pick, Shortlist, Span, Tiling, Timing, Violation
-from analytical.operator import Task
+from tilewright.analytical.dtypes import DTYPES
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.matmul import moves, pruning, roofline, space, violations
+from tilewright.analytical.matmul.climbing import score
+from tilewright.analytical.matmul.closed_form import estimated_cycles
+from tilewright.analytical.matmul.fitting import fit
+from tilewright.analytical.matmul.problem import Matmul
+from tilewright.analytical.matmul.records import FREE, TILING, Tilings, as_records, as_rows, workload
+from tilewright.analytical.matmul.simulator import TRACE, simulate
+from tilewright.analytical.model import Explanation, Pick, Shortlist, Span, Tiling, Timing, Violation
+from tilewright.analytical.operator import Task
 
 _INSTRUCTIONS = (
     ("mte2", "copy A"),

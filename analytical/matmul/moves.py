@@ -5,10 +5,10 @@ from enum import IntEnum, auto
 
 import numpy as np
 
-from analytical.jit import ceil_div, entry, jit, round_up
-from analytical.matmul.fitting import block_count, fit
-from analytical.matmul.records import FREE, TILES, TILING, Tiling, Tilings, Workload
-from analytical.matmul.rules import MAX_SCALE_FACTOR, steps_are_tied
+from tilewright.analytical.jit import ceil_div, entry, jit, round_up
+from tilewright.analytical.matmul.fitting import block_count, fit
+from tilewright.analytical.matmul.records import FREE, TILES, TILING, Tiling, Tilings, Workload
+from tilewright.analytical.matmul.rules import MAX_SCALE_FACTOR, steps_are_tied
 
 
 class Move(IntEnum):

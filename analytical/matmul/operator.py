@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from analytical.fields import size
-from analytical.matmul.constants import CONSTANTS
-from analytical.matmul.problem import FIELDS, make_problem
-from analytical.model import Model
-from analytical.operator import Operator, Task
+from tilewright.analytical.fields import size
+from tilewright.analytical.matmul.constants import CONSTANTS
+from tilewright.analytical.matmul.problem import FIELDS, make_problem
+from tilewright.analytical.model import Model
+from tilewright.analytical.operator import Operator, Task
 
 TILING_FIELDS = (
     size("cores", "Blocks launched."),
@@ -31,7 +31,7 @@ TILING_FIELDS = (
 
 
 def _make_model(task: Task) -> Model:
-    from analytical.matmul.model import MatmulModel
+    from tilewright.analytical.matmul.model import MatmulModel
 
     return MatmulModel(task)
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from analytical.chips import Chip
-from analytical.dtypes import ALIASES, DTYPES
-from analytical.errors import InputError
-from analytical.fields import choice, flag, size
-from analytical.matmul.sample_fixes import needed_fixes
-from analytical.operator import Problem
+from tilewright.analytical.chips import Chip
+from tilewright.analytical.dtypes import ALIASES, DTYPES
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import choice, flag, size
+from tilewright.analytical.matmul.sample_fixes import needed_fixes
+from tilewright.analytical.operator import Problem
 
 KERNELS = ("basic", "api", "tiles", "api-norm")
 _FLOATS = ("fp16", "bf16", "fp32")

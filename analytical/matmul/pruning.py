@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.fixes import FIX_MARGIN
-from analytical.matmul.climbing import climb, needing_fixes, score
-from analytical.matmul.geometry import first_tilings, geometries
-from analytical.matmul.moves import ALL_MOVES, PIPELINE_MOVES
-from analytical.matmul.records import BASIC, TILING, Tilings, as_rows
+from tilewright.analytical.fixes import FIX_MARGIN
+from tilewright.analytical.matmul.climbing import climb, needing_fixes, score
+from tilewright.analytical.matmul.geometry import first_tilings, geometries
+from tilewright.analytical.matmul.moves import ALL_MOVES, PIPELINE_MOVES
+from tilewright.analytical.matmul.records import BASIC, TILING, Tilings, as_rows
 
 _HASH = np.random.default_rng(0).integers(1 << 62, size=len(TILING.names or ()))
 

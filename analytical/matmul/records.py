@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.chips import Chip
-from analytical.dtypes import DTYPES
-from analytical.jit import record_dtype
-from analytical.matmul.operator import MATMUL
-from analytical.matmul.problem import Matmul, default_output
+from tilewright.analytical.chips import Chip
+from tilewright.analytical.dtypes import DTYPES
+from tilewright.analytical.jit import record_dtype
+from tilewright.analytical.matmul.operator import MATMUL
+from tilewright.analytical.matmul.problem import Matmul, default_output
 
 BASIC, API, TILES = range(3)
 _KERNELS = {"basic": BASIC, "api": API, "api-norm": API, "tiles": TILES}

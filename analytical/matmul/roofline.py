@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from analytical.dtypes import DTYPES
-from analytical.jit import entry
-from analytical.matmul.problem import Matmul
-from analytical.matmul.records import Tiling, Workload
-from analytical.matmul.schedule import schedule
-from analytical.model import Timing
+from tilewright.analytical.dtypes import DTYPES
+from tilewright.analytical.jit import entry
+from tilewright.analytical.matmul.problem import Matmul
+from tilewright.analytical.matmul.records import Tiling, Workload
+from tilewright.analytical.matmul.schedule import schedule
+from tilewright.analytical.model import Timing
 
 
 @entry

@@ -3,10 +3,10 @@
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from analytical.dtypes import MX_BLOCK
-from analytical.jit import ceil_div, entry, jit, round_up
-from analytical.matmul import sample_fixes
-from analytical.matmul.records import API, BASIC, FRACTAL, TILES, Tiling, Workload
+from tilewright.analytical.dtypes import MX_BLOCK
+from tilewright.analytical.jit import ceil_div, entry, jit, round_up
+from tilewright.analytical.matmul import sample_fixes
+from tilewright.analytical.matmul.records import API, BASIC, FRACTAL, TILES, Tiling, Workload
 
 MAX_BLOCK = 4095
 """Mmad's m, n and k have 12 bits."""

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from analytical.fixes import DISABLE_GEMV, MMAD_BARRIER, PAD_SINGLE_ROW
+from tilewright.analytical.fixes import DISABLE_GEMV, MMAD_BARRIER, PAD_SINGLE_ROW
 
 if TYPE_CHECKING:
-    from analytical.matmul.problem import Matmul
+    from tilewright.analytical.matmul.problem import Matmul
 
 
 def needs_barrier(m: int, n: int, k: int, base_k: int) -> bool:

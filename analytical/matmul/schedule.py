@@ -7,8 +7,8 @@ first block, one phase per size, and the last round of dealt blocks.
 import math
 from typing import NamedTuple
 
-from analytical.jit import ceil_div, jit, round_up
-from analytical.matmul.records import TILES, Tiling, Workload
+from tilewright.analytical.jit import ceil_div, jit, round_up
+from tilewright.analytical.matmul.records import TILES, Tiling, Workload
 
 BAND = 4
 """Dealt blocks are numbered in bands this many blocks wide, so that one round shares its reads in L2."""

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.jit import ceil_div, entry, jit
-from analytical.matmul.costs import BlockCosts, block_costs, k_steps, launch_cycles, task_cycles
-from analytical.matmul.records import BASIC, Tiling, Workload
-from analytical.matmul.rules import timed_scale_buffers
-from analytical.matmul.schedule import schedule
+from tilewright.analytical.jit import ceil_div, entry, jit
+from tilewright.analytical.matmul.costs import BlockCosts, block_costs, k_steps, launch_cycles, task_cycles
+from tilewright.analytical.matmul.records import BASIC, Tiling, Workload
+from tilewright.analytical.matmul.rules import timed_scale_buffers
+from tilewright.analytical.matmul.schedule import schedule
 
 STREAMS = 4
 LOAD, MMAD, STORE = range(STREAMS, STREAMS + 3)

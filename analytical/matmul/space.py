@@ -4,11 +4,26 @@ from typing import Any
 
 import numpy as np
 
-from analytical.jit import ceil_div, entry, jit, round_up
-from analytical.matmul.fitting import cut_block, even_block, fit, longest_base_k, pinned
-from analytical.matmul.problem import Matmul
-from analytical.matmul.records import BASIC, FRACTAL, FREE, TILES, TILING, Tiling, Tilings, Workload
-from analytical.matmul.rules import MAX_SCALE_FACTOR, broken_rules, has_no_tails, slab_count, steps_are_tied
+from tilewright.analytical.jit import ceil_div, entry, jit, round_up
+from tilewright.analytical.matmul.fitting import cut_block, even_block, fit, longest_base_k, pinned
+from tilewright.analytical.matmul.problem import Matmul
+from tilewright.analytical.matmul.records import (
+    BASIC,
+    FRACTAL,
+    FREE,
+    TILES,
+    TILING,
+    Tiling,
+    Tilings,
+    Workload,
+)
+from tilewright.analytical.matmul.rules import (
+    MAX_SCALE_FACTOR,
+    broken_rules,
+    has_no_tails,
+    slab_count,
+    steps_are_tied,
+)
 
 _SAMPLES = 20_000
 

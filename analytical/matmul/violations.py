@@ -3,10 +3,10 @@
 from types import SimpleNamespace
 from typing import Any
 
-from analytical.matmul import rules
-from analytical.matmul.records import API, BASIC, FRACTAL, TILES, Tiling, Workload
-from analytical.matmul.rules import Rule
-from analytical.model import BufferUse, Violation
+from tilewright.analytical.matmul import rules
+from tilewright.analytical.matmul.records import API, BASIC, FRACTAL, TILES, Tiling, Workload
+from tilewright.analytical.matmul.rules import Rule
+from tilewright.analytical.model import BufferUse, Violation
 
 _BUFFERS = ("L0A", "L0B", "L0A_MX", "L0B_MX", "L0C", "bias table", "L1 for A", "L1 for B", "L1")
 _SHRINK = {

@@ -4,7 +4,7 @@ Priors come from the vendor's micro-benchmarks (asc-devkit's data_copy and add s
 transfer curves); the fitted values are in `calibration.json`.
 """
 
-from analytical.operator import Constant, by_family
+from tilewright.analytical.operator import Constant, by_family
 
 _TABLE = {
     # name: (950, 910)

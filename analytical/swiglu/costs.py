@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from analytical.jit import ceil_div, jit
-from analytical.swiglu.records import Workload
-from analytical.swiglu.schedule import Launch, Schedule, Traffic
-from analytical.swiglu.vector_work import LANES
+from tilewright.analytical.jit import ceil_div, jit
+from tilewright.analytical.swiglu.records import Workload
+from tilewright.analytical.swiglu.schedule import Launch, Schedule, Traffic
+from tilewright.analytical.swiglu.vector_work import LANES
 
 
 class Memory(NamedTuple):

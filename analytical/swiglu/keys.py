@@ -1,7 +1,7 @@
 """The tiling key, which selects one of the operator's compiled kernels. Some tilings change it."""
 
-from analytical.swiglu.problem import Kernel, Swiglu
-from analytical.swiglu.rules import Tile, can_ping_pong
+from tilewright.analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.analytical.swiglu.rules import Tile, can_ping_pong
 
 _BIAS_950 = (None, "int32", "fp32", "fp16", "bf16")
 _BIAS_A2_GROUPED = ("bf16", "fp16", "fp32", "int32")

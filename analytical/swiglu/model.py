@@ -6,16 +6,25 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.errors import InputError, NoTilingError
-from analytical.model import BufferUse, Explanation, Pick, Shortlist, Span, Tiling, Timing, Violation
-from analytical.operator import Task
-from analytical.swiglu import records, roofline, rules, vendor
-from analytical.swiglu.keys import tiling_key
-from analytical.swiglu.problem import Kernel, Swiglu
-from analytical.swiglu.rules import Tile
-from analytical.swiglu.schedule import Launch, schedule, traffic
-from analytical.swiglu.simulator import TRACE, Outcome, simulate, task_cycles
-from analytical.swiglu.space import Rows, Space, spread
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.model import (
+    BufferUse,
+    Explanation,
+    Pick,
+    Shortlist,
+    Span,
+    Tiling,
+    Timing,
+    Violation,
+)
+from tilewright.analytical.operator import Task
+from tilewright.analytical.swiglu import records, roofline, rules, vendor
+from tilewright.analytical.swiglu.keys import tiling_key
+from tilewright.analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.analytical.swiglu.rules import Tile
+from tilewright.analytical.swiglu.schedule import Launch, schedule, traffic
+from tilewright.analytical.swiglu.simulator import TRACE, Outcome, simulate, task_cycles
+from tilewright.analytical.swiglu.space import Rows, Space, spread
 
 _INSTRUCTIONS = (("mte2", "copy parameters"), ("mte2", "copy x"), ("vec", "compute"), ("mte3", "store"))
 _NO_TRACE = np.empty(0, TRACE)

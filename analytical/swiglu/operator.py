@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from analytical.fields import size
-from analytical.model import Model
-from analytical.operator import Operator, Task
-from analytical.swiglu.constants import CONSTANTS
-from analytical.swiglu.parameters import FIELDS
-from analytical.swiglu.problem import make_problem
+from tilewright.analytical.fields import size
+from tilewright.analytical.model import Model
+from tilewright.analytical.operator import Operator, Task
+from tilewright.analytical.swiglu.constants import CONSTANTS
+from tilewright.analytical.swiglu.parameters import FIELDS
+from tilewright.analytical.swiglu.problem import make_problem
 
 TILING_FIELDS = (
     size("cores", "Blocks launched: usedCoreNum and maxCoreNum."),
@@ -18,7 +18,7 @@ TILING_FIELDS = (
 
 
 def _make_model(task: Task) -> Model:
-    from analytical.swiglu.model import SwigluModel
+    from tilewright.analytical.swiglu.model import SwigluModel
 
     return SwigluModel(task)
 

@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from analytical.dtypes import ALIASES
-from analytical.errors import InputError
-from analytical.fields import MAX_SIZE, Field, choice, flag, number, quote, size, whole_number
+from tilewright.analytical.dtypes import ALIASES
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import MAX_SIZE, Field, choice, flag, number, quote, size, whole_number
 
 MAX_GROUPS = 4096
 MAX_RANK = 8

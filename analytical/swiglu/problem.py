@@ -7,11 +7,11 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
-from analytical.chips import Chip
-from analytical.dtypes import DTYPES
-from analytical.errors import InputError
-from analytical.operator import Problem
-from analytical.swiglu.parameters import FIELDS, OUTPUT_TYPES, numbers
+from tilewright.analytical.chips import Chip
+from tilewright.analytical.dtypes import DTYPES
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.operator import Problem
+from tilewright.analytical.swiglu.parameters import FIELDS, OUTPUT_TYPES, numbers
 
 MAX_FULL_ROW = 5120
 """The widest row of y that the 950 handles in one piece."""

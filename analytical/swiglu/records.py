@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from analytical.jit import record_dtype
-from analytical.swiglu import rules, vector_work
-from analytical.swiglu.parameters import OUTPUT_TYPES
-from analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.analytical.jit import record_dtype
+from tilewright.analytical.swiglu import rules, vector_work
+from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
+from tilewright.analytical.swiglu.problem import Kernel, Swiglu
 
 Groups = NDArray[np.int64]
 """One row (index, rows) for each group that has rows, the largest first."""

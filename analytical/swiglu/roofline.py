@@ -1,9 +1,9 @@
 """Times at the chip's peak rates, and the limit that a tiling runs into."""
 
-from analytical.model import Timing
-from analytical.swiglu import vector_work
-from analytical.swiglu.parameters import OUTPUT_TYPES
-from analytical.swiglu.problem import Swiglu
+from tilewright.analytical.model import Timing
+from tilewright.analytical.swiglu import vector_work
+from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
+from tilewright.analytical.swiglu.problem import Swiglu
 
 _PIPES = {
     "vec": "The vector unit",

@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from analytical.model import Violation
-from analytical.swiglu.parameters import OUTPUT_TYPES
-from analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.analytical.model import Violation
+from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
+from tilewright.analytical.swiglu.problem import Kernel, Swiglu
 
 PING_PONG_WIDTH = 1536
 """Up to this width, A2 has a double-buffered kernel for the commonest ungrouped call."""

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from analytical.jit import ceil_div, entry, jit
-from analytical.swiglu.records import Groups, Workload
+from tilewright.analytical.jit import ceil_div, entry, jit
+from tilewright.analytical.swiglu.records import Groups, Workload
 
 
 class Launch(NamedTuple):

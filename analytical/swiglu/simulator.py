@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.jit import ceil_div, entry, jit, record_dtype
-from analytical.swiglu import costs
-from analytical.swiglu.costs import Memory, Stages
-from analytical.swiglu.records import Groups, Workload
-from analytical.swiglu.schedule import Launch, schedule, share, traffic
+from tilewright.analytical.jit import ceil_div, entry, jit, record_dtype
+from tilewright.analytical.swiglu import costs
+from tilewright.analytical.swiglu.costs import Memory, Stages
+from tilewright.analytical.swiglu.records import Groups, Workload
+from tilewright.analytical.swiglu.schedule import Launch, schedule, share, traffic
 
 PARAMETERS, LOAD, VECTOR, STORE = range(4)
 _SETTLED_TILES = 6

@@ -6,10 +6,10 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.swiglu import rules
-from analytical.swiglu.problem import Kernel, Swiglu
-from analytical.swiglu.rules import Tile
-from analytical.swiglu.vendor import has_small_groups
+from tilewright.analytical.swiglu import rules
+from tilewright.analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.analytical.swiglu.rules import Tile
+from tilewright.analytical.swiglu.vendor import has_small_groups
 
 Rows = NDArray[np.int64]
 """Tilings, one to a row."""

@@ -1,7 +1,7 @@
 """The tiling that the operator's own host code picks (hicann/ops-nn, quant/dequant_swiglu_quant/op_host)."""
 
-from analytical.swiglu.problem import Kernel, Swiglu
-from analytical.swiglu.rules import (
+from tilewright.analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.analytical.swiglu.rules import (
     PING_PONG_WIDTH,
     Tile,
     can_cut_by_group,

@@ -3,16 +3,16 @@
 import random
 from typing import Any, NamedTuple
 
-from analytical.chips import Catalogue
-from analytical.errors import InputError, NoTilingError
-from analytical.matmul.operator import MATMUL
-from analytical.model import Tiling
-from analytical.operator import Task
-from analytical.swiglu.operator import SWIGLU
-from analytical.swiglu.parameters import OUTPUT_TYPES
-from tuner.exporters.entry import kind_text, pins_text
-from tuner.runners.simulator import SimulatorRunner
-from tuner.search import search
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.matmul.operator import MATMUL
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.analytical.swiglu.operator import SWIGLU
+from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
+from tilewright.tuner.exporters.entry import kind_text, pins_text
+from tilewright.tuner.runners.simulator import SimulatorRunner
+from tilewright.tuner.search import search
 
 _CHIPS = Catalogue()
 _CHIP_NAMES = ("950PR", "950PR", "950PR_9579", "910B2", "910B3", "910B4")

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from analytical.dtypes import DTYPES
 from benchmarks.vendor_code.answers import Answer
 from benchmarks.vendor_code.compiler import (
     Faults,
@@ -12,7 +11,8 @@ from benchmarks.vendor_code.compiler import (
     run_program,
     vendor_text,
 )
-from tuner.exporters.matmul import tcube_tiling
+from tilewright.analytical.dtypes import DTYPES
+from tilewright.tuner.exporters.matmul import tcube_tiling
 
 _TILER_SOURCES = ("bmm_tiling", "math_util", "matmul_tiling_algorithm", "matmul_tiling_base")
 _CANN_HEADERS = (

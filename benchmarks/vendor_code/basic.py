@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.vendor_code.answers import Answer
 from benchmarks.vendor_code.compiler import ARCHITECTURES, Faults, compile_object, run_program, vendor_text
-from tuner.runners.placeholders import values_of
-from tuner.runners.recipe import patch_source, recipe_for
+from tilewright.tuner.runners.placeholders import values_of
+from tilewright.tuner.runners.recipe import patch_source, recipe_for
 
 _CONSTANTS = (
     *("M", "K", "N", "baseM", "baseK", "baseN", "singleCoreM", "singleCoreK", "singleCoreN"),

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from analytical.chips import Chip
+from tilewright.analytical.chips import Chip
 
 CPP = Path(__file__).with_name("cpp")
 ARCHITECTURES = {"910": 2201, "950": 3510}

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from analytical.swiglu.problem import Kernel, Swiglu
 from benchmarks.vendor_code.answers import Answer
 from benchmarks.vendor_code.compiler import Faults, chip_values, compile_object, run_program, vendor_text
-from tuner.exporters.swiglu import tiling_data
+from tilewright.analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.tuner.exporters.swiglu import tiling_data
 
 _NAME = "dequant_swiglu_quant"
 _TYPES = {"fp32": (0, 32), "fp16": (1, 16), "int32": (3, 32), "int64": (9, 64), "bf16": (27, 16)}

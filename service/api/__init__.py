@@ -1,4 +1,4 @@
-"""The REST API. It serves lookups, the routers that `service.api.routes` holds, and the pages."""
+"""The REST API. It serves lookups, the routers that `tilewright.service.api.routes` holds, and the pages."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
@@ -8,15 +8,15 @@ from typing import Any
 from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp
 
-from service.api import errors, routes, tilings
-from service.api.access import Guard
-from service.api.answering import Answerer
-from service.api.openapi import add_common_parts
-from service.api.requests import only_declared_parameters
-from service.discovery import modules_of
-from service.pages import site
-from service.tokens import Tokens
-from service.workspace import Workspace
+from tilewright.service.api import errors, routes, tilings
+from tilewright.service.api.access import Guard
+from tilewright.service.api.answering import Answerer
+from tilewright.service.api.openapi import add_common_parts
+from tilewright.service.api.requests import only_declared_parameters
+from tilewright.service.discovery import modules_of
+from tilewright.service.pages import site
+from tilewright.service.tokens import Tokens
+from tilewright.service.workspace import Workspace
 
 
 class _App(FastAPI):

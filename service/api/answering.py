@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 
-from analytical.operator import Task
-from service.api.metrics import LOOKUPS
-from service.lookup import Answer, count_miss, full_answer, stored_answer
-from service.warmup import warm_up
-from service.workspace import Workspace
-from storage.errors import StoreError
-from storage.ladder import Filters
-from storage.serving import Record
+from tilewright.analytical.operator import Task
+from tilewright.service.api.metrics import LOOKUPS
+from tilewright.service.lookup import Answer, count_miss, full_answer, stored_answer
+from tilewright.service.warmup import warm_up
+from tilewright.service.workspace import Workspace
+from tilewright.storage.errors import StoreError
+from tilewright.storage.ladder import Filters
+from tilewright.storage.serving import Record
 
 _counter = cache(LOOKUPS.labels)
 

@@ -8,10 +8,10 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from analytical.errors import InputError, NoTilingError
-from service.api.metrics import ERRORS
-from service.results import NotFoundError, failure
-from storage.errors import StoreError
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.service.api.metrics import ERRORS
+from tilewright.service.results import NotFoundError, failure
+from tilewright.storage.errors import StoreError
 
 EXPECTED = (InputError, NoTilingError, RequestValidationError, HTTPException, StoreError)
 

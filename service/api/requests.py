@@ -8,8 +8,8 @@ from urllib.parse import parse_qsl
 from fastapi import HTTPException, Request
 from starlette.types import Message
 
-from analytical.errors import InputError
-from service.request import refuse_unknown
+from tilewright.analytical.errors import InputError
+from tilewright.service.request import refuse_unknown
 
 _LISTS = ("set", "allow")
 

@@ -10,19 +10,35 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from analytical.chips import Catalogue
-from analytical.errors import InputError, NoTilingError
-from analytical.operator import Operator, Task
-from analytical.operators import OPERATORS
-from service.api import errors
-from service.api.answering import Answerer
-from service.api.metrics import LOOKUP_SECONDS
-from service.api.openapi import in_body, in_query, schemas, task_schemas, use_docstrings
-from service.api.requests import json_values, parse_query
-from service.request import FILTER_FIELDS, Options, Wanted, parse_filters, parse_options, request_task
-from service.results import Baseline, Failure, Neighbour, Result, Search, Subject, Withheld, failure
-from service.workspace import Workspace
-from storage.ladder import ANY, Filters
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.operator import Operator, Task
+from tilewright.analytical.operators import OPERATORS
+from tilewright.service.api import errors
+from tilewright.service.api.answering import Answerer
+from tilewright.service.api.metrics import LOOKUP_SECONDS
+from tilewright.service.api.openapi import in_body, in_query, schemas, task_schemas, use_docstrings
+from tilewright.service.api.requests import json_values, parse_query
+from tilewright.service.request import (
+    FILTER_FIELDS,
+    Options,
+    Wanted,
+    parse_filters,
+    parse_options,
+    request_task,
+)
+from tilewright.service.results import (
+    Baseline,
+    Failure,
+    Neighbour,
+    Result,
+    Search,
+    Subject,
+    Withheld,
+    failure,
+)
+from tilewright.service.workspace import Workspace
+from tilewright.storage.ladder import ANY, Filters
 
 Endpoint = Callable[[Request], Coroutine[Any, Any, Response]]
 

@@ -1,4 +1,4 @@
-"""The command line: the commands that `service.cli.commands` holds, and how their errors end."""
+"""The command line: the commands that `tilewright.service.cli.commands` holds, and how their errors end."""
 
 import logging
 import os
@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import click
 
-from analytical.errors import InputError, NoTilingError
-from analytical.fields import MAX_SIZE
-from service.cli import commands
-from service.cli.text import printable
-from service.discovery import modules_of
-from service.workspace import Workspace
-from storage.errors import StoreError
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.fields import MAX_SIZE
+from tilewright.service.cli import commands
+from tilewright.service.cli.text import printable
+from tilewright.service.discovery import modules_of
+from tilewright.service.workspace import Workspace
+from tilewright.storage.errors import StoreError
 
 
 @click.group(
@@ -26,7 +26,7 @@ from storage.errors import StoreError
 def tilewright(context: click.Context) -> None:
     """Tune, store and serve the tilings of Huawei Ascend kernels."""
     if sys.stderr.isatty():
-        notices = logging.getLogger("analytical")
+        notices = logging.getLogger("tilewright")
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("\r\x1b[K%(message)s"))  # over any progress bar
         notices.handlers, notices.propagate = [handler], False

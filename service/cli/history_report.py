@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from service.cli.report import requires_text, setting_text, shape_text, tiling_text
-from service.cli.text import Document, microseconds, say, say_table
+from tilewright.service.cli.report import requires_text, setting_text, shape_text, tiling_text
+from tilewright.service.cli.text import Document, microseconds, say, say_table
 
 
 def show_history(history: Document) -> None:

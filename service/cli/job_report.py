@@ -6,8 +6,8 @@ from datetime import datetime
 
 import click
 
-from service.cli.text import say, say_entry, say_table
-from service.jobs.documents import Job, Worker
+from tilewright.service.cli.text import say, say_entry, say_table
+from tilewright.service.jobs.documents import Job, Worker
 
 
 def progress_text(job: Job) -> str:

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from analytical.errors import InputError
-from analytical.fields import Field, is_blank, quote
-from analytical.operator import Task
-from analytical.operators import OPERATORS
-from service.cli.text import printable
-from service.planning.fields import CONFIG_FIELDS
-from service.request import (
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import Field, is_blank, quote
+from tilewright.analytical.operator import Task
+from tilewright.analytical.operators import OPERATORS
+from tilewright.service.cli.text import printable
+from tilewright.service.planning.fields import CONFIG_FIELDS
+from tilewright.service.request import (
     ALLOW_HELP,
     FILTER_FIELDS,
     PINS_HELP,
@@ -26,12 +26,12 @@ from service.request import (
     parse_pins,
     problem_fields,
 )
-from service.results import Failure
-from service.workspace import Workspace
+from tilewright.service.results import Failure
+from tilewright.service.workspace import Workspace
 
 if TYPE_CHECKING:
-    from service.sources import Workload
-    from tuner.readers.table import Row
+    from tilewright.service.sources import Workload
+    from tilewright.tuner.readers.table import Row
 
 Command = Callable[..., int]
 
@@ -125,7 +125,7 @@ def existing_file(name: str) -> Path:
 
 
 def file_rows(name: str) -> Iterator["Row"]:
-    from tuner.readers.table import read_rows
+    from tilewright.tuner.readers.table import read_rows
 
     return read_rows(existing_file(name), name)
 
@@ -138,7 +138,7 @@ def names_file(source: str) -> bool:
 
 def read_workload(sources: Sequence[str], options: Options, *, profiled_chip: bool = False) -> "Workload":
     """The distinct problems of shapes and files. A bad shape or an unreadable file raises `InputError`."""
-    from service.sources import Workload, read_source
+    from tilewright.service.sources import Workload, read_source
 
     workload = Workload()
     if not sources:

@@ -4,8 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-from analytical.errors import InputError
-from analytical.fields import quote
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import quote
 
 
 def write_output(data: bytes, output: str | None) -> None:

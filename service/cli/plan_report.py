@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from analytical.operators import OPERATORS
-from service.cli.text import Document, microseconds, say, say_entry, say_table
+from tilewright.analytical.operators import OPERATORS
+from tilewright.service.cli.text import Document, microseconds, say, say_entry, say_table
 
 _MOST_LINES = 40
 _MOST_REASONS = 10

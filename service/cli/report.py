@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
 
-from analytical.fixes import describe
-from analytical.operators import OPERATORS
-from service.cli.text import Document, microseconds, say, say_entry, say_json_list, say_table
-from service.hints import hints
+from tilewright.analytical.fixes import describe
+from tilewright.analytical.operators import OPERATORS
+from tilewright.service.cli.text import Document, microseconds, say, say_entry, say_json_list, say_table
+from tilewright.service.hints import hints
 
 EVIDENCE_MEANINGS = {
     "estimated": "an instant pick, not tuned; `tilewright tune` searches further",

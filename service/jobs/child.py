@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from service.jobs.offer import SIMULATOR_ONLY
-from service.jobs.settings import SIMULATOR
-from service.jobs.stopping import GRACE_S
-from service.workspace import Workspace
-from storage.database import URL_VARIABLE
-from storage.errors import StoreError
-from storage.jobs.workers import Workers
+from tilewright.service.jobs.offer import SIMULATOR_ONLY
+from tilewright.service.jobs.settings import SIMULATOR
+from tilewright.service.jobs.stopping import GRACE_S
+from tilewright.service.workspace import Workspace
+from tilewright.storage.database import URL_VARIABLE
+from tilewright.storage.errors import StoreError
+from tilewright.storage.jobs.workers import Workers
 
 _log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def child_worker(
     # Each restart has the same id, and so takes up the interrupted work at once.
     worker_id = secrets.token_hex(6)
     # -P keeps a folder named `service` in the working directory from standing in for ours.
-    command = [sys.executable, "-P", "-m", "service", "worker", "--child", worker_id, *options]
+    command = [sys.executable, "-P", "-m", "tilewright", "worker", "--child", worker_id, *options]
     # The child's own process group keeps Ctrl-C from reaching it first, which would look like a crash.
     start = partial(subprocess.Popen, command, stdin=subprocess.PIPE, env=environment, process_group=0)
     stopping = stopping or threading.Event()

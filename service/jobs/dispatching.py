@@ -14,11 +14,11 @@ from contextvars import Context
 from dbos import DBOS, DBOSPortableJSONSerializer, SetEnqueueOptions, SetWorkflowID
 from sqlalchemy.exc import SQLAlchemyError
 
-from service.jobs.settings import MAX_PRIORITY, SIMULATOR
-from storage.database import Database
-from storage.errors import StoreError
-from storage.jobs.batches import Batch, Batches
-from storage.jobs.workers import Workers
+from tilewright.service.jobs.settings import MAX_PRIORITY, SIMULATOR
+from tilewright.storage.database import Database
+from tilewright.storage.errors import StoreError
+from tilewright.storage.jobs.batches import Batch, Batches
+from tilewright.storage.jobs.workers import Workers
 
 _log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from typing_extensions import TypedDict
 
-from service.results import NotFoundError
+from tilewright.service.results import NotFoundError
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 STATES: tuple[str, ...] = get_args(State)

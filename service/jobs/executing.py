@@ -10,19 +10,19 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, cast
 
-from analytical.errors import InputError, NoTilingError
-from analytical.operator import Task
-from service.jobs.documents import JobSettings
-from service.jobs.patience import patiently
-from service.jobs.settings import SIMULATOR
-from service.results import failure
-from service.runners import RunnerOptions, open_runner
-from service.tuning import finished_result, tune
-from service.workspace import Workspace
-from storage.errors import StoreError
-from storage.jobs.batches import Batch, Batches, OpenRow, RowResult
-from tuner.runners.base import HostFault, Interrupted, Runner
-from tuner.search import Budget, Stopped
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.operator import Task
+from tilewright.service.jobs.documents import JobSettings
+from tilewright.service.jobs.patience import patiently
+from tilewright.service.jobs.settings import SIMULATOR
+from tilewright.service.results import failure
+from tilewright.service.runners import RunnerOptions, open_runner
+from tilewright.service.tuning import finished_result, tune
+from tilewright.service.workspace import Workspace
+from tilewright.storage.errors import StoreError
+from tilewright.storage.jobs.batches import Batch, Batches, OpenRow, RowResult
+from tilewright.tuner.runners.base import HostFault, Interrupted, Runner
+from tilewright.tuner.search import Budget, Stopped
 
 _log = logging.getLogger(__name__)
 

@@ -5,14 +5,22 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import cast
 
-from analytical.errors import InputError
-from analytical.fields import choice, quote
-from service.jobs.documents import OPEN_STATES, STATES, Job, JobSettings, NoSuchJobError, State, Worker
-from service.jobs.outcomes import row_texts
-from service.jobs.settings import MAX_SHAPES, PRIORITY_FIELD, SIMULATOR
-from service.workspace import Workspace
-from storage.jobs.ledger import Jobs, StoredJob
-from storage.jobs.workers import LiveWorker, Workers
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import choice, quote
+from tilewright.service.jobs.documents import (
+    OPEN_STATES,
+    STATES,
+    Job,
+    JobSettings,
+    NoSuchJobError,
+    State,
+    Worker,
+)
+from tilewright.service.jobs.outcomes import row_texts
+from tilewright.service.jobs.settings import MAX_SHAPES, PRIORITY_FIELD, SIMULATOR
+from tilewright.service.workspace import Workspace
+from tilewright.storage.jobs.ledger import Jobs, StoredJob
+from tilewright.storage.jobs.workers import LiveWorker, Workers
 
 PAGE_ROWS = 1000
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import click
 
-from analytical.errors import InputError
-from analytical.fields import quote, whole_number
-from service.jobs.settings import SIMULATOR, parse_recipe, queue_name
-from service.runners import RunnerOptions, runner_options
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import quote, whole_number
+from tilewright.service.jobs.settings import SIMULATOR, parse_recipe, queue_name
+from tilewright.service.runners import RunnerOptions, runner_options
 
 _ON_DEVICE = ("command", "npu")
 _KEYS = ("runner", *(each.name for each in fields(RunnerOptions) if each.name not in ("kind", "device")))

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from analytical.errors import InputError, NoTilingError
-from analytical.operator import Task
-from service.lookup import as_answer, stored_answer
-from service.results import failure
-from service.workspace import Workspace
-from storage.documents import compact
-from storage.jobs.ledger import FinishedRow
-from storage.ladder import ANY
-from storage.serving import Record, refusal
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.operator import Task
+from tilewright.service.lookup import as_answer, stored_answer
+from tilewright.service.results import failure
+from tilewright.service.workspace import Workspace
+from tilewright.storage.documents import compact
+from tilewright.storage.jobs.ledger import FinishedRow
+from tilewright.storage.ladder import ANY
+from tilewright.storage.serving import Record, refusal
 
 _IDENTIFYING = ("evidence", "toolchain", "label", "time_us")
 

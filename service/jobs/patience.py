@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from storage.errors import StoreError
+from tilewright.storage.errors import StoreError
 
 T = TypeVar("T")
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
-from analytical.errors import InputError
-from analytical.fields import Field, flag, is_blank, quote, real_number, size
-from service.jobs.documents import JobSettings
-from service.request import LABEL_FIELD
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import Field, flag, is_blank, quote, real_number, size
+from tilewright.service.jobs.documents import JobSettings
+from tilewright.service.request import LABEL_FIELD
 
 SIMULATOR = "simulator"
 MAX_SHAPES = 100_000

@@ -8,9 +8,9 @@ import time
 from collections.abc import Collection
 from functools import partial
 
-from service.jobs.patience import patiently
-from service.workspace import Workspace
-from storage.jobs.ledger import Jobs
+from tilewright.service.jobs.patience import patiently
+from tilewright.service.workspace import Workspace
+from tilewright.storage.jobs.ledger import Jobs
 
 GRACE_S = 10.0
 _IDLE_POLL_S = 0.2

@@ -4,19 +4,25 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import BinaryIO
 
-from analytical.errors import InputError
-from analytical.operator import Task
-from service.jobs.documents import Submitted
-from service.jobs.following import job_status
-from service.jobs.settings import MAX_SHAPES, SUBMISSION_FIELDS, Submission, parse_submission, queue_name
-from service.planning.fields import CONFIG_FIELDS
-from service.request import Options, Wanted, parse_options, problem_fields, refuse_unknown
-from service.results import Failure
-from service.sources import Workload, read_config, read_source
-from service.workspace import Workspace
-from storage.jobs.ledger import Jobs, NewRow
-from storage.jobs.tables import RowStatus
-from storage.rows import definition
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.operator import Task
+from tilewright.service.jobs.documents import Submitted
+from tilewright.service.jobs.following import job_status
+from tilewright.service.jobs.settings import (
+    MAX_SHAPES,
+    SUBMISSION_FIELDS,
+    Submission,
+    parse_submission,
+    queue_name,
+)
+from tilewright.service.planning.fields import CONFIG_FIELDS
+from tilewright.service.request import Options, Wanted, parse_options, problem_fields, refuse_unknown
+from tilewright.service.results import Failure
+from tilewright.service.sources import Workload, read_config, read_source
+from tilewright.service.workspace import Workspace
+from tilewright.storage.jobs.ledger import Jobs, NewRow
+from tilewright.storage.jobs.tables import RowStatus
+from tilewright.storage.rows import definition
 
 _DEFAULTS = Submission()
 _TOO_MANY = f"a job holds at most {MAX_SHAPES:,} shapes; split them among several jobs"

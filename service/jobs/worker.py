@@ -7,13 +7,13 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from service.jobs.dispatching import Dispatcher
-from service.jobs.executing import Executor
-from service.jobs.offer import Offer
-from service.workspace import Workspace
-from storage.errors import StoreError
-from storage.jobs.batches import Batches
-from storage.jobs.workers import Workers
+from tilewright.service.jobs.dispatching import Dispatcher
+from tilewright.service.jobs.executing import Executor
+from tilewright.service.jobs.offer import Offer
+from tilewright.service.workspace import Workspace
+from tilewright.storage.errors import StoreError
+from tilewright.storage.jobs.batches import Batches
+from tilewright.storage.jobs.workers import Workers
 
 _log = logging.getLogger(__name__)
 

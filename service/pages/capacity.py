@@ -7,16 +7,16 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from analytical.errors import InputError, NoTilingError
-from service.api.requests import query_values
-from service.api.routes.plans import MAX_SHAPES
-from service.pages import forms
-from service.pages.charts.frontier import frontier
-from service.pages.links import url
-from service.pages.rendering import redirect, render_form
-from service.planning.answering import answer
-from service.planning.fields import COMPARE, PLAN_FIELDS, VARIED
-from service.workspace import Workspace
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.service.api.requests import query_values
+from tilewright.service.api.routes.plans import MAX_SHAPES
+from tilewright.service.pages import forms
+from tilewright.service.pages.charts.frontier import frontier
+from tilewright.service.pages.links import url
+from tilewright.service.pages.rendering import redirect, render_form
+from tilewright.service.planning.answering import answer
+from tilewright.service.planning.fields import COMPARE, PLAN_FIELDS, VARIED
+from tilewright.service.workspace import Workspace
 
 _MAX_PACKED = 6000
 """Common proxies refuse a URL of over 8 kB."""

@@ -9,13 +9,13 @@ from typing import BinaryIO, NamedTuple
 from fastapi import Request
 from starlette.datastructures import UploadFile
 
-from analytical.chips import Catalogue
-from analytical.errors import InputError
-from analytical.fields import Field
-from analytical.operator import Operator
-from service.api.requests import gathered, limited
-from service.jobs.settings import MAX_UPLOAD_BYTES
-from service.request import CHIP_FIELD, problem_fields, text_field
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import Field
+from tilewright.analytical.operator import Operator
+from tilewright.service.api.requests import gathered, limited
+from tilewright.service.jobs.settings import MAX_UPLOAD_BYTES
+from tilewright.service.request import CHIP_FIELD, problem_fields, text_field
 
 MAX_TEXT_BYTES = 1 << 20
 """Starlette's limit on a field that is not a file."""

@@ -8,18 +8,18 @@ from urllib.parse import quote, unquote
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from analytical.errors import InputError
-from analytical.operators import OP_FIELD, OPERATORS
-from service.api.requests import query_values
-from service.browsing import PAGE_FIELDS, parse_page
-from service.jobs import following
-from service.jobs.documents import OPEN_STATES, Submitted
-from service.jobs.settings import SUBMISSION_FIELDS
-from service.jobs.submitting import submit_file
-from service.pages import forms
-from service.pages.rendering import redirect, render, render_form
-from service.planning.fields import CONFIG_FIELDS
-from service.workspace import Workspace
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.operators import OP_FIELD, OPERATORS
+from tilewright.service.api.requests import query_values
+from tilewright.service.browsing import PAGE_FIELDS, parse_page
+from tilewright.service.jobs import following
+from tilewright.service.jobs.documents import OPEN_STATES, Submitted
+from tilewright.service.jobs.settings import SUBMISSION_FIELDS
+from tilewright.service.jobs.submitting import submit_file
+from tilewright.service.pages import forms
+from tilewright.service.pages.rendering import redirect, render, render_form
+from tilewright.service.planning.fields import CONFIG_FIELDS
+from tilewright.service.workspace import Workspace
 
 _NOTES_COOKIE = "tilewright_notes"
 _NOTES_KEPT_S = 3600

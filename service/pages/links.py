@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from urllib.parse import urlencode
 
-from analytical.fields import is_blank
-from analytical.operator import Operator
-from service.cli.text import Document
-from tuner.exporters.entry import pins_text
+from tilewright.analytical.fields import is_blank
+from tilewright.analytical.operator import Operator
+from tilewright.service.cli.text import Document
+from tilewright.tuner.exporters.entry import pins_text
 
 
 def url(

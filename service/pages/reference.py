@@ -7,9 +7,9 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from service.pages.links import url
-from service.pages.rendering import render
-from service.workspace import Workspace
+from tilewright.service.pages.links import url
+from tilewright.service.pages.rendering import render
+from tilewright.service.workspace import Workspace
 
 _EXAMPLE_SIZE = 4096
 

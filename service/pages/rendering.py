@@ -14,11 +14,11 @@ from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from service.api import errors
-from service.cli import history_report, job_report, plan_report, report, text
-from service.hints import hints
-from service.pages import links
-from service.tokens import Access
+from tilewright.service.api import errors
+from tilewright.service.cli import history_report, job_report, plan_report, report, text
+from tilewright.service.hints import hints
+from tilewright.service.pages import links
+from tilewright.service.tokens import Access
 
 _HEADERS = {
     "Content-Security-Policy": (

@@ -6,21 +6,21 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from analytical.errors import InputError, NoTilingError
-from analytical.fields import choice
-from analytical.operator import Task
-from analytical.operators import OPERATORS, operator_of
-from service import history
-from service.api.requests import query_values
-from service.browsing import PAGE_FIELDS, SEARCH_FIELDS, matching_tasks, parse_page, search_results
-from service.exporting import FORMATS, Target, export
-from service.misses import most_wanted, tune_most_wanted
-from service.pages import forms
-from service.pages.charts.convergence import convergence
-from service.pages.links import task_parameters
-from service.pages.rendering import download, redirect, render, render_form
-from service.request import MISS_FIELDS, Wanted, request_task
-from service.workspace import Workspace
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.fields import choice
+from tilewright.analytical.operator import Task
+from tilewright.analytical.operators import OPERATORS, operator_of
+from tilewright.service import history
+from tilewright.service.api.requests import query_values
+from tilewright.service.browsing import PAGE_FIELDS, SEARCH_FIELDS, matching_tasks, parse_page, search_results
+from tilewright.service.exporting import FORMATS, Target, export
+from tilewright.service.misses import most_wanted, tune_most_wanted
+from tilewright.service.pages import forms
+from tilewright.service.pages.charts.convergence import convergence
+from tilewright.service.pages.links import task_parameters
+from tilewright.service.pages.rendering import download, redirect, render, render_form
+from tilewright.service.request import MISS_FIELDS, Wanted, request_task
+from tilewright.service.workspace import Workspace
 
 _SEARCH_NAMES = [each.name for each in SEARCH_FIELDS]
 _MISS_NAMES = [each.name for each in MISS_FIELDS]

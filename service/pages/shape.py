@@ -7,26 +7,26 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from analytical.chips import Catalogue
-from analytical.errors import InputError, NoTilingError
-from analytical.fields import Field, number
-from analytical.model import Tiling
-from analytical.operator import Operator, Task
-from analytical.operators import OPERATORS, operator_of
-from service.api.requests import query_values
-from service.explaining import explain, trace
-from service.exporting import FORMATS, snippets
-from service.jobs.submitting import submit
-from service.lookup import lookup
-from service.pages import forms
-from service.pages.charts.coverage import coverage
-from service.pages.charts.roofline import roofline
-from service.pages.charts.timeline import MOST_SPANS, timelines
-from service.pages.links import task_parameters, url
-from service.pages.rendering import download, redirect, render_form
-from service.request import FILTER_FIELDS, parse_filters, parse_values, request_task
-from service.workspace import Workspace
-from tuner.exporters.trace import PIPES
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.fields import Field, number
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Operator, Task
+from tilewright.analytical.operators import OPERATORS, operator_of
+from tilewright.service.api.requests import query_values
+from tilewright.service.explaining import explain, trace
+from tilewright.service.exporting import FORMATS, snippets
+from tilewright.service.jobs.submitting import submit
+from tilewright.service.lookup import lookup
+from tilewright.service.pages import forms
+from tilewright.service.pages.charts.coverage import coverage
+from tilewright.service.pages.charts.roofline import roofline
+from tilewright.service.pages.charts.timeline import MOST_SPANS, timelines
+from tilewright.service.pages.links import task_parameters, url
+from tilewright.service.pages.rendering import download, redirect, render_form
+from tilewright.service.request import FILTER_FIELDS, parse_filters, parse_values, request_task
+from tilewright.service.workspace import Workspace
+from tilewright.tuner.exporters.trace import PIPES
 
 _WINDOW_FIELDS = (number("from_us", ""), number("to_us", ""))
 _COMMON_FIELDS = ("dtype", "kernel")

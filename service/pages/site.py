@@ -6,9 +6,9 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.staticfiles import StaticFiles
 
-from service.pages import capacity, jobs, reference, results, shape
-from service.pages.rendering import PageRoute
-from service.workspace import Workspace
+from tilewright.service.pages import capacity, jobs, reference, results, shape
+from tilewright.service.pages.rendering import PageRoute
+from tilewright.service.workspace import Workspace
 
 
 class _VersionedFiles(StaticFiles):

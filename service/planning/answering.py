@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import BinaryIO
 
-from service.planning.documents import Answer
-from service.planning.models import plan_model
-from service.planning.request import parse_request
-from service.planning.workloads import plan_workload
-from service.request import Options
-from service.sources import Workload, read_source
-from service.workspace import Workspace
-from tuner.readers.model_config import find_config, parse_config
+from tilewright.service.planning.documents import Answer
+from tilewright.service.planning.models import plan_model
+from tilewright.service.planning.request import parse_request
+from tilewright.service.planning.workloads import plan_workload
+from tilewright.service.request import Options
+from tilewright.service.sources import Workload, read_source
+from tilewright.service.workspace import Workspace
+from tilewright.tuner.readers.model_config import find_config, parse_config
 
 MAX_SHAPES = 100_000
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from analytical.capacity.costs import BASES, BOUND_SLACK, BOUNDED, Cost, Line, Price, times_by
-from service.planning.documents import Breakdown, PlanLine
+from tilewright.analytical.capacity.costs import BASES, BOUND_SLACK, BOUNDED, Cost, Line, Price, times_by
+from tilewright.service.planning.documents import Breakdown, PlanLine
 
 ERROR_BAND = (
     "Each line's own band, added up in one direction. A modelled line has its model's cross-validated error. "

@@ -4,8 +4,8 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from analytical.fields import Value
-from service.results import Failure
+from tilewright.analytical.fields import Value
+from tilewright.service.results import Failure
 
 
 class PlanLine(TypedDict):

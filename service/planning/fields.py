@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from analytical.capacity import MAX_CHIPS
-from analytical.dtypes import ALIASES, DTYPES
-from analytical.errors import InputError
-from analytical.fields import Field, choice, flag, is_blank, quote, real_number, size
-from analytical.matmul.problem import FIELDS
-from analytical.operators import OP_FIELD
+from tilewright.analytical.capacity import MAX_CHIPS
+from tilewright.analytical.dtypes import ALIASES, DTYPES
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import Field, choice, flag, is_blank, quote, real_number, size
+from tilewright.analytical.matmul.problem import FIELDS
+from tilewright.analytical.operators import OP_FIELD
 
 T = TypeVar("T")
 

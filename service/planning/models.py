@@ -3,15 +3,22 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
-from analytical.capacity.architecture import Architecture
-from analytical.capacity.serving import BATCH_SIZES, Point
-from analytical.errors import InputError
-from service.planning.breakdown import ERROR_BAND, breakdown, evidence_shares
-from service.planning.documents import ModelComparison, ModelFigures, ModelName, ModelPlan, Refusal, Terms
-from service.planning.pricing import Prices
-from service.planning.replicas import Planner, placement
-from service.planning.request import PlanRequest
-from service.workspace import Workspace
+from tilewright.analytical.capacity.architecture import Architecture
+from tilewright.analytical.capacity.serving import BATCH_SIZES, Point
+from tilewright.analytical.errors import InputError
+from tilewright.service.planning.breakdown import ERROR_BAND, breakdown, evidence_shares
+from tilewright.service.planning.documents import (
+    ModelComparison,
+    ModelFigures,
+    ModelName,
+    ModelPlan,
+    Refusal,
+    Terms,
+)
+from tilewright.service.planning.pricing import Prices
+from tilewright.service.planning.replicas import Planner, placement
+from tilewright.service.planning.request import PlanRequest
+from tilewright.service.workspace import Workspace
 
 _THREADS = 3
 """Half of a comparison's time is compiled code that frees the GIL, so more threads would only wait."""

@@ -6,18 +6,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
-from analytical.capacity.costs import Price
-from analytical.capacity.shard import Call
-from analytical.errors import InputError, NoTilingError
-from analytical.evidence import Evidence
-from analytical.matmul.operator import MATMUL
-from analytical.operator import Task
-from analytical.operators import OPERATORS, operator_of
-from service.lookup import pick_avoiding, stored_best
-from service.request import Options
-from storage.coverage import has_tasks
-from storage.ladder import RUNGS, Stored
-from storage.store import Store
+from tilewright.analytical.capacity.costs import Price
+from tilewright.analytical.capacity.shard import Call
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.matmul.operator import MATMUL
+from tilewright.analytical.operator import Task
+from tilewright.analytical.operators import OPERATORS, operator_of
+from tilewright.service.lookup import pick_avoiding, stored_best
+from tilewright.service.request import Options
+from tilewright.storage.coverage import has_tasks
+from tilewright.storage.ladder import RUNGS, Stored
+from tilewright.storage.store import Store
 
 MEASURED_BAND = 0.035
 """How far published repeats of one run differ."""

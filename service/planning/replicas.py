@@ -5,17 +5,17 @@ from functools import cache, cached_property, partial
 from itertools import chain, product
 from typing import NamedTuple
 
-from analytical.capacity.architecture import Architecture, Weights
-from analytical.capacity.layouts import Layout, layout_fault, layouts
-from analytical.capacity.rates import chip_notes, chip_rates
-from analytical.capacity.serving import Demand, Point, Replica, choose
-from analytical.capacity.shard import Dtypes, Shard
-from analytical.chips import Catalogue, Chip
-from analytical.errors import InputError, NoTilingError
-from service.planning import fields
-from service.planning.documents import Placement, Refused, RefusedStatus
-from service.planning.pricing import LibraryOptions, Prices
-from service.planning.request import PlanRequest, check_variants
+from tilewright.analytical.capacity.architecture import Architecture, Weights
+from tilewright.analytical.capacity.layouts import Layout, layout_fault, layouts
+from tilewright.analytical.capacity.rates import chip_notes, chip_rates
+from tilewright.analytical.capacity.serving import Demand, Point, Replica, choose
+from tilewright.analytical.capacity.shard import Dtypes, Shard
+from tilewright.analytical.chips import Catalogue, Chip
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.service.planning import fields
+from tilewright.service.planning.documents import Placement, Refused, RefusedStatus
+from tilewright.service.planning.pricing import LibraryOptions, Prices
+from tilewright.service.planning.request import PlanRequest, check_variants
 
 _STAND_INS = {"fp8": "int8", "mxfp8": "int8"}
 """What an 8-bit checkpoint is converted to for a chip without its type."""

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from analytical.chips import DEFAULT_CHIP, Catalogue, Chip
-from analytical.custom_chips import custom_chip
-from analytical.errors import InputError
-from analytical.fields import Field, is_blank
-from analytical.matmul.operator import MATMUL
-from service.planning.fields import PLAN_FIELDS, VARIED, listed
-from service.request import parse_pins, parse_values, refuse_unknown
+from tilewright.analytical.chips import DEFAULT_CHIP, Catalogue, Chip
+from tilewright.analytical.custom_chips import custom_chip
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import Field, is_blank
+from tilewright.analytical.matmul.operator import MATMUL
+from tilewright.service.planning.fields import PLAN_FIELDS, VARIED, listed
+from tilewright.service.request import parse_pins, parse_values, refuse_unknown
 
 MAX_VARIANTS = 5000
 

@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from analytical.capacity.serving import BATCH_SIZES, Point
-from analytical.capacity.shard import Call
-from analytical.errors import InputError
-from analytical.operator import Task
-from service.planning import fields
-from service.planning.pricing import Prices
-from service.planning.replicas import Planner
-from service.planning.request import parse_request
-from service.request import Options, parse_values
-from tuner.readers.model_config import Config, parse_config
+from tilewright.analytical.capacity.serving import BATCH_SIZES, Point
+from tilewright.analytical.capacity.shard import Call
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.operator import Task
+from tilewright.service.planning import fields
+from tilewright.service.planning.pricing import Prices
+from tilewright.service.planning.replicas import Planner
+from tilewright.service.planning.request import parse_request
+from tilewright.service.request import Options, parse_values
+from tilewright.tuner.readers.model_config import Config, parse_config
 
 _USABLE = ("chip", "dtype", "batch", *(each.name for each in fields.KERNEL))
 

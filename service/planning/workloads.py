@@ -4,21 +4,21 @@ import math
 from collections.abc import Callable
 from itertools import chain, product
 
-from analytical.capacity.costs import Cost, Line, Price
-from analytical.capacity.rates import chip_notes
-from analytical.capacity.serving import Demand
-from analytical.chips import Catalogue, Chip
-from analytical.errors import InputError
-from analytical.evidence import Evidence
-from service.planning import fields
-from service.planning.breakdown import ERROR_BAND, breakdown, evidence_shares
-from service.planning.documents import Terms, WorkloadComparison, WorkloadFigures, WorkloadPlan
-from service.planning.pricing import MEASURED_BAND, LibraryOptions, Prices
-from service.planning.request import PlanRequest
-from service.request import Options, Wanted, attempt
-from service.results import Failure, failure
-from service.sources import Workload
-from service.workspace import Workspace
+from tilewright.analytical.capacity.costs import Cost, Line, Price
+from tilewright.analytical.capacity.rates import chip_notes
+from tilewright.analytical.capacity.serving import Demand
+from tilewright.analytical.chips import Catalogue, Chip
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.evidence import Evidence
+from tilewright.service.planning import fields
+from tilewright.service.planning.breakdown import ERROR_BAND, breakdown, evidence_shares
+from tilewright.service.planning.documents import Terms, WorkloadComparison, WorkloadFigures, WorkloadPlan
+from tilewright.service.planning.pricing import MEASURED_BAND, LibraryOptions, Prices
+from tilewright.service.planning.request import PlanRequest
+from tilewright.service.request import Options, Wanted, attempt
+from tilewright.service.results import Failure, failure
+from tilewright.service.sources import Workload
+from tilewright.service.workspace import Workspace
 
 CARRIED_BAND = 0.9
 """Of a time that was measured on one chip and is taken unchanged for another."""

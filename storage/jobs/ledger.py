@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, exists, func, select
 
-from storage.database import Database
-from storage.jobs.tables import OPEN_STATES, UNFINISHED, RowStatus, batches, jobs, now, rows
+from tilewright.storage.database import Database
+from tilewright.storage.jobs.tables import OPEN_STATES, UNFINISHED, RowStatus, batches, jobs, now, rows
 
 _ROWS_PER_INSERT = 2000
 

@@ -4,8 +4,8 @@ from enum import StrEnum
 
 from sqlalchemy import JSON, Column, ColumnElement, Double, Index, Integer, Table, Text, literal_column
 
-from storage.database import Database
-from storage.tables import metadata
+from tilewright.storage.database import Database
+from tilewright.storage.tables import metadata
 
 
 class RowStatus(StrEnum):

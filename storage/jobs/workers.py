@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Double, bindparam, select
 
-from storage.database import Database
-from storage.jobs.tables import batches, now, workers
+from tilewright.storage.database import Database
+from tilewright.storage.jobs.tables import batches, now, workers
 
 _FORGOTTEN_AFTER_S = 3600
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from analytical.chips import Catalogue
-from analytical.matmul.operator import MATMUL
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.matmul.operator import MATMUL
 
 SNAPSHOT = Path(__file__).with_name("best_tilings.txt")
 SHAPES = ("1x7168x2048", "64x4096x7168", "300x2112x7168", "2048x5760x2880", "8192x8192x8192")

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from analytical.capacity.architecture import Weights
-from analytical.capacity.blocks import Phase
-from analytical.capacity.layouts import Layout, layout_fault, layouts
-from analytical.capacity.rates import chip_rates
-from analytical.capacity.shard import Call, Dtypes, Shard
-from analytical.chips import Catalogue
 from tests.support.model_configs import DEEPSEEK_V3, GPT_OSS, LLAMA_70B, MIXTRAL
-from tuner.readers.model_config import parse_config
+from tilewright.analytical.capacity.architecture import Weights
+from tilewright.analytical.capacity.blocks import Phase
+from tilewright.analytical.capacity.layouts import Layout, layout_fault, layouts
+from tilewright.analytical.capacity.rates import chip_rates
+from tilewright.analytical.capacity.shard import Call, Dtypes, Shard
+from tilewright.analytical.chips import Catalogue
+from tilewright.tuner.readers.model_config import parse_config
 
 
 def types(dense, expert):

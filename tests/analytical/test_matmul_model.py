@@ -1,9 +1,9 @@
 import pytest
 
-from analytical.errors import InputError, NoTilingError
 from benchmarks.long_search import true_best
 from tests.support.legality import faults
 from tests.support.matmul_tasks import matmul
+from tilewright.analytical.errors import InputError, NoTilingError
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 REFERENCE = {

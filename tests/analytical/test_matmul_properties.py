@@ -6,13 +6,13 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from analytical.errors import InputError, NoTilingError
-from analytical.matmul.climbing import score
-from analytical.matmul.geometry import first_tilings, geometries
-from analytical.matmul.operator import MATMUL
 from benchmarks.long_search import true_best
 from tests.support.legality import faults, kernel_faults, sample_fixes
 from tests.support.matmul_tasks import random_tasks
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.matmul.climbing import score
+from tilewright.analytical.matmul.geometry import first_tilings, geometries
+from tilewright.analytical.matmul.operator import MATMUL
 
 
 def rank(task, tiling, time_us):

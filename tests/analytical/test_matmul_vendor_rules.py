@@ -4,10 +4,10 @@ from itertools import product
 
 import pytest
 
-from analytical.errors import InputError, NoTilingError
-from analytical.matmul.operator import MATMUL
 from tests.support.legality import faults, kernel_faults, sample_fixes
 from tests.support.matmul_tasks import matmul
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.matmul.operator import MATMUL
 
 
 def completed(task, base, **fields):

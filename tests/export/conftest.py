@@ -4,10 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from analytical.evidence import Evidence, Setting
-from analytical.operators import parse_task
-from service.lookup import estimate
-from service.workspace import Workspace
+from tilewright.analytical.evidence import Evidence, Setting
+from tilewright.analytical.operators import parse_task
+from tilewright.service.lookup import estimate
+from tilewright.service.workspace import Workspace
 
 
 @pytest.fixture

@@ -4,11 +4,11 @@ import subprocess
 
 import pytest
 
-from analytical.chips import Catalogue
-from analytical.operators import parse_task
-from service.exporting import snippets
-from tuner.runners.placeholders import values_of
-from tuner.runners.recipe import patch_source, recipe_for
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.operators import parse_task
+from tilewright.service.exporting import snippets
+from tilewright.tuner.runners.placeholders import values_of
+from tilewright.tuner.runners.recipe import patch_source, recipe_for
 
 REFERENCE = "8192x8192x8192"
 SAMPLE = ("--set", "baseM=256,baseN=256,baseK=256,stepKa=2,stepKb=2,scaleFactorKa=4,scaleFactorKb=4")

@@ -1,8 +1,8 @@
 import pytest
 from fastapi.testclient import TestClient
 
-from service.api import create_app
-from service.workspace import Workspace
+from tilewright.service.api import create_app
+from tilewright.service.workspace import Workspace
 
 URL = "/v1/export"
 SHAPES = ["128x7168x2048", "1x512x512"]

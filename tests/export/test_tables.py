@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from analytical.operators import OPERATORS
+from tilewright.analytical.operators import OPERATORS
 
 NAMES = OPERATORS["matmul"].tiling_names
 HOSTILE_LABELS = [

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from analytical.errors import InputError
-from service.jobs.offer import device_numbers, make_offer
-from service.runners import RunnerOptions
 from tests.support.shared import ROOT
+from tilewright.analytical.errors import InputError
+from tilewright.service.jobs.offer import device_numbers, make_offer
+from tilewright.service.runners import RunnerOptions
 
 RECIPES = "[Fast]\nrunner = 'command'\ncommand = 'bench {M}'\ntimeout = 5\n"
 

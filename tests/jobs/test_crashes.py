@@ -6,12 +6,12 @@ from contextlib import closing
 
 import pytest
 
-from service.jobs.child import child_worker
-from service.jobs.following import job_status, list_workers
-from service.jobs.submitting import submit_shapes
-from service.workspace import Workspace
-from storage.timings import device_runs
 from tests.support.fleet import Fleet, finished, is_alive, wait_for
+from tilewright.service.jobs.child import child_worker
+from tilewright.service.jobs.following import job_status, list_workers
+from tilewright.service.jobs.submitting import submit_shapes
+from tilewright.service.workspace import Workspace
+from tilewright.storage.timings import device_runs
 
 SHAPES = ["256x2048x2048", "512x2048x2048"]
 TRIALS = 3

@@ -7,10 +7,10 @@ import openpyxl
 import pytest
 from fastapi.testclient import TestClient
 
-from service.api import create_app
-from service.api.routes import jobs as routes
-from service.jobs import following, submitting
-from service.workspace import Workspace
+from tilewright.service.api import create_app
+from tilewright.service.api.routes import jobs as routes
+from tilewright.service.jobs import following, submitting
+from tilewright.service.workspace import Workspace
 
 
 @pytest.fixture

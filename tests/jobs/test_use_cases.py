@@ -6,14 +6,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from analytical.errors import InputError
-from service.jobs import following
-from service.jobs.documents import NoSuchJobError
-from service.jobs.following import cancel_job, job_status, list_jobs, result_pages, retry_job, set_priority
-from service.jobs.settings import MAX_SHAPES, SIMULATOR
-from service.jobs.submitting import submit_shapes
-from storage.jobs.batches import Batches, RowResult
-from storage.jobs.workers import Workers
+from tilewright.analytical.errors import InputError
+from tilewright.service.jobs import following
+from tilewright.service.jobs.documents import NoSuchJobError
+from tilewright.service.jobs.following import (
+    cancel_job,
+    job_status,
+    list_jobs,
+    result_pages,
+    retry_job,
+    set_priority,
+)
+from tilewright.service.jobs.settings import MAX_SHAPES, SIMULATOR
+from tilewright.service.jobs.submitting import submit_shapes
+from tilewright.storage.jobs.batches import Batches, RowResult
+from tilewright.storage.jobs.workers import Workers
 
 
 def shapes(count):

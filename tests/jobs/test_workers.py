@@ -6,9 +6,10 @@ from itertools import count
 
 import pytest
 
-from analytical.evidence import Evidence, Outcome
-from analytical.operators import OPERATORS
-from service.jobs.following import (
+from tests.support.fleet import CHIP, Fleet, finished, is_alive, wait_for
+from tilewright.analytical.evidence import Evidence, Outcome
+from tilewright.analytical.operators import OPERATORS
+from tilewright.service.jobs.following import (
     cancel_job,
     job_status,
     list_workers,
@@ -16,12 +17,11 @@ from service.jobs.following import (
     retry_job,
     set_priority,
 )
-from service.jobs.submitting import submit_shapes
-from service.workspace import Workspace
-from storage.database import URL_VARIABLE
-from storage.jobs.batches import Batches
-from storage.timings import device_runs
-from tests.support.fleet import CHIP, Fleet, finished, is_alive, wait_for
+from tilewright.service.jobs.submitting import submit_shapes
+from tilewright.service.workspace import Workspace
+from tilewright.storage.database import URL_VARIABLE
+from tilewright.storage.jobs.batches import Batches
+from tilewright.storage.timings import device_runs
 
 _NEW_M = count(16, 16)
 

@@ -5,10 +5,10 @@ from contextlib import closing
 import pytest
 from fastapi.testclient import TestClient
 
-from service.api import create_app
-from service.api.access import COOKIE
-from service.tokens import READ_VARIABLE, WRITE_VARIABLE
-from service.workspace import Workspace
+from tilewright.service.api import create_app
+from tilewright.service.api.access import COOKIE
+from tilewright.service.tokens import READ_VARIABLE, WRITE_VARIABLE
+from tilewright.service.workspace import Workspace
 
 WRITER, OLD_WRITER, READER = "w" * 16, "o" * 16, "r" * 16
 OWN = {"Origin": "http://localhost:8000"}

@@ -6,9 +6,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from service.tokens import WRITE_VARIABLE
 from tests.support.browser import chromium
 from tests.support.server import serving
+from tilewright.service.tokens import WRITE_VARIABLE
 
 TOKEN = "t" * 16
 SUBMIT = """async ([url, mode]) => {

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
-from service.calibrating import profile_names, save_profiles
 from tests.support.matmul_tasks import matmul
+from tilewright.service.calibrating import profile_names, save_profiles
 
 
 def test_runs_under_a_chip_and_under_its_profile_make_one_new_profile(workspace):

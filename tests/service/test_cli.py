@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from service.cli import tilewright
-from storage.database import URL_VARIABLE
 from tests.support.server import TILEWRIGHT
 from tests.support.shared import ROOT, SHARED, needs_shared
+from tilewright.service.cli import tilewright
+from tilewright.storage.database import URL_VARIABLE
 
 SHAPE = "128x7168x2048"
 

@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from analytical.evidence import Evidence, Outcome, Setting
-from service.workspace import Workspace
-from storage.timings import device_runs
 from tests.support.matmul_tasks import matmul
-from tuner.runners.npu import NpuRunner
+from tilewright.analytical.evidence import Evidence, Outcome, Setting
+from tilewright.service.workspace import Workspace
+from tilewright.storage.timings import device_runs
+from tilewright.tuner.runners.npu import NpuRunner
 
 SHAPE = "128x256x512"
 TASK = matmul(128, 256, 512)

@@ -1,8 +1,8 @@
 """`explain` takes any tiling that the user spells out, even one that no lookup would serve."""
 
-from analytical.evidence import Measurement, Outcome
 from tests.support.matmul_tasks import matmul
 from tests.support.results import measured
+from tilewright.analytical.evidence import Measurement, Outcome
 
 
 def test_explain_says_so_when_the_tiling_that_it_is_given_has_failed(store, cli):

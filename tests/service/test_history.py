@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from analytical.evidence import Evidence, Measurement, Outcome, Setting
 from tests.support.matmul_tasks import matmul
 from tests.support.results import measured, put
+from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
 
 SIZES = {"M": 128, "N": 7168, "K": 2048}
 SHAPE = "128x7168x2048"

@@ -8,18 +8,18 @@ from dataclasses import replace
 import pytest
 from fastapi.testclient import TestClient
 
-from analytical.errors import NoTilingError
-from analytical.evidence import Measurement, Outcome
-from analytical.operators import OPERATORS
-from service.api import create_app
-from service.lookup import estimate, lookup
-from service.tuning import tune
-from storage import misses
 from tests.support.legality import faults
 from tests.support.matmul_tasks import matmul, random_tasks
 from tests.support.results import measured, put
-from tuner.runners.simulator import SimulatorRunner
-from tuner.search import Budget
+from tilewright.analytical.errors import NoTilingError
+from tilewright.analytical.evidence import Measurement, Outcome
+from tilewright.analytical.operators import OPERATORS
+from tilewright.service.api import create_app
+from tilewright.service.lookup import estimate, lookup
+from tilewright.service.tuning import tune
+from tilewright.storage import misses
+from tilewright.tuner.runners.simulator import SimulatorRunner
+from tilewright.tuner.search import Budget
 
 URL = "/v1/tilings/matmul"
 SIZES = {"M": 128, "N": 7168, "K": 2048}
@@ -158,7 +158,7 @@ def test_a_lookup_never_measures_or_starts_a_job(client):
 
 def test_stored_lookups_go_on_while_a_miss_waits_for_the_compiler(workspace, store, monkeypatch):
     stored, compiled = put(store, TASK), threading.Event()
-    monkeypatch.setattr("service.api.answering.warm_up", lambda _: compiled.wait())
+    monkeypatch.setattr("tilewright.service.api.answering.warm_up", lambda _: compiled.wait())
     with TestClient(create_app(workspace)) as client, ThreadPoolExecutor() as pool:
         try:
             miss = pool.submit(ask, client, M=5)

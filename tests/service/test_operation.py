@@ -5,11 +5,11 @@ import signal
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from service.jobs.submitting import submit
-from storage.database import URL_VARIABLE, VERSION_TABLE
 from tests.support.matmul_tasks import matmul
 from tests.support.results import put
 from tests.support.server import serving
+from tilewright.service.jobs.submitting import submit
+from tilewright.storage.database import URL_VARIABLE, VERSION_TABLE
 
 URL = "/v1/tilings/matmul?N=512&K=512&M="
 

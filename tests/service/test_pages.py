@@ -11,14 +11,14 @@ import pytest
 from fastapi.testclient import TestClient
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from analytical.chips import Catalogue
-from analytical.evidence import Measurement, Outcome
-from analytical.operators import parse_task
-from service.api import create_app
-from service.pages.charts.coverage import coverage
-from service.tokens import READ_VARIABLE
 from tests.support.model_configs import DEEPSEEK_V3, LLAMA_8B
 from tests.support.results import measured, put
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.evidence import Measurement, Outcome
+from tilewright.analytical.operators import parse_task
+from tilewright.service.api import create_app
+from tilewright.service.pages.charts.coverage import coverage
+from tilewright.service.tokens import READ_VARIABLE
 
 MARKUP = '"><script>alert(1)</script>'
 SHAPE = {"M": 256, "N": 512, "K": 1024}

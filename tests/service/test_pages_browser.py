@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from service.tokens import READ_VARIABLE, WRITE_VARIABLE
-from storage.database import URL_VARIABLE
 from tests.support.browser import chromium
 from tests.support.model_configs import LLAMA_8B, saved
 from tests.support.server import serving
+from tilewright.service.tokens import READ_VARIABLE, WRITE_VARIABLE
+from tilewright.storage.database import URL_VARIABLE
 
 WRITER, READER = "w" * 16, "r" * 16
 MARKUP = "<img src=x onerror=alert(1)>\"'"

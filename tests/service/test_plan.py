@@ -4,14 +4,14 @@ import math
 
 import pytest
 
-from analytical.capacity.serving import BATCH_SIZES
-from analytical.evidence import Evidence, Setting
-from analytical.operators import parse_task
-from service.lookup import estimate
-from service.planning.answering import answer
-from service.workspace import Workspace
 from tests.support.model_configs import DEEPSEEK_V3, GPT_OSS, LLAMA_8B, LLAMA_70B, MIXTRAL, saved
 from tests.support.shared import SHARED, needs_shared
+from tilewright.analytical.capacity.serving import BATCH_SIZES
+from tilewright.analytical.evidence import Evidence, Setting
+from tilewright.analytical.operators import parse_task
+from tilewright.service.lookup import estimate
+from tilewright.service.planning.answering import answer
+from tilewright.service.workspace import Workspace
 
 TABLE = "M,N,K,dtype,calls per second\n128,7168,2048,bf16,90000\n4096,4096,4096,int8,5000\n"
 

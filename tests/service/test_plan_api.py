@@ -3,9 +3,9 @@ import json
 import pytest
 from fastapi.testclient import TestClient
 
-from service.api import create_app
-from service.workspace import Workspace
 from tests.support.model_configs import DEEPSEEK_V3, LLAMA_8B, saved
+from tilewright.service.api import create_app
+from tilewright.service.workspace import Workspace
 
 URL = "/v1/plans"
 TABLE = "M;N;K;dtype;calls/s\n128;7168;2048;bf16;90000\n"

@@ -5,12 +5,12 @@ import tracemalloc
 
 import pytest
 
-from analytical.chips import Catalogue
-from analytical.errors import InputError
-from service.request import Options
-from service.sources import read_source
 from tests.support.profiles import HEADER, launch, linear, profile_text
 from tests.support.shared import SHARED, needs_shared
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.errors import InputError
+from tilewright.service.request import Options
+from tilewright.service.sources import read_source
 
 OPTIONS = Options(Catalogue())
 PROFILES = SHARED / "samples/profiles"

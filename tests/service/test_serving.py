@@ -9,30 +9,30 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from analytical.chips import Catalogue
-from analytical.evidence import Measurement, Outcome
-from analytical.fields import choice, size
-from analytical.matmul.model import MatmulModel
-from analytical.matmul.operator import MATMUL
-from analytical.matmul.problem import Matmul
-from analytical.model import Violation
-from analytical.operators import OPERATORS, parse_task
-from service.browsing import search_results
-from service.history import history
-from service.jobs.following import result_pages
-from service.jobs.submitting import submit
-from service.lookup import estimate, lookup
-from service.planning.pricing import Prices
-from service.tuning import finished_result, tune
-from service.workspace import Workspace
-from storage.jobs.batches import Batches, RowResult
-from storage.ladder import Filters
-from storage.listing import Criteria, find_tasks
 from tests.support.matmul_tasks import matmul
 from tests.support.results import measured, put
 from tests.support.shared import ROOT
-from tuner.runners.simulator import SimulatorRunner
-from tuner.search import Budget
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.evidence import Measurement, Outcome
+from tilewright.analytical.fields import choice, size
+from tilewright.analytical.matmul.model import MatmulModel
+from tilewright.analytical.matmul.operator import MATMUL
+from tilewright.analytical.matmul.problem import Matmul
+from tilewright.analytical.model import Violation
+from tilewright.analytical.operators import OPERATORS, parse_task
+from tilewright.service.browsing import search_results
+from tilewright.service.history import history
+from tilewright.service.jobs.following import result_pages
+from tilewright.service.jobs.submitting import submit
+from tilewright.service.lookup import estimate, lookup
+from tilewright.service.planning.pricing import Prices
+from tilewright.service.tuning import finished_result, tune
+from tilewright.service.workspace import Workspace
+from tilewright.storage.jobs.batches import Batches, RowResult
+from tilewright.storage.ladder import Filters
+from tilewright.storage.listing import Criteria, find_tasks
+from tilewright.tuner.runners.simulator import SimulatorRunner
+from tilewright.tuner.search import Budget
 
 SIZES = {"M": 128, "N": 7168, "K": 2048}
 SHAPE = "128x7168x2048"

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import pytest
 
-from analytical.errors import NoTilingError
-from analytical.evidence import Outcome
-from service.lookup import lookup
-from service.tuning import tune
-from service.workspace import Workspace
-from storage.timings import relatives
 from tests.support.devices import SETTING, Device, failed
 from tests.support.matmul_tasks import matmul
-from tuner.runners.base import HostFault
-from tuner.runners.simulator import SimulatorRunner
-from tuner.search import Budget, Stopped
+from tilewright.analytical.errors import NoTilingError
+from tilewright.analytical.evidence import Outcome
+from tilewright.service.lookup import lookup
+from tilewright.service.tuning import tune
+from tilewright.service.workspace import Workspace
+from tilewright.storage.timings import relatives
+from tilewright.tuner.runners.base import HostFault
+from tilewright.tuner.runners.simulator import SimulatorRunner
+from tilewright.tuner.search import Budget, Stopped
 
 TASK = matmul(1024, 4096, 7168)
 

@@ -7,17 +7,17 @@ from dataclasses import replace
 
 import pytest
 
-from analytical.evidence import Measurement, Outcome
-from service.jobs.following import list_jobs
-from service.jobs.submitting import submit
-from service.workspace import Workspace
-from storage.dump import dump, load
-from storage.jobs.batches import Batches
-from storage.jobs.ledger import Jobs
 from tests.support.matmul_tasks import matmul
 from tests.support.results import put
 from tests.support.server import TILEWRIGHT
 from tests.support.shared import ROOT
+from tilewright.analytical.evidence import Measurement, Outcome
+from tilewright.service.jobs.following import list_jobs
+from tilewright.service.jobs.submitting import submit
+from tilewright.service.workspace import Workspace
+from tilewright.storage.dump import dump, load
+from tilewright.storage.jobs.batches import Batches
+from tilewright.storage.jobs.ledger import Jobs
 
 TASK = matmul(128, 512, 512)
 

@@ -12,19 +12,19 @@ from pathlib import Path
 import pytest
 from sqlalchemy import MetaData, create_engine, func, select
 
-from service.browsing import search_results
-from service.history import history
-from service.jobs.following import list_jobs, result_pages
-from service.lookup import lookup
-from service.misses import most_wanted
-from service.workspace import Workspace
-from storage import dump
-from storage.database import database_url as parse_url
-from storage.database import upgrade
-from storage.errors import StoreError
-from storage.rows import task_row
-from storage.tables import metadata, tasks
 from tests.support.results import put
+from tilewright.service.browsing import search_results
+from tilewright.service.history import history
+from tilewright.service.jobs.following import list_jobs, result_pages
+from tilewright.service.lookup import lookup
+from tilewright.service.misses import most_wanted
+from tilewright.service.workspace import Workspace
+from tilewright.storage import dump
+from tilewright.storage.database import database_url as parse_url
+from tilewright.storage.database import upgrade
+from tilewright.storage.errors import StoreError
+from tilewright.storage.rows import task_row
+from tilewright.storage.tables import metadata, tasks
 
 DUMP = Path(__file__).with_name("released") / "r0002.jsonl"
 LINES = DUMP.read_bytes().splitlines()

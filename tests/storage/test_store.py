@@ -10,16 +10,16 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import select
 
-from analytical.chips import Catalogue
-from analytical.evidence import Evidence, Measurement, Outcome, Setting
-from analytical.operators import parse_task
-from storage import tables
-from storage.database import VERSION_TABLE
-from storage.errors import StoreError
-from storage.jobs import tables as job_tables
-from storage.ladder import Filters
-from storage.store import Store
 from tests.support.results import put
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
+from tilewright.analytical.operators import parse_task
+from tilewright.storage import tables
+from tilewright.storage.database import VERSION_TABLE
+from tilewright.storage.errors import StoreError
+from tilewright.storage.jobs import tables as job_tables
+from tilewright.storage.ladder import Filters
+from tilewright.storage.store import Store
 
 CHIP = Catalogue().find("950PR")
 

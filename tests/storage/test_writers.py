@@ -3,8 +3,8 @@
 import multiprocessing
 from contextlib import ExitStack, closing, suppress
 
-from storage.store import Store
 from tests.support import writer
+from tilewright.storage.store import Store
 
 
 def test_eight_writers_start_on_an_empty_database_and_lose_nothing_though_one_is_killed(database_url):

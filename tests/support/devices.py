@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 
-from analytical.evidence import Evidence, Measurement, Outcome, Setting
+from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
 
 SETTING = Setting(Evidence.MEASURED, "9.0", "", "cold")
 

@@ -8,12 +8,12 @@ import subprocess
 import time
 from pathlib import Path
 
-from service.jobs.documents import OPEN_STATES
-from service.jobs.following import job_status
-from storage.database import URL_VARIABLE
 from tests.support.server import TILEWRIGHT
 from tests.support.shared import ROOT
-from tuner.runners.lock import LOCK_VARIABLE
+from tilewright.service.jobs.documents import OPEN_STATES
+from tilewright.service.jobs.following import job_status
+from tilewright.storage.database import URL_VARIABLE
+from tilewright.tuner.runners.lock import LOCK_VARIABLE
 
 CHIP = "Ascend950PR_9589"
 

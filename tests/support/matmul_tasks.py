@@ -2,9 +2,9 @@
 
 import random
 
-from analytical.chips import Catalogue
-from analytical.errors import InputError
-from analytical.matmul.operator import MATMUL
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.matmul.operator import MATMUL
 
 CHIPS = Catalogue()
 _PINS = {

@@ -1,8 +1,8 @@
 """Putting results into a store without a search."""
 
-from analytical.evidence import Evidence, Setting
-from analytical.model import Pick
-from service.results import result
+from tilewright.analytical.evidence import Evidence, Setting
+from tilewright.analytical.model import Pick
+from tilewright.service.results import result
 
 
 def measured(toolchain="9.0.0", label=""):

@@ -10,7 +10,7 @@ import httpx
 
 from tests.support.shared import ROOT
 
-TILEWRIGHT = (sys.executable, "-m", "service")
+TILEWRIGHT = (sys.executable, "-m", "tilewright")
 
 
 @contextmanager

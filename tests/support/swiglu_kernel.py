@@ -7,11 +7,11 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
-from analytical.swiglu.operator import SWIGLU
-from analytical.swiglu.parameters import OUTPUT_TYPES
 from tests.support.swiglu_tasks import CHIPS
-from tuner.numerics import formats
-from tuner.numerics.swiglu_reference import convert
+from tilewright.analytical.swiglu.operator import SWIGLU
+from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
+from tilewright.tuner.numerics import formats
+from tilewright.tuner.numerics.swiglu_reference import convert
 
 DTYPES = {"int32": np.int32, "fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 

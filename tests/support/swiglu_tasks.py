@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from analytical.chips import Catalogue
-from analytical.errors import InputError
-from analytical.swiglu.operator import SWIGLU
-from analytical.swiglu.parameters import OUTPUT_TYPES
-from analytical.swiglu.rules import problem_violation
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.swiglu.operator import SWIGLU
+from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
+from tilewright.analytical.swiglu.rules import problem_violation
 
 CHIPS = Catalogue()
 

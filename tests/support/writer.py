@@ -2,9 +2,9 @@
 
 import alembic.command  # noqa: F401 - whichever writer migrates the store needs it
 
-from analytical.evidence import Evidence, Setting
-from storage.store import Store
 from tests.support.matmul_tasks import matmul
+from tilewright.analytical.evidence import Evidence, Setting
+from tilewright.storage.store import Store
 
 TASK = matmul(1, 512, 512)
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from analytical.swiglu.operator import SWIGLU
 from tests.support.swiglu_tasks import swiglu
+from tilewright.analytical.swiglu.operator import SWIGLU
 
 SNAPSHOT = Path(__file__).with_name("best_tilings.txt")
 PROBLEMS = [

@@ -6,9 +6,9 @@ import sys
 import pytest
 from fastapi.testclient import TestClient
 
-from service.api import create_app
 from tests.support.shared import ROOT, SHARED, needs_shared
 from tests.support.swiglu_tasks import swiglu
+from tilewright.service.api import create_app
 
 OP = ("--op", "swiglu")
 # The stand-in for msprof times whatever kernel.json describes.

@@ -2,9 +2,9 @@
 
 import pytest
 
-from analytical.errors import NoTilingError
 from tests.support.swiglu_tasks import swiglu
-from tuner.exporters.swiglu import tiling_data
+from tilewright.analytical.errors import NoTilingError
+from tilewright.tuner.exporters.swiglu import tiling_data
 
 
 def tile(cores, rows, cols, by_group=0):

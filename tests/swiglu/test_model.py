@@ -3,12 +3,12 @@ from itertools import pairwise
 
 import pytest
 
-from analytical.errors import InputError, NoTilingError
-from analytical.swiglu.operator import SWIGLU
 from tests.support.shared import SHARED, needs_shared
 from tests.support.swiglu_tasks import CHIPS, every_legal_tiling, random_tasks, swiglu
-from tuner.runners.simulator import SimulatorRunner
-from tuner.search import search
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.swiglu.operator import SWIGLU
+from tilewright.tuner.runners.simulator import SimulatorRunner
+from tilewright.tuner.search import search
 
 
 def tiling(*values):

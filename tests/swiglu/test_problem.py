@@ -1,9 +1,9 @@
 import pytest
 
-from analytical.errors import InputError
-from analytical.operators import parse_task
-from analytical.swiglu.operator import SWIGLU
 from tests.support.swiglu_tasks import CHIPS, random_tasks, swiglu
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.operators import parse_task
+from tilewright.analytical.swiglu.operator import SWIGLU
 
 A2 = {"chip": "910B2"}
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from analytical.swiglu import rules
-from analytical.swiglu.keys import tiling_key
-from analytical.swiglu.vendor import default_tile
 from tests.support.shared import SHARED, needs_shared
 from tests.support.swiglu_tasks import swiglu
+from tilewright.analytical.swiglu import rules
+from tilewright.analytical.swiglu.keys import tiling_key
+from tilewright.analytical.swiglu.vendor import default_tile
 
 
 def vendor_problem(case):

@@ -1,8 +1,8 @@
 import pytest
 
-from analytical.chips import Catalogue
 from tests.support.shared import SHARED, needs_shared
-from tuner.readers.chip_file import read_chip
+from tilewright.analytical.chips import Catalogue
+from tilewright.tuner.readers.chip_file import read_chip
 
 INI = """\
 [version]

@@ -5,12 +5,12 @@ import shlex
 
 import pytest
 
-from analytical.chips import Catalogue
-from analytical.errors import InputError
-from analytical.evidence import Outcome
-from analytical.operators import parse_task
 from tests.support.matmul_tasks import matmul
-from tuner.runners.placeholders import every_name, values_of
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.evidence import Outcome
+from tilewright.analytical.operators import parse_task
+from tilewright.tuner.runners.placeholders import every_name, values_of
 
 TASK = matmul(64, 64, 256)
 

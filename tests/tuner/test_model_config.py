@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from analytical.capacity.architecture import Weights
-from analytical.errors import InputError
 from tests.support.model_configs import DEEPSEEK_V3, GPT_OSS, LLAMA_8B, MIXTRAL, sizes
 from tests.support.shared import SHARED, needs_shared
-from tuner.readers.model_config import find_config, parse_config
+from tilewright.analytical.capacity.architecture import Weights
+from tilewright.analytical.errors import InputError
+from tilewright.tuner.readers.model_config import find_config, parse_config
 
 # What transformers 5.17 counts when it builds each family from `bare_config`, and its key for the experts.
 TRANSFORMERS = {

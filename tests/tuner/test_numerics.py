@@ -6,10 +6,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from analytical.errors import InputError
 from tests.support.matmul_files import full_product, operands
 from tests.support.matmul_tasks import matmul
-from tuner.numerics import formats, make_case
+from tilewright.analytical.errors import InputError
+from tilewright.tuner.numerics import formats, make_case
 
 
 def library_type(name):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.support.shared import SHARED, needs_shared
-from tuner.runners.profiles import BadProfile, UnderClocked, repeated_timing, replayed_timing
+from tilewright.tuner.runners.profiles import BadProfile, UnderClocked, repeated_timing, replayed_timing
 
 pytestmark = needs_shared
 PROFILES = SHARED / "samples/profiles"

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from analytical.errors import InputError
 from tests.support.cann import HERE
 from tests.support.matmul_tasks import matmul
-from tuner.runners.kernel import Kernel
-from tuner.runners.placeholders import values_of
-from tuner.runners.recipe import Recipe, load_recipe, patch_source, recipe_for, without_constants
+from tilewright.analytical.errors import InputError
+from tilewright.tuner.runners.kernel import Kernel
+from tilewright.tuner.runners.placeholders import values_of
+from tilewright.tuner.runners.recipe import Recipe, load_recipe, patch_source, recipe_for, without_constants
 
 SOURCES = [HERE / "sample", *map(Path, filter(None, [os.environ.get("TILEWRIGHT_DEVKIT")]))]
 TASK = matmul(1, 2048, 1024)

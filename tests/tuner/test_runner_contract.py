@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from analytical.evidence import Evidence, Outcome
-from service.runners import KINDS
 from tests.support.matmul_tasks import matmul
 from tests.support.shared import ROOT
-from tuner.runners.base import HostFault, Interrupted
+from tilewright.analytical.evidence import Evidence, Outcome
+from tilewright.service.runners import KINDS
+from tilewright.tuner.runners.base import HostFault, Interrupted
 
 TASK = matmul(64, 64, 256)
 every_runner = pytest.mark.parametrize("kind", KINDS)
@@ -114,7 +114,7 @@ def test_two_runners_never_share_a_device(host, devices, overlap):
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_a_killed_tuner_leaves_no_process_lock_or_files(host, number, status):
     host.fail("hang")
-    command = [sys.executable, "-m", "service", "tune", "64x64x256", *host.arguments("npu")]
+    command = [sys.executable, "-m", "tilewright", "tune", "64x64x256", *host.arguments("npu")]
     with subprocess.Popen(command, cwd=ROOT) as tuner:
         try:
             wait_for(lambda: len(host.events("hang")) == 3)

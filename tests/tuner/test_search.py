@@ -5,15 +5,15 @@ from statistics import median
 
 import pytest
 
-from analytical.chips import Catalogue
-from analytical.errors import NoTilingError
-from analytical.evidence import Evidence, Measurement, Outcome
-from analytical.operators import parse_task
 from tests.support.devices import SETTING, Device, failed
 from tests.support.matmul_tasks import random_tasks
-from tuner.runners.simulator import SimulatorRunner
-from tuner.search import DEFAULT_TRIALS, Budget, search
-from tuner.tally import Lesson
+from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.errors import NoTilingError
+from tilewright.analytical.evidence import Evidence, Measurement, Outcome
+from tilewright.analytical.operators import parse_task
+from tilewright.tuner.runners.simulator import SimulatorRunner
+from tilewright.tuner.search import DEFAULT_TRIALS, Budget, search
+from tilewright.tuner.tally import Lesson
 
 
 def make_task(m=1024, n=4096, k=7168, pins=None, **fields):

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from analytical.errors import InputError, NoTilingError
-from analytical.evidence import Outcome
 from tests.support.matmul_tasks import matmul
-from tuner.runners.base import HostFault
-from tuner.runners.source import read_source
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.evidence import Outcome
+from tilewright.tuner.runners.base import HostFault
+from tilewright.tuner.runners.source import read_source
 
 TASK = matmul(64, 64, 256)
 
@@ -153,7 +153,7 @@ HOST_FAULTS = {
 
 @pytest.mark.parametrize("words", HOST_FAULTS)
 def test_a_host_fault_names_its_cause(host, words, monkeypatch):
-    monkeypatch.setattr("tuner.runners.device._BUSY_LOOKS", 0)
+    monkeypatch.setattr("tilewright.tuner.runners.device._BUSY_LOOKS", 0)
     HOST_FAULTS[words](host)
     with pytest.raises(HostFault, match=words):
         host.run(TASK)

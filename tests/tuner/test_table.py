@@ -9,11 +9,11 @@ import zipfile
 import openpyxl
 import pytest
 
-from analytical.errors import InputError
 from tests.support.shared import SHARED, needs_shared
-from tuner.readers import workbook
-from tuner.readers.cells import decoded, text_lines, text_table
-from tuner.readers.table import read_rows
+from tilewright.analytical.errors import InputError
+from tilewright.tuner.readers import workbook
+from tilewright.tuner.readers.cells import decoded, text_lines, text_table
+from tilewright.tuner.readers.table import read_rows
 
 SHAPES = ["128x7168x2048", "1x512x4096"]
 

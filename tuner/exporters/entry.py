@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from analytical.model import Tiling
-from analytical.operator import Task
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
 
 Document = Mapping[str, Any]
 

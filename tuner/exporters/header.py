@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from analytical.evidence import Evidence
-from analytical.operator import Task
-from tuner.exporters.entry import Document, Entry, failure_text, kind_text, setting_text
-from tuner.exporters.tables import derived
-from tuner.exporters.text import comment, comments
-from tuner.runners.declarations import guard
+from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.operator import Task
+from tilewright.tuner.exporters.entry import Document, Entry, failure_text, kind_text, setting_text
+from tilewright.tuner.exporters.tables import derived
+from tilewright.tuner.exporters.text import comment, comments
+from tilewright.tuner.runners.declarations import guard
 
 _MAX_NAME = 150
 _PLAIN_SIZE = 1024

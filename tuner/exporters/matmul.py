@@ -2,11 +2,11 @@
 
 from typing import cast
 
-from analytical.dtypes import DTYPES, MX_BLOCK
-from analytical.matmul.problem import Matmul
-from analytical.model import Tiling
-from analytical.operator import Task
-from tuner.exporters.text import comments
+from tilewright.analytical.dtypes import DTYPES, MX_BLOCK
+from tilewright.analytical.matmul.problem import Matmul
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.tuner.exporters.text import comments
 
 DERIVED = ("depthA1", "depthB1", "mxTypePara", "kL1")
 

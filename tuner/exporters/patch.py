@@ -5,13 +5,13 @@ import io
 from collections.abc import Iterator
 from pathlib import Path
 
-from analytical.errors import InputError
-from analytical.fixes import FIXES
-from tuner.exporters.entry import Entry, provenance
-from tuner.exporters.text import comments
-from tuner.runners.declarations import guarded, is_declared
-from tuner.runners.placeholders import values_of
-from tuner.runners.recipe import Recipe, patch_source, recipe_for
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fixes import FIXES
+from tilewright.tuner.exporters.entry import Entry, provenance
+from tilewright.tuner.exporters.text import comments
+from tilewright.tuner.runners.declarations import guarded, is_declared
+from tilewright.tuner.runners.placeholders import values_of
+from tilewright.tuner.runners.recipe import Recipe, patch_source, recipe_for
 
 MAX_SOURCE_BYTES = 16 << 20
 _CPP_SUFFIXES = (".asc", ".cce", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".inl")

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from analytical.errors import InputError
-from analytical.model import Tiling
-from analytical.operator import Task
-from tuner.exporters import matmul, swiglu
-from tuner.exporters.entry import Entry, provenance
-from tuner.exporters.text import comments
-from tuner.runners.declarations import guard
-from tuner.runners.placeholders import values_of
-from tuner.runners.recipe import Recipe, recipe_for
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.tuner.exporters import matmul, swiglu
+from tilewright.tuner.exporters.entry import Entry, provenance
+from tilewright.tuner.exporters.text import comments
+from tilewright.tuner.runners.declarations import guard
+from tilewright.tuner.runners.placeholders import values_of
+from tilewright.tuner.runners.recipe import Recipe, recipe_for
 
 _SIBLINGS = {
     "bf16": (

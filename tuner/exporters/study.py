@@ -10,8 +10,8 @@ from optuna.distributions import BaseDistribution, IntDistribution
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from analytical.operator import Task
-from tuner.exporters.entry import Document, kind_text
+from tilewright.analytical.operator import Task
+from tilewright.tuner.exporters.entry import Document, kind_text
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 

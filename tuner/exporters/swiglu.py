@@ -3,13 +3,13 @@
 import math
 from typing import cast
 
-from analytical.model import Tiling
-from analytical.operator import Task
-from analytical.swiglu.keys import tiling_key
-from analytical.swiglu.problem import Kernel, Swiglu
-from analytical.swiglu.rules import Tile, slab
-from analytical.swiglu.vendor import default_tile
-from tuner.exporters.text import comments
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.analytical.swiglu.keys import tiling_key
+from tilewright.analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.analytical.swiglu.rules import Tile, slab
+from tilewright.analytical.swiglu.vendor import default_tile
+from tilewright.tuner.exporters.text import comments
 
 DERIVED = ("tilingKey",)
 

@@ -5,10 +5,10 @@ import io
 import json
 from collections.abc import Iterable, Sequence
 
-from analytical.operator import Operator
-from tuner.exporters import matmul, swiglu
-from tuner.exporters.entry import Document, Entry, pins_text
-from tuner.exporters.text import cell
+from tilewright.analytical.operator import Operator
+from tilewright.tuner.exporters import matmul, swiglu
+from tilewright.tuner.exporters.entry import Document, Entry, pins_text
+from tilewright.tuner.exporters.text import cell
 
 _SPELLERS = {"matmul": matmul, "swiglu": swiglu}
 _RESULT = ("time_us", "evidence", "error_band", "checked", "stale", "toolchain", "label", "cache")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from analytical.model import Span
+from tilewright.analytical.model import Span
 
 PIPES = {"mte2": "MTE2", "mte1": "MTE1", "mac": "Cube", "vec": "Vector", "fixpipe": "Fixpipe", "mte3": "MTE3"}
 """Their titles, in the order in which data passes through them."""

@@ -11,9 +11,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from analytical.chips import Chip
-from analytical.errors import InputError
-from analytical.operator import Task
+from tilewright.analytical.chips import Chip
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.operator import Task
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.dtypes import MX_BLOCK
+from tilewright.analytical.dtypes import MX_BLOCK
 
 Codes = NDArray[np.uint8]
 Floats = NDArray[np.floating[Any]]

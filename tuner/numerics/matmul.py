@@ -16,11 +16,11 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.dtypes import DTYPES, MX_BLOCK
-from analytical.errors import InputError
-from analytical.matmul.problem import Matmul
-from analytical.operator import Task
-from tuner.numerics import Case, formats, require_room
+from tilewright.analytical.dtypes import DTYPES, MX_BLOCK
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.matmul.problem import Matmul
+from tilewright.analytical.operator import Task
+from tilewright.tuner.numerics import Case, formats, require_room
 
 Array = NDArray[Any]
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
-from analytical.operator import Task
-from analytical.swiglu.parameters import OUTPUT_TYPES
-from analytical.swiglu.problem import Swiglu
-from tuner.numerics import Case, formats, require_room
-from tuner.numerics.swiglu_reference import Array, Tensors, convert, decode, unrounded
+from tilewright.analytical.operator import Task
+from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
+from tilewright.analytical.swiglu.problem import Swiglu
+from tilewright.tuner.numerics import Case, formats, require_room
+from tilewright.tuner.numerics.swiglu_reference import Array, Tensors, convert, decode, unrounded
 
 _CHUNK_ELEMENTS = 1 << 18
 _DTYPES = {"int32": np.int32, "fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}

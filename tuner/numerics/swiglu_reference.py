@@ -11,9 +11,9 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.swiglu.parameters import OUTPUT_TYPES
-from analytical.swiglu.problem import Swiglu
-from tuner.numerics import formats
+from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
+from tilewright.analytical.swiglu.problem import Swiglu
+from tilewright.tuner.numerics import formats
 
 Array = NDArray[Any]
 Tensors = Mapping[str, Array]

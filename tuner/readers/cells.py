@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from typing import BinaryIO, NamedTuple
 
-from analytical.errors import InputError
+from tilewright.analytical.errors import InputError
 
 HEADER_WINDOW = 100
 """A header is looked for in this many lines that are not blank."""

@@ -5,10 +5,10 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from analytical.chips import Catalogue, Chip, ini_clock_corrections
-from analytical.custom_chips import custom_chip
-from analytical.errors import InputError
-from analytical.fields import quote, real_number
+from tilewright.analytical.chips import Catalogue, Chip, ini_clock_corrections
+from tilewright.analytical.custom_chips import custom_chip
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import quote, real_number
 
 MAX_BYTES = 1 << 20
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
-from analytical.errors import InputError
-from analytical.operators import OPERATORS
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.operators import OPERATORS
 
 SHAPE_FIELDS = [operator.shape_fields for operator in OPERATORS.values()]
 TIME_COLUMNS = ("task_us", "aicore_us", "mac_us", "vec_us", "mte1_us", "mte2_us", "mte3_us", "fixpipe_us")

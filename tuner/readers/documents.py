@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from analytical.errors import InputError
-from analytical.fields import quote
-from tuner.readers.columns import KNOWN, column_name
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import quote
+from tilewright.tuner.readers.columns import KNOWN, column_name
 
 MAX_JSON_CHARS = 256 << 20
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import zip_longest
 from typing import NamedTuple
 
-from analytical.dtypes import ALIASES, DTYPES
+from tilewright.analytical.dtypes import ALIASES, DTYPES
 
 _NZ = "FRACTAL_NZ"
 _DIMS = re.compile(r"\d{1,18}(,\d{1,18}){0,8}", re.ASCII)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from analytical.errors import InputError
-from analytical.fields import quote, real_number, whole_number
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import quote, real_number, whole_number
 
 _PER_SECOND = r"(calls?|count|invocations|launches|requests)(per)?(s|sec|second)"
 _TITLES = {

@@ -8,12 +8,12 @@ from itertools import chain, islice
 from operator import itemgetter
 from typing import NamedTuple
 
-from analytical.chips import DEFAULT_CHIP, Chip
-from analytical.errors import InputError
-from tuner.readers.cells import HEADER_WINDOW, Line
-from tuner.readers.columns import column_name
-from tuner.readers.kernels import Kernel, UnusableError, Values, kernel_reader, tensors
-from tuner.readers.loads import decimal_mark, with_point
+from tilewright.analytical.chips import DEFAULT_CHIP, Chip
+from tilewright.analytical.errors import InputError
+from tilewright.tuner.readers.cells import HEADER_WINDOW, Line
+from tilewright.tuner.readers.columns import column_name
+from tilewright.tuner.readers.kernels import Kernel, UnusableError, Values, kernel_reader, tensors
+from tilewright.tuner.readers.loads import decimal_mark, with_point
 
 MAX_KERNELS = 1_000_000
 OTHER_OPERATOR = "another operator"

@@ -8,11 +8,19 @@ from itertools import chain, islice, pairwise, starmap
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from analytical.errors import InputError
-from analytical.fields import quote
-from analytical.operators import OPERATORS
-from tuner.readers.cells import HEADER_WINDOW, Line, Table, decoded, is_comment, text_lines, text_table
-from tuner.readers.columns import (
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import quote
+from tilewright.analytical.operators import OPERATORS
+from tilewright.tuner.readers.cells import (
+    HEADER_WINDOW,
+    Line,
+    Table,
+    decoded,
+    is_comment,
+    text_lines,
+    text_table,
+)
+from tilewright.tuner.readers.columns import (
     KNOWN,
     NUMERIC,
     SHAPE_FIELDS,
@@ -21,10 +29,10 @@ from tuner.readers.columns import (
     missing_columns,
     name_columns,
 )
-from tuner.readers.documents import MAX_JSON_CHARS, is_json, json_rows
-from tuner.readers.loads import decimal_mark, load_column, with_point
-from tuner.readers.profile import Remarks, is_profile, profile_rows
-from tuner.readers.workbook import is_workbook, workbook_table
+from tilewright.tuner.readers.documents import MAX_JSON_CHARS, is_json, json_rows
+from tilewright.tuner.readers.loads import decimal_mark, load_column, with_point
+from tilewright.tuner.readers.profile import Remarks, is_profile, profile_rows
+from tilewright.tuner.readers.workbook import is_workbook, workbook_table
 
 _SIZE_COLUMNS = frozenset(name for fields in SHAPE_FIELDS for name in fields)
 _REAL_COLUMNS = frozenset(

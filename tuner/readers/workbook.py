@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any, BinaryIO
 
-from analytical.errors import InputError
-from analytical.fields import quote
-from tuner.readers.cells import Line, Score, Table, grid_table
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import quote
+from tilewright.tuner.readers.cells import Line, Score, Table, grid_table
 
 MAX_UNPACKED_BYTES = 256 << 20
 _MAX_ROWS = 1 << 20  # Excel's own limit

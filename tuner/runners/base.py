@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Protocol, runtime_checkable
 
-from analytical.evidence import Measurement, Setting
-from analytical.model import Tiling
-from analytical.operator import Task
+from tilewright.analytical.evidence import Measurement, Setting
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
 
 
 class HostFault(Exception):

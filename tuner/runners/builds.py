@@ -7,13 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from analytical.errors import NoTilingError
-from analytical.model import Tiling
-from analytical.operator import Task
-from tuner.runners import cann
-from tuner.runners.kernel import Kernel
-from tuner.runners.process import ShouldStop, execute
-from tuner.runners.scratch import require_space
+from tilewright.analytical.errors import NoTilingError
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.tuner.runners import cann
+from tilewright.tuner.runners.kernel import Kernel
+from tilewright.tuner.runners.process import ShouldStop, execute
+from tilewright.tuner.runners.scratch import require_space
 
 _AHEAD, _KEPT = 2, 32
 

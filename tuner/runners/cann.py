@@ -5,10 +5,10 @@ import re
 import shutil
 from pathlib import Path
 
-from analytical.evidence import Outcome
-from tuner.runners.base import HostFault
-from tuner.runners.process import Finished, excerpt
-from tuner.runners.scratch import MOVE_IT
+from tilewright.analytical.evidence import Outcome
+from tilewright.tuner.runners.base import HostFault
+from tilewright.tuner.runners.process import Finished, excerpt
+from tilewright.tuner.runners.scratch import MOVE_IT
 
 SET_ENV = "run `source /usr/local/Ascend/cann/set_env.sh`"
 VISIBLE_DEVICES = "ASCEND_RT_VISIBLE_DEVICES"

@@ -5,15 +5,15 @@ import os
 import re
 from pathlib import Path
 
-from analytical.chips import Chip
-from analytical.errors import InputError
-from analytical.evidence import Evidence
-from analytical.model import Timing
-from analytical.operator import Task
-from tuner.runners import cann
-from tuner.runners.base import HostFault, cache_state
-from tuner.runners.profiles import PROGRAM_DIED, BadProfile, simulated_timing
-from tuner.runners.staging import Failed, SourceRunner, Trial
+from tilewright.analytical.chips import Chip
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.model import Timing
+from tilewright.analytical.operator import Task
+from tilewright.tuner.runners import cann
+from tilewright.tuner.runners.base import HostFault, cache_state
+from tilewright.tuner.runners.profiles import PROGRAM_DIED, BadProfile, simulated_timing
+from tilewright.tuner.runners.staging import Failed, SourceRunner, Trial
 
 # The slow end of what users report, since most candidates take longer than the best.
 _TICKS_PER_S = {"950": 200, "910": 4000}

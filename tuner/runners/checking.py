@@ -5,14 +5,14 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from analytical.errors import InputError
-from analytical.model import Tiling
-from analytical.operator import Task
-from tuner.numerics import Case, make_case
-from tuner.runners import cann
-from tuner.runners.kernel import Kernel
-from tuner.runners.process import ShouldStop, execute
-from tuner.runners.scratch import contents, is_folder, require_space
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.tuner.numerics import Case, make_case
+from tilewright.tuner.runners import cann
+from tilewright.tuner.runners.kernel import Kernel
+from tilewright.tuner.runners.process import ShouldStop, execute
+from tilewright.tuner.runners.scratch import contents, is_folder, require_space
 
 
 class Checker:

@@ -8,16 +8,16 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from analytical.errors import InputError
-from analytical.evidence import Evidence, Measurement, Outcome, Setting
-from analytical.model import Tiling
-from analytical.operator import Task
-from tuner.runners import cann
-from tuner.runners.base import HostFault, cache_state
-from tuner.runners.lock import device_lock
-from tuner.runners.placeholders import every_name, fill, names_in, require_known, values_of
-from tuner.runners.process import ShouldStop, excerpt, execute
-from tuner.runners.source import identity, read_source
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.tuner.runners import cann
+from tilewright.tuner.runners.base import HostFault, cache_state
+from tilewright.tuner.runners.lock import device_lock
+from tilewright.tuner.runners.placeholders import every_name, fill, names_in, require_known, values_of
+from tilewright.tuner.runners.process import ShouldStop, excerpt, execute
+from tilewright.tuner.runners.source import identity, read_source
 
 _SCRIPTS = (".py", ".sh")
 _MAX_TIME_US = 1e15

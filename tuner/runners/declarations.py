@@ -2,7 +2,7 @@
 
 import re
 
-from analytical.fixes import FIXES
+from tilewright.analytical.fixes import FIXES
 
 _PREFIX = "TILEWRIGHT_HAS_"
 _OPENING_COMMENTS = re.compile(r"\A\ufeff?(?:[ \t]*(?://.*|/\*(?:[^*]|\*(?!/))*+\*/[ \t]*)?\n)*+")

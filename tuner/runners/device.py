@@ -4,9 +4,9 @@ import re
 import time
 from dataclasses import dataclass, field
 
-from analytical.errors import InputError
-from tuner.runners.base import HostFault
-from tuner.runners.process import Finished, ShouldStop, excerpt, execute
+from tilewright.analytical.errors import InputError
+from tilewright.tuner.runners.base import HostFault
+from tilewright.tuner.runners.process import Finished, ShouldStop, excerpt, execute
 
 _TIMEOUT_S = 60
 _BUSY_LOOKS, _BUSY_PAUSE_S = 4, 0.5

@@ -5,13 +5,13 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from analytical.errors import InputError
-from analytical.model import Tiling
-from analytical.operator import Task
-from tuner.runners.declarations import is_declared, macro
-from tuner.runners.placeholders import fill, names_in, values_of
-from tuner.runners.recipe import Recipe, patch_source, without_constants
-from tuner.runners.source import SourceFile, identity, read_source
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.tuner.runners.declarations import is_declared, macro
+from tilewright.tuner.runners.placeholders import fill, names_in, values_of
+from tilewright.tuner.runners.recipe import Recipe, patch_source, without_constants
+from tilewright.tuner.runners.source import SourceFile, identity, read_source
 
 
 class Kernel:

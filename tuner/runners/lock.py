@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tuner.runners.base import HostFault, Interrupted
-from tuner.runners.process import POLL_S, ShouldStop
+from tilewright.tuner.runners.base import HostFault, Interrupted
+from tilewright.tuner.runners.process import POLL_S, ShouldStop
 
 LOCK_VARIABLE = "TILEWRIGHT_LOCK_DIR"
 _QUIET_S = 10

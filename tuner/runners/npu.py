@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from analytical.evidence import Evidence
-from analytical.model import Timing
-from analytical.operator import Task
-from tuner.runners import cann
-from tuner.runners.base import cache_state
-from tuner.runners.device import Watch
-from tuner.runners.lock import device_lock
-from tuner.runners.process import ShouldStop
-from tuner.runners.profiles import BadProfile, UnderClocked, repeated_timing, replayed_timing
-from tuner.runners.recipe import Recipe
-from tuner.runners.staging import Failed, SourceRunner, Trial
+from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.model import Timing
+from tilewright.analytical.operator import Task
+from tilewright.tuner.runners import cann
+from tilewright.tuner.runners.base import cache_state
+from tilewright.tuner.runners.device import Watch
+from tilewright.tuner.runners.lock import device_lock
+from tilewright.tuner.runners.process import ShouldStop
+from tilewright.tuner.runners.profiles import BadProfile, UnderClocked, repeated_timing, replayed_timing
+from tilewright.tuner.runners.recipe import Recipe
+from tilewright.tuner.runners.staging import Failed, SourceRunner, Trial
 
 WARM_LAUNCHES = 20
 _WARM_UP, _MOST_WARM_UP = 5, 500

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection, Mapping
 
-from analytical.errors import InputError
-from analytical.fields import Value
-from analytical.model import Tiling
-from analytical.operator import Task
-from analytical.operators import OPERATORS
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import Value
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.analytical.operators import OPERATORS
 
 # Other braces stay as they are, so C++, JSON and a shell's ${NAME} need no escapes. {{name}} gives {name}.
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|(?<!\$)\{([A-Za-z_]\w*)\}")

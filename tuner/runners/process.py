@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.runners import guard
-from tuner.runners.base import HostFault, Interrupted
-from tuner.runners.environment import without_secrets
+from tilewright.tuner.runners import guard
+from tilewright.tuner.runners.base import HostFault, Interrupted
+from tilewright.tuner.runners.environment import without_secrets
 
 ShouldStop = Callable[[], bool]
 """Whether the caller wants the work abandoned. It is asked every `POLL_S`."""

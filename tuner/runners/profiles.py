@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from statistics import fmean, median
 
-from analytical.model import Timing
-from tuner.runners.process import excerpt
+from tilewright.analytical.model import Timing
+from tilewright.tuner.runners.process import excerpt
 
 Row = Mapping[str, str]
 

@@ -12,12 +12,12 @@ from typing import Annotated, Self
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from analytical.errors import InputError
-from analytical.fields import quote
-from analytical.fixes import FIXES
-from analytical.operator import Task
-from tuner.runners.declarations import declared, is_declared, without_declarations
-from tuner.runners.placeholders import fill, names_in, text_of, values_of
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import quote
+from tilewright.analytical.fixes import FIXES
+from tilewright.analytical.operator import Task
+from tilewright.tuner.runners.declarations import declared, is_declared, without_declarations
+from tilewright.tuner.runners.placeholders import fill, names_in, text_of, values_of
 
 _SHIPPED = Path(__file__).with_name("recipes")
 # Comments, strings and lists of template parameters.

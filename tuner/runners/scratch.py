@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tuner.runners.base import HostFault
+from tilewright.tuner.runners.base import HostFault
 
 MOVE_IT = "free space, or point TMPDIR elsewhere"
 _PREFIX, _LOCK = "tilewright-run-", "owner.lock"

@@ -1,9 +1,9 @@
 """The default runner: our own pipeline simulator."""
 
-from analytical.evidence import Evidence, Measurement, Outcome, Setting
-from analytical.model import Tiling
-from analytical.operator import Task
-from tuner.runners.base import cache_state
+from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.tuner.runners.base import cache_state
 
 
 class SimulatorRunner:

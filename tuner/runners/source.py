@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from analytical.errors import InputError
+from tilewright.analytical.errors import InputError
 
 MAX_SOURCE_BYTES = 256 << 20
 # What building, running and profiling the kernel by hand leaves behind.

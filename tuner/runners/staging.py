@@ -9,20 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from analytical.evidence import Evidence, Measurement, Outcome, Setting
-from analytical.fixes import FIXES
-from analytical.model import Tiling, Timing
-from analytical.operator import Task
-from tuner.runners import cann
-from tuner.runners.base import HostFault, cache_state
-from tuner.runners.builds import Builds
-from tuner.runners.checking import Checker
-from tuner.runners.declarations import macro
-from tuner.runners.kernel import Kernel
-from tuner.runners.process import Finished, ShouldStop, execute
-from tuner.runners.profiles import BadProfile, require_clean
-from tuner.runners.recipe import Recipe, recipe_for, recipes_of
-from tuner.runners.scratch import host_files, require_space, restored, scratch_directory
+from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
+from tilewright.analytical.fixes import FIXES
+from tilewright.analytical.model import Tiling, Timing
+from tilewright.analytical.operator import Task
+from tilewright.tuner.runners import cann
+from tilewright.tuner.runners.base import HostFault, cache_state
+from tilewright.tuner.runners.builds import Builds
+from tilewright.tuner.runners.checking import Checker
+from tilewright.tuner.runners.declarations import macro
+from tilewright.tuner.runners.kernel import Kernel
+from tilewright.tuner.runners.process import Finished, ShouldStop, execute
+from tilewright.tuner.runners.profiles import BadProfile, require_clean
+from tilewright.tuner.runners.recipe import Recipe, recipe_for, recipes_of
+from tilewright.tuner.runners.scratch import host_files, require_space, restored, scratch_directory
 
 _MOST_REJECTIONS = 5
 

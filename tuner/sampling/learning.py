@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 from threadpoolctl import ThreadpoolController
 
-from analytical.operator import Task
-from tuner.sampling.pool import first_pool, twin_models
-from tuner.sampling.process import Prior, Process, Sample
-from tuner.sampling.samplers import CandidateSampler
-from tuner.sampling.traits import Describer, Floats, Rows, Traits
-from tuner.tally import Lesson, Point, Tally, noise
+from tilewright.analytical.operator import Task
+from tilewright.tuner.sampling.pool import first_pool, twin_models
+from tilewright.tuner.sampling.process import Prior, Process, Sample
+from tilewright.tuner.sampling.samplers import CandidateSampler
+from tilewright.tuner.sampling.traits import Describer, Floats, Rows, Traits
+from tilewright.tuner.tally import Lesson, Point, Tally, noise
 
 _MARGIN, _SHORTLIST = 1.0, 5000
 """The pool starts from tilings that the model holds to be up to twice as slow as its best."""

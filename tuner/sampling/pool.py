@@ -8,11 +8,11 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.chips import Calibration, Chip
-from analytical.errors import NoTilingError
-from analytical.model import Model, Shortlist
-from analytical.operator import Operator, Task
-from tuner.tally import Point
+from tilewright.analytical.chips import Calibration, Chip
+from tilewright.analytical.errors import NoTilingError
+from tilewright.analytical.model import Model, Shortlist
+from tilewright.analytical.operator import Operator, Task
+from tilewright.tuner.tally import Point
 
 _TWINS, _ASKED_TWINS = 24, 8
 _DOUBT = 0.25

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack, solve_triangular
 from scipy.optimize import minimize
 
-from tuner.sampling.traits import Floats, Traits
+from tilewright.tuner.sampling.traits import Floats, Traits
 
 _NEAR, _QUIRK = 0.025**2, 0.007**2
 """The usual variances of the last two parts."""

@@ -10,10 +10,10 @@ from optuna.distributions import BaseDistribution, IntDistribution
 from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial
 
-from analytical.fields import MAX_SIZE
-from analytical.fixes import ranking_time
-from analytical.operator import Task
-from tuner.tally import Point, Tally
+from tilewright.analytical.fields import MAX_SIZE
+from tilewright.analytical.fixes import ranking_time
+from tilewright.analytical.operator import Task
+from tilewright.tuner.tally import Point, Tally
 
 # The simulator agrees with its own ranking, so it needs only the head of the list.
 _SIMULATOR_MARGIN, _SIMULATOR_SHORTLIST = 0.02, 16

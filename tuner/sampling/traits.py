@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from analytical.model import Model, Shortlist
-from analytical.operator import Operator, Task
+from tilewright.analytical.model import Model, Shortlist
+from tilewright.analytical.operator import Operator, Task
 
 Floats = NDArray[np.float64]
 Rows = NDArray[np.int64]

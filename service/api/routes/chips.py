@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from analytical.chips import Chip
-from service.workspace import Workspace
+from tilewright.analytical.chips import Chip
+from tilewright.service.workspace import Workspace
 
 
 def router(workspace: Workspace) -> APIRouter:

@@ -6,13 +6,13 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from analytical.errors import InputError, NoTilingError
-from analytical.fields import choice, flag
-from analytical.operators import OP_FIELD, OPERATORS
-from service.api.openapi import Schemas, in_body, in_query, schemas, task_schemas
-from service.api.requests import json_values, query_values
-from service.exporting import FORMATS, Target, export, stored_problems
-from service.request import (
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.fields import choice, flag
+from tilewright.analytical.operators import OP_FIELD, OPERATORS
+from tilewright.service.api.openapi import Schemas, in_body, in_query, schemas, task_schemas
+from tilewright.service.api.requests import json_values, query_values
+from tilewright.service.exporting import FORMATS, Target, export, stored_problems
+from tilewright.service.request import (
     FILTER_FIELDS,
     Options,
     Wanted,
@@ -22,8 +22,8 @@ from service.request import (
     parse_values,
     text_field,
 )
-from service.results import Failure
-from service.workspace import Workspace
+from tilewright.service.results import Failure
+from tilewright.service.workspace import Workspace
 
 MAX_SHAPES = 10_000
 _MAX_BODY_BYTES = 8 << 20

@@ -9,17 +9,17 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from starlette.datastructures import UploadFile
 
-from analytical.errors import InputError
-from analytical.operators import OP_FIELD, OPERATORS
-from service.api.openapi import Schemas, in_body, schemas, task_schemas, use_docstrings
-from service.api.requests import json_values, limited, parse_query
-from service.jobs import following
-from service.jobs.documents import Job, JobSettings, State, Submitted, Worker
-from service.jobs.settings import MAX_PRIORITY, MAX_SHAPES, MAX_UPLOAD_BYTES, SUBMISSION_FIELDS
-from service.jobs.submitting import submit_config, submit_file, submit_shapes
-from service.planning.fields import CONFIG_FIELDS
-from service.results import Failure, Result
-from service.workspace import Workspace
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.operators import OP_FIELD, OPERATORS
+from tilewright.service.api.openapi import Schemas, in_body, schemas, task_schemas, use_docstrings
+from tilewright.service.api.requests import json_values, limited, parse_query
+from tilewright.service.jobs import following
+from tilewright.service.jobs.documents import Job, JobSettings, State, Submitted, Worker
+from tilewright.service.jobs.settings import MAX_PRIORITY, MAX_SHAPES, MAX_UPLOAD_BYTES, SUBMISSION_FIELDS
+from tilewright.service.jobs.submitting import submit_config, submit_file, submit_shapes
+from tilewright.service.planning.fields import CONFIG_FIELDS
+from tilewright.service.results import Failure, Result
+from tilewright.service.workspace import Workspace
 
 use_docstrings(JobSettings, Job, Submitted, Worker)
 

@@ -5,11 +5,11 @@ import re
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from service.api.access import COOKIE
-from service.api.requests import limited
-from service.pages.rendering import render
-from service.tokens import Tokens
-from service.workspace import Workspace
+from tilewright.service.api.access import COOKIE
+from tilewright.service.api.requests import limited
+from tilewright.service.pages.rendering import render
+from tilewright.service.tokens import Tokens
+from tilewright.service.workspace import Workspace
 
 _MAX_FORM_BYTES = 16 << 10
 _REMEMBERED_S = 30 * 86400

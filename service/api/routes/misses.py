@@ -3,13 +3,13 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from service.api.openapi import in_body, in_query, schemas
-from service.api.requests import json_values, query_values
-from service.jobs.documents import Submitted
-from service.jobs.settings import SUBMISSION_FIELDS
-from service.misses import Miss, most_wanted, tune_most_wanted
-from service.request import MISS_FIELDS
-from service.workspace import Workspace
+from tilewright.service.api.openapi import in_body, in_query, schemas
+from tilewright.service.api.requests import json_values, query_values
+from tilewright.service.jobs.documents import Submitted
+from tilewright.service.jobs.settings import SUBMISSION_FIELDS
+from tilewright.service.misses import Miss, most_wanted, tune_most_wanted
+from tilewright.service.request import MISS_FIELDS
+from tilewright.service.workspace import Workspace
 
 
 def router(workspace: Workspace) -> APIRouter:

@@ -10,11 +10,11 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from typing_extensions import TypedDict
 
-from service.browsing import result_groups
-from service.jobs.following import count_jobs, list_workers
-from service.workspace import Workspace
-from storage.errors import StoreError
-from storage.listing import FACETS
+from tilewright.service.browsing import result_groups
+from tilewright.service.jobs.following import count_jobs, list_workers
+from tilewright.service.workspace import Workspace
+from tilewright.storage.errors import StoreError
+from tilewright.storage.listing import FACETS
 
 
 class Health(TypedDict):

@@ -7,16 +7,16 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from analytical.errors import InputError
-from service.api.openapi import Schemas, in_body, schemas, use_docstrings
-from service.api.requests import limited, query_values
-from service.planning import documents
-from service.planning.answering import answer
-from service.planning.documents import Answer
-from service.planning.fields import PLAN_FIELDS, VARIED
-from service.request import CHIP_FIELD, PINS_HELP
-from service.workspace import Workspace
-from tuner.readers.model_config import is_config
+from tilewright.analytical.errors import InputError
+from tilewright.service.api.openapi import Schemas, in_body, schemas, use_docstrings
+from tilewright.service.api.requests import limited, query_values
+from tilewright.service.planning import documents
+from tilewright.service.planning.answering import answer
+from tilewright.service.planning.documents import Answer
+from tilewright.service.planning.fields import PLAN_FIELDS, VARIED
+from tilewright.service.request import CHIP_FIELD, PINS_HELP
+from tilewright.service.workspace import Workspace
+from tilewright.tuner.readers.model_config import is_config
 
 MAX_BODY_BYTES = 32 << 20
 MAX_SHAPES = 10_000

@@ -3,15 +3,15 @@
 from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 
-from analytical.operator import Operator
-from analytical.operators import OPERATORS
-from service import browsing, history
-from service.api.openapi import in_body, in_query, schemas, task_schemas, use_docstrings
-from service.api.requests import json_values, query_values
-from service.browsing import PAGE_FIELDS, SEARCH_FIELDS, Group, ResultPage
-from service.history import REASON_FIELD, PastResult, TaskHistory, TrialPage
-from service.request import request_task
-from service.workspace import Workspace
+from tilewright.analytical.operator import Operator
+from tilewright.analytical.operators import OPERATORS
+from tilewright.service import browsing, history
+from tilewright.service.api.openapi import in_body, in_query, schemas, task_schemas, use_docstrings
+from tilewright.service.api.requests import json_values, query_values
+from tilewright.service.browsing import PAGE_FIELDS, SEARCH_FIELDS, Group, ResultPage
+from tilewright.service.history import REASON_FIELD, PastResult, TaskHistory, TrialPage
+from tilewright.service.request import request_task
+from tilewright.service.workspace import Workspace
 
 use_docstrings(ResultPage, PastResult, TaskHistory)
 

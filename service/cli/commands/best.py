@@ -4,7 +4,7 @@ from functools import partial
 
 import click
 
-from service.cli.options import (
+from tilewright.service.cli.options import (
     exit_status,
     filter_options,
     json_option,
@@ -12,11 +12,11 @@ from service.cli.options import (
     sources_argument,
     task_options,
 )
-from service.cli.report import show_results
-from service.lookup import lookup
-from service.request import Options, attempt
-from service.workspace import Workspace
-from storage.ladder import Filters
+from tilewright.service.cli.report import show_results
+from tilewright.service.lookup import lookup
+from tilewright.service.request import Options, attempt
+from tilewright.service.workspace import Workspace
+from tilewright.storage.ladder import Filters
 
 
 @click.command("best")

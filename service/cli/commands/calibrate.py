@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from analytical.errors import InputError
-from service.cli.options import file_rows, json_option, problem_options
-from service.cli.progress import progress
-from service.cli.text import say, say_table
-from service.request import Options
-from service.workspace import Workspace
+from tilewright.analytical.errors import InputError
+from tilewright.service.cli.options import file_rows, json_option, problem_options
+from tilewright.service.cli.progress import progress
+from tilewright.service.cli.text import say, say_table
+from tilewright.service.request import Options
+from tilewright.service.workspace import Workspace
 
 
 @click.command("calibrate")
@@ -44,7 +44,7 @@ def command(
     measurements are used. The fit is saved as a chip profile, for --chip, only if it predicts rows that it
     never saw better than the present constants do.
     """
-    from service import calibrating
+    from tilewright.service import calibrating
 
     rows = [row for each in files for row in calibrating.table_observations(file_rows(each), options, each)]
     rows = rows or calibrating.stored_observations(workspace, options, label)

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from analytical.chips import DEFAULT_CHIP, Catalogue
-from service.cli.options import json_option
-from service.cli.text import say, say_json_list, say_table
-from service.request import parse_pins
-from service.workspace import Workspace
+from tilewright.analytical.chips import DEFAULT_CHIP, Catalogue
+from tilewright.service.cli.options import json_option
+from tilewright.service.cli.text import say, say_json_list, say_table
+from tilewright.service.request import parse_pins
+from tilewright.service.workspace import Workspace
 
 
 @click.group("chips", invoke_without_command=True, subcommand_metavar="[add FILE]")
@@ -38,7 +38,7 @@ def command(context: click.Context, as_json: bool) -> None:
 @click.pass_obj
 def add(workspace: Workspace, file: Path, name: str | None, figures: tuple[str, ...]) -> None:
     """Register a CANN platform .ini, or your own TOML file, as a chip."""
-    from tuner.readers.chip_file import read_chip
+    from tilewright.tuner.readers.chip_file import read_chip
 
     chip = read_chip(file, workspace.chips, parse_pins(figures) | ({"name": name} if name else {}))
     known = list(workspace.chips)

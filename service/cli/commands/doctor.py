@@ -5,12 +5,12 @@ from functools import partial
 
 import click
 
-from analytical.operator import Task
-from analytical.operators import find_operator
-from service.cli.options import json_option, problem_options
-from service.cli.text import say
-from service.request import Options
-from service.runners import SOURCE_KINDS, RunnerOptions, source_options
+from tilewright.analytical.operator import Task
+from tilewright.analytical.operators import find_operator
+from tilewright.service.cli.options import json_option, problem_options
+from tilewright.service.cli.text import say
+from tilewright.service.request import Options
+from tilewright.service.runners import SOURCE_KINDS, RunnerOptions, source_options
 
 _SIDE = "256"
 
@@ -42,7 +42,7 @@ def command(
     With --source it also builds, runs, checks and times one tiling of SHAPE, by default a small one. Nothing
     is stored.
     """
-    from service.diagnosing import diagnose
+    from tilewright.service.diagnosing import diagnose
 
     runner = RunnerOptions(kind, source=source, recipe=recipe, device=device, timeout=timeout)
     if source or recipe:

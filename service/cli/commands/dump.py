@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from analytical.errors import InputError
-from analytical.fields import quote
-from service.workspace import Workspace
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import quote
+from tilewright.service.workspace import Workspace
 
 
 @click.command("dump")
@@ -19,7 +19,7 @@ def command(workspace: Workspace, file: str) -> None:
 
     It is safe while servers and workers run. `tilewright load` reads it into an empty store of either kind.
     """
-    from storage.dump import counts_text, dump
+    from tilewright.storage.dump import counts_text, dump
 
     counts: dict[str, int] = {}
     lines = (f"{line}\n" for line in dump(workspace.store.database, counts))

@@ -5,14 +5,14 @@ from functools import partial
 
 import click
 
-from service.cli.options import exit_status, filter_options, json_option, single_task, task_options
-from service.cli.output import write_output
-from service.cli.report import show_card, show_failures, show_heading
-from service.cli.text import Document, byte_size, microseconds, say, say_entry, say_table
-from service.explaining import MAX_TRACED, explain, trace
-from service.request import Options, Wanted, attempt
-from service.workspace import Workspace
-from storage.ladder import Filters
+from tilewright.service.cli.options import exit_status, filter_options, json_option, single_task, task_options
+from tilewright.service.cli.output import write_output
+from tilewright.service.cli.report import show_card, show_failures, show_heading
+from tilewright.service.cli.text import Document, byte_size, microseconds, say, say_entry, say_table
+from tilewright.service.explaining import MAX_TRACED, explain, trace
+from tilewright.service.request import Options, Wanted, attempt
+from tilewright.service.workspace import Workspace
+from tilewright.storage.ladder import Filters
 
 _BAR_CELLS = 24
 

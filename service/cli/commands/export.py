@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from analytical.errors import InputError, NoTilingError
-from analytical.fields import quote
-from service.cli.options import (
+from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.fields import quote
+from tilewright.service.cli.options import (
     existing_file,
     filter_options,
     names_file,
@@ -15,13 +15,13 @@ from service.cli.options import (
     sources_argument,
     task_options,
 )
-from service.cli.output import write_output
-from service.cli.text import printable
-from service.exporting import FORMAT_FIELD, FORMATS, Export, Target, export, stored_problems
-from service.request import Options
-from service.workspace import Workspace
-from storage.ladder import Filters
-from tuner.exporters.entry import failure_text
+from tilewright.service.cli.output import write_output
+from tilewright.service.cli.text import printable
+from tilewright.service.exporting import FORMAT_FIELD, FORMATS, Export, Target, export, stored_problems
+from tilewright.service.request import Options
+from tilewright.service.workspace import Workspace
+from tilewright.storage.ladder import Filters
+from tilewright.tuner.exporters.entry import failure_text
 
 _FORMATS = "; ".join(f"{name}: {each.help}" for name, each in FORMATS.items())
 
@@ -72,7 +72,7 @@ def command(
     chosen = str(FORMAT_FIELD.parse("json" if as_json else format_name or _suffix_format(output) or implied))
     loaded = None
     if recipe:
-        from tuner.runners.recipe import load_recipe
+        from tilewright.tuner.runners.recipe import load_recipe
 
         loaded = load_recipe(recipe)
     target = Target(chosen, namespace, loaded, existing_file(source) if source else None)

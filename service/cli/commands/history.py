@@ -4,12 +4,12 @@ import json
 
 import click
 
-from service.cli.history_report import show_history, show_trials
-from service.cli.options import json_option, single_task, task_options
-from service.cli.output import write_output
-from service.cli.text import say_json_list
-from service.request import Options
-from service.workspace import Workspace
+from tilewright.service.cli.history_report import show_history, show_trials
+from tilewright.service.cli.options import json_option, single_task, task_options
+from tilewright.service.cli.output import write_output
+from tilewright.service.cli.text import say_json_list
+from tilewright.service.request import Options
+from tilewright.service.workspace import Workspace
 
 
 @click.command("history")
@@ -30,7 +30,7 @@ def command(
     as_json: bool,
 ) -> int:
     """List a shape's results and withdrawals, newest first."""
-    from service.history import MAX_ID, history, optuna_study, trials
+    from tilewright.service.history import MAX_ID, history, optuna_study, trials
 
     task = single_task(shape, options)
     if study:

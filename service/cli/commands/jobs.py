@@ -9,14 +9,20 @@ from typing import Any
 
 import click
 
-from service.cli.job_report import progress_text, show_job, show_jobs, show_workers
-from service.cli.options import json_option, read_workload, show_remarks, sources_argument, task_options
-from service.cli.report import show_results
-from service.cli.text import Document, printable, say, say_json_list
-from service.jobs.documents import OPEN_STATES, STATES, Job
-from service.jobs.settings import SUBMISSION_FIELDS, parse_submission
-from service.request import Options
-from service.workspace import Workspace
+from tilewright.service.cli.job_report import progress_text, show_job, show_jobs, show_workers
+from tilewright.service.cli.options import (
+    json_option,
+    read_workload,
+    show_remarks,
+    sources_argument,
+    task_options,
+)
+from tilewright.service.cli.report import show_results
+from tilewright.service.cli.text import Document, printable, say, say_json_list
+from tilewright.service.jobs.documents import OPEN_STATES, STATES, Job
+from tilewright.service.jobs.settings import SUBMISSION_FIELDS, parse_submission
+from tilewright.service.request import Options
+from tilewright.service.workspace import Workspace
 
 _POLL_S = 0.2
 _LOG_LINES = 10
@@ -61,7 +67,7 @@ def submit(
     **given: object,
 ) -> int:
     """Queue shapes and files, as `tune` takes them, and print the job's id."""
-    from service.jobs.submitting import submit_workload
+    from tilewright.service.jobs.submitting import submit_workload
 
     name = given["name"] or " ".join(PurePath(each).name for each in sources[:3]) + " ..." * (
         len(sources) > 3
@@ -91,7 +97,7 @@ def submit(
 @click.pass_obj
 def list_(workspace: Workspace, state: str | None, limit: int, as_json: bool) -> None:
     """List the jobs, newest first."""
-    from service.jobs.following import list_jobs
+    from tilewright.service.jobs.following import list_jobs
 
     (say_json_list if as_json else show_jobs)(list_jobs(workspace, state, limit=limit))
 
@@ -102,7 +108,7 @@ def list_(workspace: Workspace, state: str | None, limit: int, as_json: bool) ->
 @click.pass_obj
 def show(workspace: Workspace, job_id: str, as_json: bool) -> None:
     """A job's state, progress and settings."""
-    from service.jobs.following import job_status
+    from tilewright.service.jobs.following import job_status
 
     show_job(job_status(workspace, job_id), as_json)
 
@@ -125,7 +131,7 @@ def wait_(workspace: Workspace, job_id: str, as_json: bool) -> int:
 @click.pass_obj
 def results(workspace: Workspace, job_id: str, failed: bool, as_json: bool) -> int:
     """The results so far, in the submission's order."""
-    from service.jobs.following import job_status
+    from tilewright.service.jobs.following import job_status
 
     job = job_status(workspace, job_id)
     status = _show_results(workspace, job_id, failed, as_json)
@@ -140,7 +146,7 @@ def results(workspace: Workspace, job_id: str, failed: bool, as_json: bool) -> i
 @click.pass_obj
 def cancel(workspace: Workspace, job_id: str, as_json: bool) -> None:
     """Stop a job, running trials included. Its results are kept."""
-    from service.jobs.following import cancel_job
+    from tilewright.service.jobs.following import cancel_job
 
     show_job(cancel_job(workspace, job_id), as_json)
 
@@ -151,7 +157,7 @@ def cancel(workspace: Workspace, job_id: str, as_json: bool) -> None:
 @click.pass_obj
 def retry(workspace: Workspace, job_id: str, as_json: bool) -> None:
     """Queue a job's failed and cancelled rows again."""
-    from service.jobs.following import retry_job
+    from tilewright.service.jobs.following import retry_job
 
     show_job(retry_job(workspace, job_id), as_json)
 
@@ -164,7 +170,7 @@ def retry(workspace: Workspace, job_id: str, as_json: bool) -> None:
 @click.pass_obj
 def priority(workspace: Workspace, job_id: str, number: str, as_json: bool) -> None:
     """Set a job's priority, from -100 to 100. Higher goes first."""
-    from service.jobs.following import set_priority
+    from tilewright.service.jobs.following import set_priority
 
     show_job(set_priority(workspace, job_id, number), as_json)
 
@@ -174,7 +180,7 @@ def priority(workspace: Workspace, job_id: str, number: str, as_json: bool) -> N
 @click.pass_obj
 def workers(workspace: Workspace, as_json: bool) -> None:
     """List the live workers, and what each can do."""
-    from service.jobs.following import list_workers
+    from tilewright.service.jobs.following import list_workers
 
     (say_json_list if as_json else show_workers)(list_workers(workspace))
 
@@ -189,8 +195,8 @@ def _exit_status(job: Job) -> int:
 
 def _follow(workspace: Workspace, job_id: str) -> Job:
     """A bar on a terminal, and a few plain lines in a log."""
-    from service.jobs.following import job_status
-    from service.jobs.patience import patiently
+    from tilewright.service.jobs.following import job_status
+    from tilewright.service.jobs.patience import patiently
 
     job = job_status(workspace, job_id)
     terminal, blocked, shown = sys.stderr.isatty(), None, 0
@@ -215,7 +221,7 @@ def _follow(workspace: Workspace, job_id: str) -> Job:
 
 def _show_results(workspace: Workspace, job_id: str, failed_only: bool, as_json: bool) -> int:
     """Print the rows, and return 1 if one has no tiling, as when a tiling was withdrawn after the job."""
-    from service.jobs.following import result_pages
+    from tilewright.service.jobs.following import result_pages
 
     statuses: set[str] = set()
 

@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 import click
 
-from service.workspace import Workspace
+from tilewright.service.workspace import Workspace
 
 
 @click.command("load")
@@ -12,7 +12,7 @@ from service.workspace import Workspace
 @click.pass_obj
 def command(workspace: Workspace, file: BinaryIO) -> None:
     """Fill an empty store from a dump in FILE, or with - on standard input."""
-    from storage.dump import counts_text, load
+    from tilewright.storage.dump import counts_text, load
 
     database = workspace.store.database
     click.echo(f"Loaded into {database.name}: {counts_text(load(database, file))}")

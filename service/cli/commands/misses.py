@@ -4,14 +4,14 @@ import json
 
 import click
 
-from analytical.errors import InputError
-from service.cli.history_report import short_time
-from service.cli.options import field_options, json_option
-from service.cli.report import setting_text, shape_text
-from service.cli.text import say, say_json_list, say_table
-from service.jobs.settings import SUBMISSION_FIELDS
-from service.request import MISS_FIELDS
-from service.workspace import Workspace
+from tilewright.analytical.errors import InputError
+from tilewright.service.cli.history_report import short_time
+from tilewright.service.cli.options import field_options, json_option
+from tilewright.service.cli.report import setting_text, shape_text
+from tilewright.service.cli.text import say, say_json_list, say_table
+from tilewright.service.jobs.settings import SUBMISSION_FIELDS
+from tilewright.service.request import MISS_FIELDS
+from tilewright.service.workspace import Workspace
 
 
 @click.command("misses")
@@ -24,7 +24,7 @@ from service.workspace import Workspace
 @click.pass_obj
 def command(workspace: Workspace, /, tune: bool, as_json: bool, **options: object) -> None:
     """List the untuned shapes that lookups ask for most, or tune them."""
-    from service.misses import most_wanted, tune_most_wanted
+    from tilewright.service.misses import most_wanted, tune_most_wanted
 
     values = {name: raw for name, raw in options.items() if raw is not None}
     if tune:

@@ -7,12 +7,12 @@ from typing import Any
 
 import click
 
-from analytical.errors import InputError
-from analytical.matmul.operator import MATMUL
-from service.cli.options import existing_file, field_options, json_option
-from service.planning.fields import PLAN_FIELDS, VARIED
-from service.request import ALLOW_HELP, CHIP_FIELD, PINS_HELP
-from service.workspace import Workspace
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.matmul.operator import MATMUL
+from tilewright.service.cli.options import existing_file, field_options, json_option
+from tilewright.service.planning.fields import PLAN_FIELDS, VARIED
+from tilewright.service.request import ALLOW_HELP, CHIP_FIELD, PINS_HELP
+from tilewright.service.workspace import Workspace
 
 
 @click.command("plan")
@@ -38,9 +38,9 @@ def command(
 
     Give several values of --chip, a dtype, --tp, --ep or --batch, as in --tp 4,8, to compare them.
     """
-    from service.cli.plan_report import show_answer
-    from service.planning.answering import answer
-    from tuner.readers.chip_file import read_chip
+    from tilewright.service.cli.plan_report import show_answer
+    from tilewright.service.planning.answering import answer
+    from tilewright.tuner.readers.chip_file import read_chip
 
     path = existing_file(file)
     if path.is_dir():

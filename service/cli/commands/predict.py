@@ -5,10 +5,10 @@ from statistics import fmean, median
 
 import click
 
-from service.cli.options import exit_status, file_rows, json_option, problem_options
-from service.cli.report import chip_text, shape_text, show_failures
-from service.cli.text import Document, microseconds, say, say_json_list, say_table
-from service.request import Options
+from tilewright.service.cli.options import exit_status, file_rows, json_option, problem_options
+from tilewright.service.cli.report import chip_text, shape_text, show_failures
+from tilewright.service.cli.text import Document, microseconds, say, say_json_list, say_table
+from tilewright.service.request import Options
 
 
 @click.command("predict")
@@ -21,7 +21,7 @@ def command(file: str, options: Options, as_json: bool) -> int:
     A row with tiling columns is simulated with that tiling. A row with none gets the time of a well-tuned
     library (matmul) or of the vendor's default tiling (swiglu). A task_us column adds the errors.
     """
-    from service.predicting import predict
+    from tilewright.service.predicting import predict
 
     documents = list(predict(file_rows(file), options))
     good = [each for each in documents if each["status"] == "ok"]

@@ -7,10 +7,10 @@ from contextlib import ExitStack, suppress
 
 import click
 
-from analytical.errors import InputError
-from analytical.fields import quote
-from service.tokens import HOW_TO_MAKE_ONE, READ_VARIABLE, WRITE_VARIABLE, Tokens
-from service.workspace import Workspace
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import quote
+from tilewright.service.tokens import HOW_TO_MAKE_ONE, READ_VARIABLE, WRITE_VARIABLE, Tokens
+from tilewright.service.workspace import Workspace
 
 _GRACE_S = 10
 
@@ -44,8 +44,8 @@ def command(workspace: Workspace, host: str, port: int, no_worker: bool) -> None
 
         import uvicorn
 
-        from service.api import create_app
-        from service.jobs.child import child_worker
+        from tilewright.service.api import create_app
+        from tilewright.service.jobs.child import child_worker
 
         config = uvicorn.Config(
             create_app(workspace),

@@ -5,15 +5,21 @@ from typing import TYPE_CHECKING
 
 import click
 
-from analytical.operators import OPERATORS
-from service.cli.options import json_option, read_workload, show_remarks, sources_argument, task_options
-from service.cli.report import chip_text, shape_text, show_failures
-from service.cli.text import microseconds, say, say_entry, say_json_list, say_table
-from service.request import Options
-from service.workspace import Workspace
+from tilewright.analytical.operators import OPERATORS
+from tilewright.service.cli.options import (
+    json_option,
+    read_workload,
+    show_remarks,
+    sources_argument,
+    task_options,
+)
+from tilewright.service.cli.report import chip_text, shape_text, show_failures
+from tilewright.service.cli.text import microseconds, say, say_entry, say_json_list, say_table
+from tilewright.service.request import Options
+from tilewright.service.workspace import Workspace
 
 if TYPE_CHECKING:
-    from service.ranking import Opportunity, Ranking
+    from tilewright.service.ranking import Opportunity, Ranking
 
 _NAMED_ELSEWHERE = {"dtype", "kernel", *(name for each in OPERATORS.values() for name in each.shape_fields)}
 
@@ -32,7 +38,7 @@ def command(
     FILE is msprof's op_summary, torch_npu's kernel_details.csv, or a table of shapes with their calls.
     Without --chip, a profile's own counters choose the chip. `tune` reads the output of --json.
     """
-    from service.ranking import rank
+    from tilewright.service.ranking import rank
 
     workload = read_workload(sources, options, profiled_chip=True)
     show_remarks(workload)

@@ -6,16 +6,22 @@ from itertools import count
 
 import click
 
-from analytical.evidence import Measurement
-from service.cli.options import exit_status, json_option, read_sources, sources_argument, task_options
-from service.cli.progress import progress
-from service.cli.report import show_results
-from service.cli.text import microseconds, printable
-from service.request import LABEL_FIELD, Options, Wanted, attempt
-from service.results import Failure, Result
-from service.runners import RunnerOptions, open_runner, runner_options, seconds
-from service.workspace import Workspace
-from tuner.runners.base import HostFault
+from tilewright.analytical.evidence import Measurement
+from tilewright.service.cli.options import (
+    exit_status,
+    json_option,
+    read_sources,
+    sources_argument,
+    task_options,
+)
+from tilewright.service.cli.progress import progress
+from tilewright.service.cli.report import show_results
+from tilewright.service.cli.text import microseconds, printable
+from tilewright.service.request import LABEL_FIELD, Options, Wanted, attempt
+from tilewright.service.results import Failure, Result
+from tilewright.service.runners import RunnerOptions, open_runner, runner_options, seconds
+from tilewright.service.workspace import Workspace
+from tilewright.tuner.runners.base import HostFault
 
 
 @click.command("tune")
@@ -64,8 +70,8 @@ def command(
     label = str(LABEL_FIELD.parse(label))
     wanted = read_sources(sources, options)
 
-    from service.tuning import finished_part, tune
-    from tuner.search import Budget
+    from tilewright.service.tuning import finished_part, tune
+    from tilewright.tuner.search import Budget
 
     budget = Budget(trials, time_limit)
     # A bar that counts problems would stand still for all the minutes of a lone device search.

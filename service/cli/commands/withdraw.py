@@ -4,11 +4,11 @@ import json
 
 import click
 
-from analytical.errors import InputError
-from service.cli.history_report import show_history
-from service.cli.options import json_option, single_task, task_options
-from service.request import Options
-from service.workspace import Workspace
+from tilewright.analytical.errors import InputError
+from tilewright.service.cli.history_report import show_history
+from tilewright.service.cli.options import json_option, single_task, task_options
+from tilewright.service.request import Options
+from tilewright.service.workspace import Workspace
 
 
 @click.command("withdraw")
@@ -35,7 +35,7 @@ def command(
     Withdraws the tiling that `best` gives for SHAPE, in every result of that problem. Lookups then get the
     next best.
     """
-    from service.history import history, restore, withdraw
+    from tilewright.service.history import history, restore, withdraw
 
     if result_id is None:
         past = history(workspace, single_task(shape, options))

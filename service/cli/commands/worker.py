@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from analytical.errors import InputError
-from service.runners import RunnerOptions, open_runner, runner_options, seconds
-from service.workspace import Workspace
-from tuner.runners.base import HostFault
+from tilewright.analytical.errors import InputError
+from tilewright.service.runners import RunnerOptions, open_runner, runner_options, seconds
+from tilewright.service.workspace import Workspace
+from tilewright.tuner.runners.base import HostFault
 
 if TYPE_CHECKING:
     from threading import Event
 
-    from service.jobs.offer import Offer
+    from tilewright.service.jobs.offer import Offer
 
 _NICENESS = 10
 _SHORTEST_LEASE_S = 2
@@ -56,8 +56,8 @@ def command(
 
     With no options it serves the simulator. A job only names a recipe: what that runs is set here.
     """
-    from service.jobs import stopping
-    from service.jobs.offer import device_numbers, make_offer
+    from tilewright.service.jobs import stopping
+    from tilewright.service.jobs.offer import device_numbers, make_offer
 
     if lease < _SHORTEST_LEASE_S:
         raise InputError(f"--lease must be at least {_SHORTEST_LEASE_S} seconds")
@@ -86,7 +86,7 @@ def command(
 
 
 def _supervisor(workspace: Workspace, offer: "Offer", devices: list[int]) -> Callable[["Event"], None]:
-    from service.jobs.child import child_worker
+    from tilewright.service.jobs.child import child_worker
 
     def run(stop: "Event") -> None:
         own = sys.argv[sys.argv.index("worker") + 1 :]
@@ -106,7 +106,7 @@ def _worker(
         # The parent's lookups go first. Not for benchmarks, whose times it could change.
         os.nice(_NICENESS)
 
-    from service.jobs.worker import work
+    from tilewright.service.jobs.worker import work
 
     def run(stop: "Event") -> None:
         worker_id = child or os.urandom(6).hex()

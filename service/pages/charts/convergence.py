@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from service.cli.report import tiling_text
-from service.cli.text import microseconds
-from service.history import Trial
-from service.pages.charts.plot import Axis, Chart, Plot, Point
+from tilewright.service.cli.report import tiling_text
+from tilewright.service.cli.text import microseconds
+from tilewright.service.history import Trial
+from tilewright.service.pages.charts.plot import Axis, Chart, Plot, Point
 
 
 def convergence(runs: Sequence[Trial]) -> Chart | None:

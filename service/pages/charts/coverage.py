@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple, cast
 
-from analytical.matmul.problem import Matmul
-from analytical.model import Tiling
-from analytical.operator import Task
-from analytical.swiglu.problem import Kernel, Swiglu
-from service.pages.charts.plot import Axis, Chart, Plot
+from tilewright.analytical.matmul.problem import Matmul
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+from tilewright.analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.service.pages.charts.plot import Axis, Chart, Plot
 
 _MOST_ALONG = 24
 """More dealt blocks along a side would be too small to see."""
@@ -35,7 +35,7 @@ def _cuts(length: int, step: int) -> Iterator[range]:
 
 
 def _matmul(task: Task, t: Tiling) -> Chart:
-    from analytical.matmul.records import workload
+    from tilewright.analytical.matmul.records import workload
 
     problem = cast(Matmul, task.problem)
     work = workload(problem)
@@ -64,7 +64,7 @@ def _matmul(task: Task, t: Tiling) -> Chart:
 
 
 def _dealt_blocks(m: int, n: int, t: Tiling) -> Iterator[_Cell]:
-    from analytical.matmul.schedule import BAND
+    from tilewright.analytical.matmul.schedule import BAND
 
     down, across = -(-m // t["baseM"]), -(-n // t["baseN"])
     for i, rows in enumerate(islice(_cuts(m, t["baseM"]), _MOST_ALONG)):
@@ -137,7 +137,7 @@ def _swiglu(task: Task, t: Tiling) -> Chart:
 
 def _shares(problem: Swiglu, t: Tiling) -> Iterator[tuple[int, int, int]]:
     """A core, a group, and how many of the group's rows the core takes."""
-    from analytical.swiglu.rules import slab
+    from tilewright.analytical.swiglu.rules import slab
 
     cores = t["cores"]
     for group, count in enumerate(problem.group_rows):

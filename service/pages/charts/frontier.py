@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from service.cli.plan_report import dtypes_text, evidence_text
-from service.pages.charts.plot import Axis, Chart, Plot
-from service.planning.documents import ModelFigures
+from tilewright.service.cli.plan_report import dtypes_text, evidence_text
+from tilewright.service.pages.charts.plot import Axis, Chart, Plot
+from tilewright.service.planning.documents import ModelFigures
 
 _COLOURS = 7
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from analytical.chips import Chip
-from service.cli.plan_report import number_text
-from service.cli.text import Document
-from service.pages.charts.plot import Axis, Chart, Plot
+from tilewright.analytical.chips import Chip
+from tilewright.service.cli.plan_report import number_text
+from tilewright.service.cli.text import Document
+from tilewright.service.pages.charts.plot import Axis, Chart, Plot
 
 _UNITS = {"cube": "Cube", "vector": "Vector"}
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from analytical.errors import InputError
-from analytical.model import Span
-from service.pages.charts.plot import Axis, Chart, Plot
-from tuner.exporters.trace import PIPES, STALL, stalls
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.model import Span
+from tilewright.service.pages.charts.plot import Axis, Chart, Plot
+from tilewright.tuner.exporters.trace import PIPES, STALL, stalls
 
 MOST_SPANS = 8000
 

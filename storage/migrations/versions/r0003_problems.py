@@ -10,10 +10,10 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-from analytical.chips import Chip
-from analytical.keys import capacities, kind_key, narrowing_key
-from analytical.operators import OPERATORS
-from storage.rows import pack_sizes
+from tilewright.analytical.chips import Chip
+from tilewright.analytical.keys import capacities, kind_key, narrowing_key
+from tilewright.analytical.operators import OPERATORS
+from tilewright.storage.rows import pack_sizes
 
 revision = "0003"
 down_revision = "0002"

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from service.runners import RunnerOptions, open_runner
 from tests.support.shared import ROOT
+from tilewright.service.runners import RunnerOptions, open_runner
 
 HERE = Path(__file__).parent
 

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
-from analytical.capacity.architecture import Architecture
-from analytical.dtypes import ALIASES
-from analytical.errors import InputError
-from analytical.fields import quote
-from tuner.readers.model_config.families import FAMILIES, WRAPPERS, Family
-from tuner.readers.model_config.keys import Keys
-from tuner.readers.model_config.layers import EXPERT_COUNTS, Routed
-from tuner.readers.model_config.quantisation import weight_types
+from tilewright.analytical.capacity.architecture import Architecture
+from tilewright.analytical.dtypes import ALIASES
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import quote
+from tilewright.tuner.readers.model_config.families import FAMILIES, WRAPPERS, Family
+from tilewright.tuner.readers.model_config.keys import Keys
+from tilewright.tuner.readers.model_config.layers import EXPERT_COUNTS, Routed
+from tilewright.tuner.readers.model_config.quantisation import weight_types
 
 MAX_BYTES = 4 << 20
 MAX_LAYERS = 1024

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from analytical.capacity.blocks import Attention, FeedForward
-from tuner.readers.model_config import layers
-from tuner.readers.model_config.keys import Keys
-from tuner.readers.model_config.layers import Dense, Grouped, Routed, all_but_every, always
+from tilewright.analytical.capacity.blocks import Attention, FeedForward
+from tilewright.tuner.readers.model_config import layers
+from tilewright.tuner.readers.model_config.keys import Keys
+from tilewright.tuner.readers.model_config.layers import Dense, Grouped, Routed, all_but_every, always
 
 
 @dataclass(frozen=True)

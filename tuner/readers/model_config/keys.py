@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from analytical.errors import InputError
-from analytical.fields import flag, quote, whole_number
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import flag, quote, whole_number
 
 
 class Keys:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from analytical.capacity.blocks import (
+from tilewright.analytical.capacity.blocks import (
     Activation,
     Attention,
     DeltaAttention,
@@ -15,8 +15,8 @@ from analytical.capacity.blocks import (
     LatentAttention,
     Mlp,
 )
-from analytical.errors import InputError
-from tuner.readers.model_config.keys import Keys
+from tilewright.analytical.errors import InputError
+from tilewright.tuner.readers.model_config.keys import Keys
 
 Rule = Callable[[Keys, int], bool]
 

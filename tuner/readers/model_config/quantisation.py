@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from analytical.capacity.architecture import Weights
-from analytical.fields import quote
-from tuner.readers.model_config.keys import Keys
+from tilewright.analytical.capacity.architecture import Weights
+from tilewright.analytical.fields import quote
+from tilewright.tuner.readers.model_config.keys import Keys
 
 _METHODS = {"fp8": "fp8", "fbgemm_fp8": "fp8", "mxfp8": "mxfp8", "mxfp4": "mxfp4_e2m1"}
 _PACKING_METHODS = ("awq", "gptq", "auto-round")

@@ -1,0 +1,1 @@
+"""Tilewright tunes, stores and serves the tilings of Huawei Ascend kernels."""
