@@ -52,8 +52,10 @@ class Explanation:
     traffic_bytes: dict[str, int]
     buffers: list[BufferUse]
     operations: int
+    limit: str
+    """What limits the time, in one word, such as `HBM`, `Cube`, `MTE2` or `launch`."""
     bottleneck: str
-    """One sentence."""
+    """The same in one sentence, with its share of the time."""
     details: dict[str, str] = field(default_factory=dict)
     """What else this operator has to say, by a one-word title."""
 

@@ -31,7 +31,7 @@ class Matrix(NamedTuple):
         return 0 if self.heads else self.n * (self.k + self.bias)
 
 
-class Phase(NamedTuple):
+class Step(NamedTuple):
     """The work of one attention group: whole prompts, or one decode step."""
 
     name: Literal["prefill", "decode"]
@@ -63,11 +63,11 @@ class Core(NamedTuple):
     hbm_bytes: float
 
 
-def _core(name: str, phase: Phase, keys: float, pair_macs: int, key_bytes: float, own_values: int) -> Core:
+def _core(name: str, step: Step, keys: float, pair_macs: int, key_bytes: float, own_values: int) -> Core:
     """A decode step reads the cache; a prompt's tokens need to pass through only once."""
-    cached = keys * key_bytes if phase.name == "decode" else key_bytes
-    hbm_bytes = phase.tokens * (cached + own_values * ACTIVATION_BYTES)
-    return Core(name, 2 * phase.tokens * keys * pair_macs, hbm_bytes)
+    cached = keys * key_bytes if step.name == "decode" else key_bytes
+    hbm_bytes = step.tokens * (cached + own_values * ACTIVATION_BYTES)
+    return Core(name, 2 * step.tokens * keys * pair_macs, hbm_bytes)
 
 
 @dataclass(frozen=True)
@@ -104,11 +104,11 @@ class GroupedAttention:
     def cache_bytes(self, tp: int, length: int, kv_bytes: float) -> float:
         return min(length, self.window or length) * self._widths(tp)[1] * kv_bytes
 
-    def cores(self, tp: int, phase: Phase, kv_bytes: float) -> list[Core]:
+    def cores(self, tp: int, step: Step, kv_bytes: float) -> list[Core]:
         queries, kv = self._widths(tp)
         name = f"attention, window {self.window}" if self.window else "attention"
-        keys = phase.keys(self.window, self.chunked)
-        return [_core(name, phase, keys, 2 * queries, kv * kv_bytes, 2 * queries)]
+        keys = step.keys(self.window, self.chunked)
+        return [_core(name, step, keys, 2 * queries, kv * kv_bytes, 2 * queries)]
 
 
 class Indexer(NamedTuple):
@@ -166,15 +166,13 @@ class LatentAttention:
             * kv_bytes
         )
 
-    def cores(self, tp: int, phase: Phase, kv_bytes: float) -> list[Core]:
-        per_head = self.rope_dim + (
-            2 * self.kv_rank if phase.name == "decode" else self.nope_dim + self.v_dim
-        )
+    def cores(self, tp: int, step: Step, kv_bytes: float) -> list[Core]:
+        per_head = self.rope_dim + (2 * self.kv_rank if step.name == "decode" else self.nope_dim + self.v_dim)
         width, latent_bytes = self.heads // tp * per_head, (self.kv_rank + self.rope_dim) * kv_bytes
-        found = [_core("attention", phase, phase.keys(self.top_keys), width, latent_bytes, width)]
+        found = [_core("attention", step, step.keys(self.top_keys), width, latent_bytes, width)]
         if index := self.indexer:
             width = index.heads * index.head_dim
-            found.append(_core("indexer", phase, phase.keys(), width, index.head_dim * kv_bytes, width))
+            found.append(_core("indexer", step, step.keys(), width, index.head_dim * kv_bytes, width))
         return found
 
 
@@ -214,10 +212,10 @@ class DeltaAttention:
     def cache_bytes(self, tp: int, length: int, kv_bytes: float) -> float:
         return (self._state * _STATE_BYTES + self._channels * (self.conv_taps - 1) * ACTIVATION_BYTES) / tp
 
-    def cores(self, tp: int, phase: Phase, kv_bytes: float) -> list[Core]:
+    def cores(self, tp: int, step: Step, kv_bytes: float) -> list[Core]:
         # Each token reads the state by its key, corrects it, and reads it by its query.
-        operations = 2 * 3 * phase.tokens * self._state / tp
-        own_bytes = 2 * phase.tokens * self._channels / tp * ACTIVATION_BYTES
+        operations = 2 * 3 * step.tokens * self._state / tp
+        own_bytes = 2 * step.tokens * self._channels / tp * ACTIVATION_BYTES
         return [Core("linear attention", operations, own_bytes + 2 * self.cache_bytes(tp, 0, kv_bytes))]
 
 

@@ -36,7 +36,7 @@ class Rates:
 
     def attention(self, operations: float, hbm_bytes: float) -> Bound:
         cube_us, hbm_us = operations / self.attention_tflops / 1e6, hbm_bytes / self.attention_tb_per_s / 1e6
-        return _longest("attention", self.launch_us, {"The Cube": cube_us, "HBM": hbm_us})
+        return _longest("attention", self.launch_us, {"Cube": cube_us, "HBM": hbm_us})
 
     def vector(self, hbm_bytes: float) -> Bound:
         return _longest("vector", self.launch_us, {"HBM": hbm_bytes / self.vector_tb_per_s / 1e6})
@@ -50,7 +50,7 @@ class Rates:
         near, nodes = min(chips, self.node_chips), -(-chips // self.node_chips)
         within = self._within_node_us(whole_bytes * (near - 1) / near, near)
         between = whole_bytes / near * (nodes - 1) / nodes / self.network_gb_per_s / 1e3
-        slower = "The network" if between > within else "The link"
+        slower = "network" if between > within else "link"
         return _longest("communication", self.collective_us, {slower: rounds * (within + between)})
 
     def all_to_all(self, own_bytes: float, chips: int) -> Bound:
@@ -58,12 +58,12 @@ class Rates:
         near = min(chips, self.node_chips)
         within = self._within_node_us(own_bytes * (near - 1) / chips, near)
         between = own_bytes * (chips - near) / chips / self.network_gb_per_s / 1e3
-        return _longest("communication", self.collective_us, {"The link": within, "The network": between})
+        return _longest("communication", self.collective_us, {"link": within, "network": between})
 
 
 def _longest(operator: str, start_us: float, times_us: dict[str, float]) -> Bound:
     limit = max(times_us, key=times_us.__getitem__)
-    return Bound(operator, start_us + times_us[limit], limit if times_us[limit] > start_us else "Launch")
+    return Bound(operator, start_us + times_us[limit], limit if times_us[limit] > start_us else "launch")
 
 
 def peak_tflops(chip: Chip, dtype: str) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, partial
 from typing import Literal, NamedTuple
 
-from tilewright.analytical.capacity.blocks import Phase
+from tilewright.analytical.capacity.blocks import Step
 from tilewright.analytical.capacity.costs import BOUNDED, Cost, Line, Price
 from tilewright.analytical.capacity.rates import Bound, Rates, peak_tflops, sustained_tb_per_s
 from tilewright.analytical.capacity.shard import Call, Shard, Work
@@ -114,13 +114,13 @@ class Replica:
 
     def prefill_work(self, batch: int) -> Iterable[Work]:
         prompts, length = self._prompts(batch), self.demand.prompt
-        phase = Phase("prefill", self._per_group(prompts), length, 0, length)
-        return self.shard.work(phase, prompts, self.demand.chunk_tokens, self.rates)
+        step = Step("prefill", self._per_group(prompts), length, 0, length)
+        return self.shard.work(step, prompts, self.demand.chunk_tokens, self.rates)
 
     def decode_work(self, batch: int) -> Iterable[Work]:
         first, steps = self.demand.prompt, max(1, self.demand.output - 1)
-        phase = Phase("decode", self._per_group(batch), 1, first, first + steps)
-        return self.shard.work(phase, batch, self.demand.chunk_tokens, self.rates)
+        step = Step("decode", self._per_group(batch), 1, first, first + steps)
+        return self.shard.work(step, batch, self.demand.chunk_tokens, self.rates)
 
     def _cost(self, work: Iterable[Work]) -> Cost:
         return Cost.of(

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tilewright.analytical.capacity.architecture import Architecture, Weights
-from tilewright.analytical.capacity.blocks import ACTIVATION_BYTES, Experts, Matrix, Phase
+from tilewright.analytical.capacity.blocks import ACTIVATION_BYTES, Experts, Matrix, Step
 from tilewright.analytical.capacity.layouts import Layout
 from tilewright.analytical.capacity.rates import Bound, Rates
 from tilewright.analytical.dtypes import DTYPES, MX_BLOCK
@@ -98,33 +98,33 @@ class Shard:
         blocks = self.model.attention.items()
         return sum(n * block.cache_bytes(self.layout.tp, length, self._kv_bytes) for block, n in blocks)
 
-    def work(self, phase: Phase, replica_sequences: int, chunk_tokens: int, rates: Rates) -> Iterator[Work]:
+    def work(self, step: Step, replica_sequences: int, chunk_tokens: int, rates: Rates) -> Iterator[Work]:
         """`replica_sequences` counts those of all attention groups, whose tokens meet at the experts."""
-        tokens = phase.sequences * phase.tokens
-        passes = -(-tokens // chunk_tokens) if phase.name == "prefill" else 1
-        rows, all_rows = -(-tokens // passes), -(-replica_sequences * phase.tokens // passes)
+        tokens = step.sequences * step.tokens
+        passes = -(-tokens // chunk_tokens) if step.name == "prefill" else 1
+        rows, all_rows = -(-tokens // passes), -(-replica_sequences * step.tokens // passes)
         for matrix, layers in self._matrices.items():
-            if matrix.only in (None, phase.name):
+            if matrix.only in (None, step.name):
                 yield from self._kernels(matrix, rows, None, layers * passes, rates)
         for block, (layers, matrices) in self._experts.items():
             yield from self._routed(block, matrices, all_rows, layers * passes, rates)
-        yield from self._kernels(self._head, phase.sequences, None, 1, rates)
-        yield from self._attention(phase, passes, rates)
+        yield from self._kernels(self._head, step.sequences, None, 1, rates)
+        yield from self._attention(step, passes, rates)
 
         blocks, tp = 2 * self.model.layers * passes, self.layout.tp
         stream_bytes = rows * self.model.hidden * ACTIVATION_BYTES
         # Each block's output and the residual are read; their sum and its norm are written.
         yield Work("norm and residual", blocks, rates.vector(4 * stream_bytes))
         if tp > 1:
-            logit_bytes = phase.sequences * self.model.vocabulary * ACTIVATION_BYTES
+            logit_bytes = step.sequences * self.model.vocabulary * ACTIVATION_BYTES
             yield Work("all-reduce", blocks, rates.all_gather(stream_bytes, tp, 2))
             yield Work("gather logits", 1, rates.all_gather(logit_bytes, tp))
 
-    def _attention(self, phase: Phase, passes: int, rates: Rates) -> Iterator[Work]:
+    def _attention(self, step: Step, passes: int, rates: Rates) -> Iterator[Work]:
         found = Counter[Work]()
         for block, layers in self.model.attention.items():
-            for core in block.cores(self.layout.tp, phase, self._kv_bytes):
-                share = phase.sequences / passes
+            for core in block.cores(self.layout.tp, step, self._kv_bytes):
+                share = step.sequences / passes
                 bound = rates.attention(share * core.operations, share * core.hbm_bytes)
                 found[Work(core.name, 0, bound)] += layers * passes
         return (each._replace(calls=calls) for each, calls in found.items())

@@ -180,6 +180,7 @@ class MatmulModel:
     def explain(self, tiling: Tiling) -> Explanation:
         record, timing = self._timeable(tiling), self.simulate(tiling)
         traffic = roofline.traffic_bytes(self._w, record)
+        limit, bottleneck = roofline.bottleneck(self._problem, tiling["cores"], timing, traffic)
         return Explanation(
             estimated_us=estimated_cycles(self._w, record) / self._mhz,
             simulated=timing,
@@ -187,7 +188,8 @@ class MatmulModel:
             traffic_bytes=traffic,
             buffers=violations.buffer_use(self._w, record),
             operations=roofline.operations(self._problem),
-            bottleneck=roofline.bottleneck(self._problem, tiling["cores"], timing, traffic),
+            limit=limit,
+            bottleneck=bottleneck,
         )
 
     def timeline(self, tiling: Tiling, limit: int) -> list[Span]:

@@ -60,7 +60,8 @@ def bound_us(problem: Matmul, w: Any) -> float:
     )
 
 
-def bottleneck(problem: Matmul, cores: int, timing: Timing, traffic: dict[str, int]) -> str:
+def bottleneck(problem: Matmul, cores: int, timing: Timing, traffic: dict[str, int]) -> tuple[str, str]:
+    """What limits the time, in a word and in a sentence."""
     chip, task_us = problem.chip, timing.task_us
     hbm_bytes = traffic["hbm"] + traffic["hbm_reread"] + traffic["hbm_written"]
     hbm_share = hbm_bytes / (chip.hbm_tb_per_s * 1e6) / task_us
@@ -74,7 +75,13 @@ def bottleneck(problem: Matmul, cores: int, timing: Timing, traffic: dict[str, i
     share = timing.pipes_us[pipe] / task_us
     idle = f", on {cores} of {chip.cube_cores} cores" if cores < chip.cube_cores else ""
     if hbm_share > 0.6 and (pipe == "mte2" or hbm_share > share):
-        return f"HBM is the limit: its traffic takes {hbm_share:.0%} of the time at the peak rate."
+        return "HBM", f"HBM is the limit: its traffic takes {hbm_share:.0%} of the time at the peak rate."
     if share < 0.5:
-        return f"Launch, fill and waiting are the limit: no pipe is busy over {share:.0%} of the time{idle}."
-    return f"{pipes[pipe]} is the limit: it is busy {share:.0%} of the time{idle}."
+        return (
+            "launch",
+            f"Launch, fill and waiting are the limit: no pipe is busy over {share:.0%} of the time{idle}.",
+        )
+    return (
+        "Cube" if pipe == "mac" else pipe.upper(),
+        f"{pipes[pipe]} is the limit: it is busy {share:.0%} of the time{idle}.",
+    )

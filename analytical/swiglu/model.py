@@ -213,6 +213,9 @@ class SwigluModel:
         }
         parts = rules.buffers(p, self._tile(tiling))
         sizes = {"UB": sum(parts.values()), **{f"UB {name}": size for name, size in parts.items() if size}}
+        limit, bottleneck = roofline.bottleneck(
+            p, t.cores, timing, moved.core_read * t.cores / moved.read, counts
+        )
         return Explanation(
             estimated_us=outcome.closed_form / self._mhz,
             simulated=timing,
@@ -220,9 +223,8 @@ class SwigluModel:
             traffic_bytes=counts,
             buffers=[BufferUse(name, size, p.chip.ub_bytes) for name, size in sizes.items()],
             operations=roofline.operations(p),
-            bottleneck=roofline.bottleneck(
-                p, t.cores, timing, moved.core_read * t.cores / moved.read, counts
-            ),
+            limit=limit,
+            bottleneck=bottleneck,
             details={
                 "kernel": f"{p.kernel}, tiling key {tiling_key(p, self._tile(tiling))}",
                 "vendor": self._describe_default(),

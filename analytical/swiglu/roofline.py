@@ -40,8 +40,13 @@ def bound_us(p: Swiglu) -> float:
     return max(_vector_us(p), (from_hbm + max(0.0, outputs - l2_bytes)) / (p.chip.hbm_tb_per_s * 1e6))
 
 
-def bottleneck(p: Swiglu, cores: int, timing: Timing, busiest_share: float, traffic: dict[str, int]) -> str:
-    """`busiest_share` is the busiest core's work over the mean core's."""
+def bottleneck(
+    p: Swiglu, cores: int, timing: Timing, busiest_share: float, traffic: dict[str, int]
+) -> tuple[str, str]:
+    """What limits the time, in a word and in a sentence.
+
+    `busiest_share` is the busiest core's work over the mean core's.
+    """
     chip, task_us = p.chip, timing.task_us
     hbm_share = (traffic["hbm"] + traffic["hbm_written"]) / (chip.hbm_tb_per_s * 1e6) / task_us
     pipe = max(_PIPES, key=timing.pipes_us.__getitem__)
@@ -50,7 +55,10 @@ def bottleneck(p: Swiglu, cores: int, timing: Timing, busiest_share: float, traf
     if busiest_share > 1.25:
         notes += f"; the busiest core has {busiest_share:.1f} times the mean work"
     if hbm_share > 0.6 and (pipe == "mte2" or hbm_share > share):
-        return f"HBM is the limit: its traffic takes {hbm_share:.0%} of the time at the peak rate."
+        return "HBM", f"HBM is the limit: its traffic takes {hbm_share:.0%} of the time at the peak rate."
     if share < 0.5:
-        return f"Launch, fill and waiting are the limit: no pipe is busy over {share:.0%} of the time{notes}."
-    return f"{_PIPES[pipe]} is the limit: it is busy {share:.0%} of the time{notes}."
+        return (
+            "launch",
+            f"Launch, fill and waiting are the limit: no pipe is busy over {share:.0%} of the time{notes}.",
+        )
+    return pipe.upper(), f"{_PIPES[pipe]} is the limit: it is busy {share:.0%} of the time{notes}."

@@ -16,6 +16,7 @@ from tilewright.service.pages.links import url
 from tilewright.service.pages.rendering import redirect, render_form
 from tilewright.service.planning.answering import answer
 from tilewright.service.planning.fields import COMPARE, PLAN_FIELDS, VARIED
+from tilewright.service.views import plans
 from tilewright.service.workspace import Workspace
 
 _MAX_PACKED = 6000
@@ -79,6 +80,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
             listed=["chip", *(each.name for each in VARIED)],
             examples=_EXAMPLES,
             plan=plan,
+            view=plans,
             shareable=request.method == "GET",
             frontier=frontier(plan["plans"]) if plan and plan["kind"] == "model-comparison" else None,
         )

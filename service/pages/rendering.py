@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from tilewright.service.api import errors
-from tilewright.service.cli import history_report, job_report, plan_report, report, text
+from tilewright.service.cli import history_report, job_report, report, text
 from tilewright.service.hints import hints
 from tilewright.service.pages import links
 from tilewright.service.tokens import Access
@@ -125,10 +125,4 @@ _TEMPLATES.filters |= {
     "shape": report.shape_text,
     "setting": report.setting_text,
     "families": report.tiling_families,
-    "number": plan_report.number_text,
-    "range_of": plan_report.range_text,
-    "evidence_shares": plan_report.evidence_text,
-    "dtypes": plan_report.dtypes_text,
-    "demand": plan_report.demand_text,
-    "line_shape": plan_report.line_shape_text,
 }

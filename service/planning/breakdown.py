@@ -28,6 +28,7 @@ def breakdown(cost: Cost) -> Breakdown:
 
 def _line(line: Line, whole_us: float) -> PlanLine:
     price = line.price
+    limit, bottleneck = _bottleneck(price)
     document: PlanLine = {
         "name": line.name,
         "operator": line.operator,
@@ -39,17 +40,20 @@ def _line(line: Line, whole_us: float) -> PlanLine:
         "share": line.total_us / whole_us,
         "evidence": price.evidence,
         "error_band": None if price.evidence == BOUNDED else price.band,
-        "bottleneck": _bottleneck(price),
+        "limit": limit,
+        "bottleneck": bottleneck,
     }
     if line.recorded_us is not None:
         document["recorded_us"] = line.recorded_us
     return document
 
 
-def _bottleneck(price: Price) -> str:
+def _bottleneck(price: Price) -> tuple[str, str]:
+    """What limits a call, in a word and in a sentence."""
     if price.task and price.tiling:
-        return price.task.model().explain(price.tiling).bottleneck
-    return price.limit and f"{price.limit} is the limit."
+        explanation = price.task.model().explain(price.tiling)
+        return explanation.limit, explanation.bottleneck
+    return price.limit, price.limit and f"Its limit: {price.limit}."
 
 
 def evidence_shares(repeated: Sequence[tuple[float, Cost]]) -> dict[str, float]:

@@ -24,6 +24,8 @@ class PlanLine(TypedDict):
     evidence: str
     """A rung of the ladder, or `bounded`: the time at the plan's `rates`."""
     error_band: float | None
+    limit: str
+    """What limits it, in a word or two, such as `HBM`."""
     bottleneck: str
     recorded_us: NotRequired[float]
     """The mean time of one call in the file itself. It is shown for comparison, and never used."""

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.support.model_configs import DEEPSEEK_V3, GPT_OSS, LLAMA_70B, MIXTRAL
 from tilewright.analytical.capacity.architecture import Weights
-from tilewright.analytical.capacity.blocks import Phase
+from tilewright.analytical.capacity.blocks import Step
 from tilewright.analytical.capacity.layouts import Layout, layout_fault, layouts
 from tilewright.analytical.capacity.rates import chip_rates
 from tilewright.analytical.capacity.shard import Call, Dtypes, Shard
@@ -27,12 +27,12 @@ def shard(config, tp=1, ep=1, dtypes=BF16):
 
 
 def decode(shard, batch):
-    phase = Phase("decode", batch // shard.layout.groups, 1, 1000, 1001)
+    phase = Step("decode", batch // shard.layout.groups, 1, 1000, 1001)
     return {each.name: each for each in shard.work(phase, batch, 8192, RATES)}
 
 
 def prefill(shard, tokens):
-    phase = Phase("prefill", 1, tokens, 0, tokens)
+    phase = Step("prefill", 1, tokens, 0, tokens)
     return {each.name: each for each in shard.work(phase, shard.layout.groups, 8192, RATES)}
 
 
@@ -78,7 +78,7 @@ def test_windowed_layers_stop_growing():
 @given(st.integers(0, 60), st.integers(1, 60), st.integers(1, 40), st.booleans())
 def test_the_mean_number_of_keys_is_that_of_the_mask(first, count, window, chunked):
     seen = [at % window + 1 if chunked else min(at + 1, window) for at in range(first, first + count)]
-    assert Phase("decode", 1, 1, first, first + count).keys(window, chunked) == pytest.approx(
+    assert Step("decode", 1, 1, first, first + count).keys(window, chunked) == pytest.approx(
         sum(seen) / count
     )
 

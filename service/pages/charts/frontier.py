@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tilewright.service.cli.plan_report import dtypes_text, evidence_text
 from tilewright.service.pages.charts.plot import Axis, Chart, Plot
 from tilewright.service.planning.documents import ModelFigures
+from tilewright.service.views.plans import dtypes, evidence
 
 _COLOURS = 7
 
@@ -19,12 +19,10 @@ def frontier(plans: Sequence[ModelFigures]) -> Chart | None:
     )
     legend: dict[str, str] = {}
     for rank, plan in enumerate(plans, 1):
-        kind, number = f"{plan['chip']}, {dtypes_text(plan)}", len(legend)
+        kind, number = f"{plan['chip']}, {dtypes(plan)}", len(legend)
         css = legend.setdefault(kind, f"round series{number % _COLOURS}" + " hollow" * (number >= _COLOURS))
         point = plan["tpot_ms"], plan["tokens_per_s_per_chip"]
-        tip = (
-            f"{rank}. {kind}, tp {plan['tp']}, ep {plan['ep']}, batch {plan['batch']}: {evidence_text(plan)}"
-        )
+        tip = f"{rank}. {kind}, tp {plan['tp']}, ep {plan['ep']}, batch {plan['batch']}: {evidence(plan)}"
         plot.dot(point, css, tip)
         if rank <= 10:
             plot.label(point, str(rank), "middle", dy=-9)
