@@ -13,9 +13,9 @@ import httpx
 
 from tests.support.fleet import Fleet, finished, wait_for
 from tests.support.postgres import running_postgres
-from tilewright.service.jobs.following import count_jobs, list_jobs, list_workers
+from tilewright.service.jobs.status import count_jobs, list_jobs, list_workers
 from tilewright.service.workspace import Workspace
-from tilewright.storage.timings import device_runs
+from tilewright.storage.device_runs import device_runs
 
 TRIALS = 4
 RUN_S = 0.3

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support.fleet import Fleet, finished, wait_for
 from tests.support.postgres import Postgres, running_postgres
-from tilewright.service.jobs.following import list_workers
+from tilewright.service.jobs.status import list_workers
 from tilewright.service.jobs.submitting import submit_shapes
 from tilewright.service.workspace import Workspace
 

@@ -15,7 +15,7 @@ from tilewright.analytical.operators import parse_task
 from tilewright.service.request import Options
 from tilewright.service.timings import parse_timed_row
 from tilewright.service.workspace import Workspace
-from tilewright.storage.timings import DeviceRun, device_runs
+from tilewright.storage.device_runs import DeviceRun, device_runs
 from tilewright.storage.verdicts import implausibility
 from tilewright.tuner.readers.table import Row
 

@@ -11,7 +11,7 @@ from tilewright.analytical.operator import Task
 from tilewright.service.lookup import lookup, stored_json
 from tilewright.service.results import Withheld, result, subject
 from tilewright.service.workspace import Workspace
-from tilewright.storage.ladder import ANY, Filters
+from tilewright.storage.best import ANY, Filters
 from tilewright.storage.serving import refusal
 from tilewright.tuner.exporters.entry import kind_text
 from tilewright.tuner.exporters.trace import trace_events

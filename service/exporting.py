@@ -16,7 +16,7 @@ from tilewright.service.lookup import lookup, stored_json
 from tilewright.service.request import Options, Wanted, attempt, parse_values
 from tilewright.service.results import Failure
 from tilewright.service.workspace import Workspace
-from tilewright.storage.ladder import ANY, Filters
+from tilewright.storage.best import ANY, Filters
 from tilewright.tuner.exporters.entry import Entry, failure_text
 from tilewright.tuner.exporters.text import comments
 
@@ -151,7 +151,7 @@ def stored_problems(workspace: Workspace, options: Options, filters: Filters = A
 
     Pins and allowances, if given, must be exactly those that it was tuned with.
     """
-    from tilewright.service.browsing import listed_tasks, served_task
+    from tilewright.service.list_results import listed_tasks, served_task
     from tilewright.storage.listing import FACETS, Criteria
 
     given = options.values

@@ -15,8 +15,8 @@ from tilewright.service.lookup import as_answer, full_answer, stored_answer
 from tilewright.service.request import text_field
 from tilewright.service.results import NotFoundError, Result, Subject, subject
 from tilewright.service.workspace import Workspace
+from tilewright.storage.best import ANY, Stored, is_superseded
 from tilewright.storage.history import History
-from tilewright.storage.ladder import ANY, Stored, is_superseded
 from tilewright.storage.rows import in_utc
 from tilewright.storage.serving import Record, refusal
 

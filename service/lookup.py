@@ -17,8 +17,8 @@ from tilewright.analytical.model import Model, Pick, Tiling
 from tilewright.analytical.operator import Task
 from tilewright.service.results import Result, Withheld, result, subject
 from tilewright.service.workspace import Workspace
+from tilewright.storage.best import ANY, Filters, Stored, nearest_of
 from tilewright.storage.documents import compact
-from tilewright.storage.ladder import ANY, Filters, Stored, nearest_of
 from tilewright.storage.serving import Record, narrowing, refusal, servable
 
 _NEIGHBOURS = 4

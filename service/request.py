@@ -13,7 +13,7 @@ from tilewright.analytical.operator import Operator, Task
 from tilewright.analytical.operators import OP_FIELD, OPERATORS, operator_of, parse_task
 from tilewright.service.planning.fields import CONFIG_FIELDS
 from tilewright.service.results import Failure, failure
-from tilewright.storage.ladder import Filters
+from tilewright.storage.best import Filters
 
 if TYPE_CHECKING:
     from tilewright.tuner.readers.table import Row

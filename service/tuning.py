@@ -15,8 +15,8 @@ from tilewright.analytical.operator import Task
 from tilewright.service.lookup import as_answer
 from tilewright.service.results import Result, result
 from tilewright.service.workspace import Workspace
-from tilewright.storage.ladder import RUNGS, Filters, Stored, best_of
-from tilewright.storage.timings import claimed_runs, relatives, result_since
+from tilewright.storage.best import EVIDENCE_RANK, Filters, Stored, best_of
+from tilewright.storage.device_runs import claimed_runs, relatives, result_since
 from tilewright.tuner.runners.base import Runner
 from tilewright.tuner.search import DEFAULT_TRIALS, Budget, SearchResult, search
 from tilewright.tuner.tally import Lesson
@@ -124,7 +124,7 @@ def _seeds(task: Task, stored: list[Stored]) -> list[Tiling]:
     foreign = (
         each for each in stored if each.evidence != Evidence.SIMULATED or each.is_stale(task.model_version)
     )
-    ranked = sorted(foreign, key=lambda each: (RUNGS[each.evidence], each.id), reverse=True)
+    ranked = sorted(foreign, key=lambda each: (EVIDENCE_RANK[each.evidence], each.id), reverse=True)
     return [json.loads(each.document)["tiling"] for each in ranked]
 
 

@@ -7,8 +7,8 @@ from sqlalchemy import ColumnElement, exists, func, select
 
 from tilewright.analytical.chips import Chip
 from tilewright.analytical.keys import hardware_key
+from tilewright.storage.best import EVIDENCE_RANK
 from tilewright.storage.database import Database
-from tilewright.storage.ladder import RUNGS
 from tilewright.storage.rows import pack_sizes, size_at
 from tilewright.storage.tables import tasks
 
@@ -43,7 +43,7 @@ def find_tasks(
 ) -> tuple[int, list[Listed]]:
     """How many match, and one page of them."""
     conditions = [
-        tasks.c.rung == RUNGS[criteria.evidence] if criteria.evidence else _TUNED,
+        tasks.c.rung == EVIDENCE_RANK[criteria.evidence] if criteria.evidence else _TUNED,
         *(tasks.c[name] == value for name, value in criteria.facets.items()),
         *(
             size_at(tasks.c.sizes, at).between(pack_sizes(span[:1]), pack_sizes(span[1:]))

@@ -22,9 +22,9 @@ from sqlalchemy import (
 )
 
 from tilewright.analytical.operator import Task
+from tilewright.storage.best import EVIDENCE_RANK, Stored
 from tilewright.storage.database import Database
 from tilewright.storage.errors import StoreError
-from tilewright.storage.ladder import RUNGS, Stored
 from tilewright.storage.reader import Reader
 from tilewright.storage.rows import IN_FORCE
 from tilewright.storage.serving import WITHDRAWN, Mark, Marks, Narrowing, Record, servable
@@ -104,7 +104,7 @@ def summarise(connection: Connection, problem_key: str) -> None:
     for key, definition, *old in connection.execute(_REQUESTS, parameters).all():
         served = servable(record, Narrowing(key, definition["pins"].items(), definition["allow"]))
         newest = max((each.id for each in served if each.task_key == key), default=0)
-        rung = max(RUNGS[each.evidence] for each in served) if newest else 0
+        rung = max(EVIDENCE_RANK[each.evidence] for each in served) if newest else 0
         if [rung, newest] != old:
             connection.execute(_SUMMARISE, {"task": key, "rung": rung, "newest_result": newest})
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tilewright.analytical.evidence import Evidence, Outcome
 from tilewright.analytical.fields import Value
 from tilewright.analytical.operator import Task
-from tilewright.storage.ladder import ANY, RUNGS, Filters, Stored
+from tilewright.storage.best import ANY, EVIDENCE_RANK, Filters, Stored
 
 WITHDRAWN = "withdrawn"
 
@@ -88,7 +88,7 @@ def _has_passed_since(failure: Mark, marks: Sequence[Mark], caller: Filters, res
         each.outcome == Outcome.OK
         and each.id > failure.id
         and (each.toolchain, each.identity) == (toolchain, label)
-        and RUNGS[each.evidence] >= RUNGS[failure.evidence]
+        and EVIDENCE_RANK[each.evidence] >= EVIDENCE_RANK[failure.evidence]
         for each in marks
     )
 

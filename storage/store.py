@@ -16,11 +16,11 @@ from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setti
 from tilewright.analytical.keys import hardware_key
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
+from tilewright.storage.best import ANY, Filters, Stored, best_of
 from tilewright.storage.chips import StoredChips
 from tilewright.storage.database import Database, database_url
 from tilewright.storage.documents import compact
 from tilewright.storage.errors import StoreError
-from tilewright.storage.ladder import ANY, Filters, Stored, best_of
 from tilewright.storage.misses import Misses
 from tilewright.storage.nearby import Nearby
 from tilewright.storage.reader import Reader

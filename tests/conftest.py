@@ -14,8 +14,8 @@ from fastapi.testclient import TestClient
 
 from tests.support.cann import host  # noqa: F401 - a fixture
 from tests.support.postgres import REQUIRE_VARIABLE, find_programs, running_postgres
-from tilewright.service.api import create_app
 from tilewright.service.cli import main
+from tilewright.service.launch.server import create_app
 from tilewright.service.tokens import READ_VARIABLE, WRITE_VARIABLE
 from tilewright.service.workspace import Workspace
 from tilewright.storage.database import URL_VARIABLE

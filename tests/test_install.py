@@ -15,7 +15,7 @@ from tests.support.shared import ROOT
 OFFLINE = ("--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir")
 SHOW_PAGE = """
 from fastapi.testclient import TestClient
-from tilewright.service.api import create_app
+from tilewright.service.launch.server import create_app
 from tilewright.service.workspace import Workspace
 client = TestClient(create_app(Workspace()), "http://localhost")
 assert "Tilewright" in client.get("/").text and client.get("/static/site.css").is_success

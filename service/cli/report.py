@@ -8,7 +8,7 @@ from statistics import geometric_mean
 from tilewright.analytical.fixes import describe
 from tilewright.analytical.operators import OPERATORS
 from tilewright.service.cli.text import Document, microseconds, say, say_entry, say_json_list, say_table
-from tilewright.service.hints import hints
+from tilewright.service.views.results import hints
 
 EVIDENCE_MEANINGS = {
     "estimated": "an instant pick, not tuned; `tilewright tune` searches further",

@@ -1,1 +1,1 @@
-"""Batch jobs. `submitting` and `following` are the use cases; `worker` does the work; `child` runs one."""
+"""Use cases for batch jobs. They only read and write the store, where `service.worker` finds the work."""

@@ -7,7 +7,6 @@ from typing import BinaryIO
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.operator import Task
 from tilewright.service.jobs.documents import Submitted
-from tilewright.service.jobs.following import job_status
 from tilewright.service.jobs.settings import (
     MAX_SHAPES,
     SUBMISSION_FIELDS,
@@ -15,12 +14,13 @@ from tilewright.service.jobs.settings import (
     parse_submission,
     queue_name,
 )
+from tilewright.service.jobs.status import job_status
 from tilewright.service.planning.fields import CONFIG_FIELDS
 from tilewright.service.request import Options, Wanted, parse_options, problem_fields, refuse_unknown
 from tilewright.service.results import Failure
 from tilewright.service.sources import Workload, read_config, read_source
 from tilewright.service.workspace import Workspace
-from tilewright.storage.jobs.ledger import Jobs, NewRow
+from tilewright.storage.jobs.jobs import Jobs, NewRow
 from tilewright.storage.jobs.tables import RowStatus
 from tilewright.storage.rows import definition
 

@@ -8,15 +8,15 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from tilewright.analytical.errors import InputError, NoTilingError
-from tilewright.service.api.requests import query_values
-from tilewright.service.api.routes.plans import MAX_SHAPES
 from tilewright.service.pages import forms
 from tilewright.service.pages.charts.frontier import frontier
 from tilewright.service.pages.links import url
 from tilewright.service.pages.rendering import redirect, render_form
 from tilewright.service.planning.answering import answer
 from tilewright.service.planning.fields import COMPARE, PLAN_FIELDS, VARIED
+from tilewright.service.rest.routes.plans import MAX_SHAPES
 from tilewright.service.views import plans
+from tilewright.service.web.requests import query_values
 from tilewright.service.workspace import Workspace
 
 _MAX_PACKED = 6000

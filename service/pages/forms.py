@@ -13,9 +13,9 @@ from tilewright.analytical.chips import Catalogue
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import Field
 from tilewright.analytical.operator import Operator
-from tilewright.service.api.requests import gathered, limited
 from tilewright.service.jobs.settings import MAX_UPLOAD_BYTES
 from tilewright.service.request import CHIP_FIELD, problem_fields, text_field
+from tilewright.service.web.requests import gathered, limited
 
 MAX_TEXT_BYTES = 1 << 20
 """Starlette's limit on a field that is not a file."""

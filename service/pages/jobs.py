@@ -10,15 +10,15 @@ from fastapi.concurrency import run_in_threadpool
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.operators import OP_FIELD, OPERATORS
-from tilewright.service.api.requests import query_values
-from tilewright.service.browsing import PAGE_FIELDS, parse_page
-from tilewright.service.jobs import following
+from tilewright.service.jobs import status
 from tilewright.service.jobs.documents import OPEN_STATES, Submitted
 from tilewright.service.jobs.settings import SUBMISSION_FIELDS
 from tilewright.service.jobs.submitting import submit_file
+from tilewright.service.list_results import PAGE_FIELDS, parse_page
 from tilewright.service.pages import forms
 from tilewright.service.pages.rendering import redirect, render, render_form
 from tilewright.service.planning.fields import CONFIG_FIELDS
+from tilewright.service.web.requests import query_values
 from tilewright.service.workspace import Workspace
 
 _NOTES_COOKIE = "tilewright_notes"
@@ -34,14 +34,14 @@ _BLANK = forms.Upload({}, "", None)
 def add_routes(routes: APIRouter, workspace: Workspace) -> None:
     def overview(request: Request, form: forms.Upload, error: InputError | None = None) -> Response:
         values = query_values(request, ["state", *(each.name for each in PAGE_FIELDS)])
-        page, workers = parse_page(values), following.list_workers(workspace)
+        page, workers = parse_page(values), status.list_workers(workspace)
         recipes = tuple(dict.fromkeys(name for each in workers for name in each["recipes"]))
         return render_form(
             request,
             "jobs.html",
             error,
-            jobs=following.list_jobs(workspace, values.get("state"), *page),
-            counts=following.count_jobs(workspace),
+            jobs=status.list_jobs(workspace, values.get("state"), *page),
+            counts=status.count_jobs(workspace),
             workers=workers,
             values=values,
             page=page,
@@ -67,14 +67,14 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
     def job(
         request: Request, id: str, row: Annotated[int, Query(ge=0, lt=2**31)] = 0, failed: bool = False
     ) -> Response:
-        status = following.job_status(workspace, id)
-        rows = next(following.result_pages(workspace, id, row, _PAGE_ROWS + 1, failed))
+        found = status.job_status(workspace, id)
+        rows = next(status.result_pages(workspace, id, row, _PAGE_ROWS + 1, failed))
         documents = [json.loads(each) for each in rows]
         return render(
             request,
             "job.html",
-            job=status,
-            is_open=status["state"] in OPEN_STATES,
+            job=found,
+            is_open=found["state"] in OPEN_STATES,
             rows=documents[:_PAGE_ROWS],
             first_row=row,
             next_row=documents[-1]["row"] if len(rows) > _PAGE_ROWS else None,
@@ -84,11 +84,11 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
 
     @routes.post("/jobs/{id}/cancel")
     def cancel(id: str) -> Response:
-        return redirect(f"/jobs/{following.cancel_job(workspace, id)['id']}")
+        return redirect(f"/jobs/{status.cancel_job(workspace, id)['id']}")
 
     @routes.post("/jobs/{id}/retry")
     def retry(id: str) -> Response:
-        return redirect(f"/jobs/{following.retry_job(workspace, id)['id']}")
+        return redirect(f"/jobs/{status.retry_job(workspace, id)['id']}")
 
 
 def _show(job: Submitted) -> Response:

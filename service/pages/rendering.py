@@ -14,11 +14,11 @@ from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from tilewright.service.api import errors
 from tilewright.service.cli import history_report, job_report, report, text
-from tilewright.service.hints import hints
 from tilewright.service.pages import links
 from tilewright.service.tokens import Access
+from tilewright.service.views.results import hints
+from tilewright.service.web import errors
 
 _HEADERS = {
     "Content-Security-Policy": (

@@ -11,15 +11,21 @@ from tilewright.analytical.fields import choice
 from tilewright.analytical.operator import Task
 from tilewright.analytical.operators import OPERATORS, operator_of
 from tilewright.service import history
-from tilewright.service.api.requests import query_values
-from tilewright.service.browsing import PAGE_FIELDS, SEARCH_FIELDS, matching_tasks, parse_page, search_results
 from tilewright.service.exporting import FORMATS, Target, export
+from tilewright.service.list_results import (
+    PAGE_FIELDS,
+    SEARCH_FIELDS,
+    matching_tasks,
+    parse_page,
+    search_results,
+)
 from tilewright.service.misses import most_wanted, tune_most_wanted
 from tilewright.service.pages import forms
 from tilewright.service.pages.charts.convergence import convergence
 from tilewright.service.pages.links import task_parameters
 from tilewright.service.pages.rendering import download, redirect, render, render_form
 from tilewright.service.request import MISS_FIELDS, Wanted, request_task
+from tilewright.service.web.requests import query_values
 from tilewright.service.workspace import Workspace
 
 _SEARCH_NAMES = [each.name for each in SEARCH_FIELDS]

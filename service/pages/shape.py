@@ -13,7 +13,6 @@ from tilewright.analytical.fields import Field, number
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Operator, Task
 from tilewright.analytical.operators import OPERATORS, operator_of
-from tilewright.service.api.requests import query_values
 from tilewright.service.explaining import explain, trace
 from tilewright.service.exporting import FORMATS, snippets
 from tilewright.service.jobs.submitting import submit
@@ -25,6 +24,7 @@ from tilewright.service.pages.charts.timeline import MOST_SPANS, timelines
 from tilewright.service.pages.links import task_parameters, url
 from tilewright.service.pages.rendering import download, redirect, render_form
 from tilewright.service.request import FILTER_FIELDS, parse_filters, parse_values, request_task
+from tilewright.service.web.requests import query_values
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.exporters.trace import PIPES
 

@@ -15,8 +15,8 @@ from tilewright.analytical.operator import Task
 from tilewright.analytical.operators import OPERATORS, operator_of
 from tilewright.service.lookup import pick_avoiding, stored_best
 from tilewright.service.request import Options
+from tilewright.storage.best import EVIDENCE_RANK, Stored
 from tilewright.storage.coverage import has_tasks
-from tilewright.storage.ladder import RUNGS, Stored
 from tilewright.storage.store import Store
 
 MEASURED_BAND = 0.035
@@ -104,7 +104,7 @@ class Prices:
             tiling, time_us = pick_avoiding(task, suspects)
             return Price(time_us, Evidence.ESTIMATED.value, task.error_band, task, tiling)
         tuned, best = min(
-            found, key=lambda each: (-RUNGS[each[1].evidence], not each[1].checked, each[1].time_us)
+            found, key=lambda each: (-EVIDENCE_RANK[each[1].evidence], not each[1].checked, each[1].time_us)
         )
         band = MEASURED_BAND if best.evidence == Evidence.MEASURED else task.error_band
         return Price(best.time_us, best.evidence, band, tuned, json.loads(best.document)["tiling"])

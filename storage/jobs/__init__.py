@@ -1,1 +1,1 @@
-"""Batch jobs: `ledger` for those who submit and follow them, `batches` and `workers` for workers."""
+"""Batch jobs: `jobs` for those who submit and follow them, `batches` and `workers` for workers."""

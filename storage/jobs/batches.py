@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, and_, bindparam, exists, func, select
 
 from tilewright.storage.database import Database
-from tilewright.storage.jobs.ledger import StoredJob, dissolve_batches, end_job, lock_job
+from tilewright.storage.jobs.jobs import StoredJob, dissolve_batches, end_job, lock_job
 from tilewright.storage.jobs.tables import OPEN_STATES, RowStatus, batches, jobs, now, rows
 
 # How many of a queue's most urgent jobs take turns. The others wait for one of these to end.

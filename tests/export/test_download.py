@@ -1,7 +1,7 @@
 import pytest
 from fastapi.testclient import TestClient
 
-from tilewright.service.api import create_app
+from tilewright.service.launch.server import create_app
 from tilewright.service.workspace import Workspace
 
 URL = "/v1/export"

@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.shared import ROOT
 from tilewright.analytical.errors import InputError
-from tilewright.service.jobs.offer import device_numbers, make_offer
 from tilewright.service.runners import RunnerOptions
+from tilewright.service.worker.config import device_numbers, worker_config
 
 RECIPES = "[Fast]\nrunner = 'command'\ncommand = 'bench {M}'\ntimeout = 5\n"
 
@@ -54,7 +54,7 @@ def test_devices_are_lists_and_ranges():
 def test_a_file_of_recipes_may_come_from_windows(tmp_path):
     file = tmp_path / "recipes.toml"
     file.write_text(RECIPES, encoding="utf-8-sig", newline="\r\n")
-    offer = make_offer(RunnerOptions(), None, file, "Ascend910B4").on_device(3)
+    offer = worker_config(RunnerOptions(), None, file, "Ascend910B4").on_device(3)
     assert offer.recipes == {"fast": RunnerOptions("command", "bench {M}", device=3, timeout=5)}
 
 
@@ -73,13 +73,13 @@ def test_a_file_of_recipes_may_come_from_windows(tmp_path):
 def test_a_mistake_in_a_file_of_recipes_is_named(tmp_path, text, cause):
     (tmp_path / "recipes.toml").write_text(text)
     with pytest.raises(InputError, match=cause):
-        make_offer(RunnerOptions(), None, tmp_path / "recipes.toml", "Ascend910B4")
+        worker_config(RunnerOptions(), None, tmp_path / "recipes.toml", "Ascend910B4")
 
 
 def test_a_worker_starts_no_thread_before_the_orm_is_imported():
     """A query that another thread builds during that import fails inside SQLAlchemy."""
     program = (
-        "import os, sys, threading; from service.cli import main\n"
+        "import os, sys, threading; from tilewright.service.cli import main\n"
         "threading.Thread.start = lambda _: os._exit(0 if 'sqlalchemy.orm' in sys.modules else 3)\n"
         "main(['worker', '--until-idle']); sys.exit(4)"
     )

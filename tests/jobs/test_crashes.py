@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 
 from tests.support.fleet import Fleet, finished, is_alive, wait_for
-from tilewright.service.jobs.child import child_worker
-from tilewright.service.jobs.following import job_status, list_workers
+from tilewright.service.jobs.status import job_status, list_workers
 from tilewright.service.jobs.submitting import submit_shapes
+from tilewright.service.worker.child import child_worker
 from tilewright.service.workspace import Workspace
-from tilewright.storage.timings import device_runs
+from tilewright.storage.device_runs import device_runs
 
 SHAPES = ["256x2048x2048", "512x2048x2048"]
 TRIALS = 3

@@ -7,9 +7,9 @@ import openpyxl
 import pytest
 from fastapi.testclient import TestClient
 
-from tilewright.service.api import create_app
-from tilewright.service.api.routes import jobs as routes
-from tilewright.service.jobs import following, submitting
+from tilewright.service.jobs import status, submitting
+from tilewright.service.launch.server import create_app
+from tilewright.service.rest.routes import jobs as routes
 from tilewright.service.workspace import Workspace
 
 
@@ -41,7 +41,7 @@ def test_a_job_is_submitted_followed_and_steered(client, monkeypatch):
     assert "'dtpye'" in client.get(f"{url}/results", params={"failed": True}).json()[0]["reason"]
     assert client.patch(url, json={"priority": -3}).json()["priority"] == -3
 
-    monkeypatch.setattr(following, "PAGE_ROWS", 2)
+    monkeypatch.setattr(status, "PAGE_ROWS", 2)
     assert [(each["M"], each["dtype"], each["chip"]) for each in problems(client, job)[:3]] == [
         (1, "bf16", "Ascend910B4"),
         (2, "bf16", "Ascend910B4"),

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tilewright.analytical.errors import InputError
-from tilewright.service.jobs import following
+from tilewright.service.jobs import status
 from tilewright.service.jobs.documents import NoSuchJobError
-from tilewright.service.jobs.following import (
+from tilewright.service.jobs.settings import MAX_SHAPES, SIMULATOR
+from tilewright.service.jobs.status import (
     cancel_job,
     job_status,
     list_jobs,
@@ -17,7 +18,6 @@ from tilewright.service.jobs.following import (
     retry_job,
     set_priority,
 )
-from tilewright.service.jobs.settings import MAX_SHAPES, SIMULATOR
 from tilewright.service.jobs.submitting import submit_shapes
 from tilewright.storage.jobs.batches import Batches, RowResult
 from tilewright.storage.jobs.workers import Workers
@@ -144,7 +144,7 @@ def test_a_new_priority_reaches_the_batches_that_have_not_started(workspace, bat
 def test_pages_give_each_row_once_in_order(workspace, batches, monkeypatch):
     job = submitted(workspace, shapes(7))
     work_off(batches)
-    monkeypatch.setattr(following, "PAGE_ROWS", 3)
+    monkeypatch.setattr(status, "PAGE_ROWS", 3)
     assert [each["row"] for each in results(workspace, job)] == list(range(7))
     assert [each["row"] for each in results(workspace, job, offset=2, limit=4)] == [2, 3, 4, 5]
     assert [each["row"] for each in results(workspace, job, limit=3)] == [0, 1, 2]

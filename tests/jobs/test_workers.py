@@ -9,7 +9,7 @@ import pytest
 from tests.support.fleet import CHIP, Fleet, finished, is_alive, wait_for
 from tilewright.analytical.evidence import Evidence, Outcome
 from tilewright.analytical.operators import OPERATORS
-from tilewright.service.jobs.following import (
+from tilewright.service.jobs.status import (
     cancel_job,
     job_status,
     list_workers,
@@ -20,8 +20,8 @@ from tilewright.service.jobs.following import (
 from tilewright.service.jobs.submitting import submit_shapes
 from tilewright.service.workspace import Workspace
 from tilewright.storage.database import URL_VARIABLE
+from tilewright.storage.device_runs import device_runs
 from tilewright.storage.jobs.batches import Batches
-from tilewright.storage.timings import device_runs
 
 _NEW_M = count(16, 16)
 

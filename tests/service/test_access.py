@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 from fastapi.testclient import TestClient
 
-from tilewright.service.api import create_app
-from tilewright.service.api.access import COOKIE
+from tilewright.service.launch.server import create_app
 from tilewright.service.tokens import READ_VARIABLE, WRITE_VARIABLE
+from tilewright.service.web.access import COOKIE
 from tilewright.service.workspace import Workspace
 
 WRITER, OLD_WRITER, READER = "w" * 16, "o" * 16, "r" * 16

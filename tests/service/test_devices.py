@@ -8,7 +8,7 @@ import pytest
 from tests.support.matmul_tasks import matmul
 from tilewright.analytical.evidence import Evidence, Outcome, Setting
 from tilewright.service.workspace import Workspace
-from tilewright.storage.timings import device_runs
+from tilewright.storage.device_runs import device_runs
 from tilewright.tuner.runners.npu import NpuRunner
 
 SHAPE = "128x256x512"

@@ -14,7 +14,7 @@ from tests.support.results import measured, put
 from tilewright.analytical.errors import NoTilingError
 from tilewright.analytical.evidence import Measurement, Outcome
 from tilewright.analytical.operators import OPERATORS
-from tilewright.service.api import create_app
+from tilewright.service.launch.server import create_app
 from tilewright.service.lookup import estimate, lookup
 from tilewright.service.tuning import tune
 from tilewright.storage import misses
@@ -158,7 +158,7 @@ def test_a_lookup_never_measures_or_starts_a_job(client):
 
 def test_stored_lookups_go_on_while_a_miss_waits_for_the_compiler(workspace, store, monkeypatch):
     stored, compiled = put(store, TASK), threading.Event()
-    monkeypatch.setattr("tilewright.service.api.answering.warm_up", lambda _: compiled.wait())
+    monkeypatch.setattr("tilewright.service.rest.lookups.warm_up", lambda _: compiled.wait())
     with TestClient(create_app(workspace)) as client, ThreadPoolExecutor() as pool:
         try:
             miss = pool.submit(ask, client, M=5)

@@ -16,7 +16,7 @@ from tests.support.results import measured, put
 from tilewright.analytical.chips import Catalogue
 from tilewright.analytical.evidence import Measurement, Outcome
 from tilewright.analytical.operators import parse_task
-from tilewright.service.api import create_app
+from tilewright.service.launch.server import create_app
 from tilewright.service.pages.charts.coverage import coverage
 from tilewright.service.tokens import READ_VARIABLE
 

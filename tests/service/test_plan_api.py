@@ -4,7 +4,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from tests.support.model_configs import DEEPSEEK_V3, LLAMA_8B, saved
-from tilewright.service.api import create_app
+from tilewright.service.launch.server import create_app
 from tilewright.service.workspace import Workspace
 
 URL = "/v1/plans"

@@ -20,16 +20,16 @@ from tilewright.analytical.matmul.operator import MATMUL
 from tilewright.analytical.matmul.problem import Matmul
 from tilewright.analytical.model import Violation
 from tilewright.analytical.operators import OPERATORS, parse_task
-from tilewright.service.browsing import search_results
 from tilewright.service.history import history
-from tilewright.service.jobs.following import result_pages
+from tilewright.service.jobs.status import result_pages
 from tilewright.service.jobs.submitting import submit
+from tilewright.service.list_results import search_results
 from tilewright.service.lookup import estimate, lookup
 from tilewright.service.planning.pricing import Prices
 from tilewright.service.tuning import finished_result, tune
 from tilewright.service.workspace import Workspace
+from tilewright.storage.best import Filters
 from tilewright.storage.jobs.batches import Batches, RowResult
-from tilewright.storage.ladder import Filters
 from tilewright.storage.listing import Criteria, find_tasks
 from tilewright.tuner.runners.simulator import SimulatorRunner
 from tilewright.tuner.search import Budget
@@ -306,7 +306,7 @@ def test_a_stored_lookup_does_not_import_numba(sqlite_url):
         put(workspace.store, TASK, tiling=second)
         fail(workspace.store, first)
     program = (
-        "import sys; from service.cli import main\n"
+        "import sys; from tilewright.service.cli import main\n"
         f"assert main(['best', '{SHAPE}', '--set', 'baseM={second['baseM']}']) == 0\n"
         "assert 'numba' not in sys.modules"
     )

@@ -12,7 +12,7 @@ from tilewright.analytical.evidence import Outcome
 from tilewright.service.lookup import lookup
 from tilewright.service.tuning import tune
 from tilewright.service.workspace import Workspace
-from tilewright.storage.timings import relatives
+from tilewright.storage.device_runs import relatives
 from tilewright.tuner.runners.base import HostFault
 from tilewright.tuner.runners.simulator import SimulatorRunner
 from tilewright.tuner.search import Budget, Stopped

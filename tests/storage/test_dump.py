@@ -12,12 +12,12 @@ from tests.support.results import put
 from tests.support.server import TILEWRIGHT
 from tests.support.shared import ROOT
 from tilewright.analytical.evidence import Measurement, Outcome
-from tilewright.service.jobs.following import list_jobs
+from tilewright.service.jobs.status import list_jobs
 from tilewright.service.jobs.submitting import submit
 from tilewright.service.workspace import Workspace
 from tilewright.storage.dump import dump, load
 from tilewright.storage.jobs.batches import Batches
-from tilewright.storage.jobs.ledger import Jobs
+from tilewright.storage.jobs.jobs import Jobs
 
 TASK = matmul(128, 512, 512)
 

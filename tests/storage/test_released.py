@@ -13,9 +13,9 @@ import pytest
 from sqlalchemy import MetaData, create_engine, func, select
 
 from tests.support.results import put
-from tilewright.service.browsing import search_results
 from tilewright.service.history import history
-from tilewright.service.jobs.following import list_jobs, result_pages
+from tilewright.service.jobs.status import list_jobs, result_pages
+from tilewright.service.list_results import search_results
 from tilewright.service.lookup import lookup
 from tilewright.service.misses import most_wanted
 from tilewright.service.workspace import Workspace

@@ -15,10 +15,10 @@ from tilewright.analytical.chips import Catalogue
 from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
 from tilewright.analytical.operators import parse_task
 from tilewright.storage import tables
+from tilewright.storage.best import Filters
 from tilewright.storage.database import VERSION_TABLE
 from tilewright.storage.errors import StoreError
 from tilewright.storage.jobs import tables as job_tables
-from tilewright.storage.ladder import Filters
 from tilewright.storage.store import Store
 
 CHIP = Catalogue().find("950PR")

@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.support.server import TILEWRIGHT
 from tests.support.shared import ROOT
 from tilewright.service.jobs.documents import OPEN_STATES
-from tilewright.service.jobs.following import job_status
+from tilewright.service.jobs.status import job_status
 from tilewright.storage.database import URL_VARIABLE
 from tilewright.tuner.runners.lock import LOCK_VARIABLE
 

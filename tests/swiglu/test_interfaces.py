@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 
 from tests.support.shared import ROOT, SHARED, needs_shared
 from tests.support.swiglu_tasks import swiglu
-from tilewright.service.api import create_app
+from tilewright.service.launch.server import create_app
 
 OP = ("--op", "swiglu")
 # The stand-in for msprof times whatever kernel.json describes.

@@ -16,7 +16,7 @@ from tilewright.service.cli.report import show_results
 from tilewright.service.lookup import lookup
 from tilewright.service.request import Options, attempt
 from tilewright.service.workspace import Workspace
-from tilewright.storage.ladder import Filters
+from tilewright.storage.best import Filters
 
 
 @click.command("best")

@@ -42,7 +42,7 @@ def command(
     With --source it also builds, runs, checks and times one tiling of SHAPE, by default a small one. Nothing
     is stored.
     """
-    from tilewright.service.diagnosing import diagnose
+    from tilewright.service.doctor import diagnose
 
     runner = RunnerOptions(kind, source=source, recipe=recipe, device=device, timeout=timeout)
     if source or recipe:

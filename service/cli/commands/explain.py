@@ -12,7 +12,7 @@ from tilewright.service.cli.text import Document, byte_size, microseconds, say, 
 from tilewright.service.explaining import MAX_TRACED, explain, trace
 from tilewright.service.request import Options, Wanted, attempt
 from tilewright.service.workspace import Workspace
-from tilewright.storage.ladder import Filters
+from tilewright.storage.best import Filters
 
 _BAR_CELLS = 24
 

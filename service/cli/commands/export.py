@@ -20,7 +20,7 @@ from tilewright.service.cli.text import printable
 from tilewright.service.exporting import FORMAT_FIELD, FORMATS, Export, Target, export, stored_problems
 from tilewright.service.request import Options
 from tilewright.service.workspace import Workspace
-from tilewright.storage.ladder import Filters
+from tilewright.storage.best import Filters
 from tilewright.tuner.exporters.entry import failure_text
 
 _FORMATS = "; ".join(f"{name}: {each.help}" for name, each in FORMATS.items())

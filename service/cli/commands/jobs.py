@@ -97,7 +97,7 @@ def submit(
 @click.pass_obj
 def list_(workspace: Workspace, state: str | None, limit: int, as_json: bool) -> None:
     """List the jobs, newest first."""
-    from tilewright.service.jobs.following import list_jobs
+    from tilewright.service.jobs.status import list_jobs
 
     (say_json_list if as_json else show_jobs)(list_jobs(workspace, state, limit=limit))
 
@@ -108,7 +108,7 @@ def list_(workspace: Workspace, state: str | None, limit: int, as_json: bool) ->
 @click.pass_obj
 def show(workspace: Workspace, job_id: str, as_json: bool) -> None:
     """A job's state, progress and settings."""
-    from tilewright.service.jobs.following import job_status
+    from tilewright.service.jobs.status import job_status
 
     show_job(job_status(workspace, job_id), as_json)
 
@@ -131,7 +131,7 @@ def wait_(workspace: Workspace, job_id: str, as_json: bool) -> int:
 @click.pass_obj
 def results(workspace: Workspace, job_id: str, failed: bool, as_json: bool) -> int:
     """The results so far, in the submission's order."""
-    from tilewright.service.jobs.following import job_status
+    from tilewright.service.jobs.status import job_status
 
     job = job_status(workspace, job_id)
     status = _show_results(workspace, job_id, failed, as_json)
@@ -146,7 +146,7 @@ def results(workspace: Workspace, job_id: str, failed: bool, as_json: bool) -> i
 @click.pass_obj
 def cancel(workspace: Workspace, job_id: str, as_json: bool) -> None:
     """Stop a job, running trials included. Its results are kept."""
-    from tilewright.service.jobs.following import cancel_job
+    from tilewright.service.jobs.status import cancel_job
 
     show_job(cancel_job(workspace, job_id), as_json)
 
@@ -157,7 +157,7 @@ def cancel(workspace: Workspace, job_id: str, as_json: bool) -> None:
 @click.pass_obj
 def retry(workspace: Workspace, job_id: str, as_json: bool) -> None:
     """Queue a job's failed and cancelled rows again."""
-    from tilewright.service.jobs.following import retry_job
+    from tilewright.service.jobs.status import retry_job
 
     show_job(retry_job(workspace, job_id), as_json)
 
@@ -170,7 +170,7 @@ def retry(workspace: Workspace, job_id: str, as_json: bool) -> None:
 @click.pass_obj
 def priority(workspace: Workspace, job_id: str, number: str, as_json: bool) -> None:
     """Set a job's priority, from -100 to 100. Higher goes first."""
-    from tilewright.service.jobs.following import set_priority
+    from tilewright.service.jobs.status import set_priority
 
     show_job(set_priority(workspace, job_id, number), as_json)
 
@@ -180,7 +180,7 @@ def priority(workspace: Workspace, job_id: str, number: str, as_json: bool) -> N
 @click.pass_obj
 def workers(workspace: Workspace, as_json: bool) -> None:
     """List the live workers, and what each can do."""
-    from tilewright.service.jobs.following import list_workers
+    from tilewright.service.jobs.status import list_workers
 
     (say_json_list if as_json else show_workers)(list_workers(workspace))
 
@@ -195,8 +195,8 @@ def _exit_status(job: Job) -> int:
 
 def _follow(workspace: Workspace, job_id: str) -> Job:
     """A bar on a terminal, and a few plain lines in a log."""
-    from tilewright.service.jobs.following import job_status
-    from tilewright.service.jobs.patience import patiently
+    from tilewright.service.jobs.status import job_status
+    from tilewright.service.retry import retry_on_outage
 
     job = job_status(workspace, job_id)
     terminal, blocked, shown = sys.stderr.isatty(), None, 0
@@ -213,7 +213,7 @@ def _follow(workspace: Workspace, job_id: str) -> Job:
                 return job
             try:
                 time.sleep(_POLL_S)
-                job = patiently(lambda: job_status(workspace, job_id))
+                job = retry_on_outage(lambda: job_status(workspace, job_id))
             except KeyboardInterrupt:
                 _tell(f"The job goes on; `tilewright jobs cancel {job_id}` stops it")
                 raise
@@ -221,7 +221,7 @@ def _follow(workspace: Workspace, job_id: str) -> Job:
 
 def _show_results(workspace: Workspace, job_id: str, failed_only: bool, as_json: bool) -> int:
     """Print the rows, and return 1 if one has no tiling, as when a tiling was withdrawn after the job."""
-    from tilewright.service.jobs.following import result_pages
+    from tilewright.service.jobs.status import result_pages
 
     statuses: set[str] = set()
 

@@ -44,8 +44,8 @@ def command(workspace: Workspace, host: str, port: int, no_worker: bool) -> None
 
         import uvicorn
 
-        from tilewright.service.api import create_app
-        from tilewright.service.jobs.child import child_worker
+        from tilewright.service.launch.server import create_app
+        from tilewright.service.worker.child import child_worker
 
         config = uvicorn.Config(
             create_app(workspace),

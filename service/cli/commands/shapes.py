@@ -19,7 +19,7 @@ from tilewright.service.request import Options
 from tilewright.service.workspace import Workspace
 
 if TYPE_CHECKING:
-    from tilewright.service.ranking import Opportunity, Ranking
+    from tilewright.service.savings import Opportunity, Ranking
 
 _NAMED_ELSEWHERE = {"dtype", "kernel", *(name for each in OPERATORS.values() for name in each.shape_fields)}
 
@@ -38,7 +38,7 @@ def command(
     FILE is msprof's op_summary, torch_npu's kernel_details.csv, or a table of shapes with their calls.
     Without --chip, a profile's own counters choose the chip. `tune` reads the output of --json.
     """
-    from tilewright.service.ranking import rank
+    from tilewright.service.savings import rank
 
     workload = read_workload(sources, options, profiled_chip=True)
     show_remarks(workload)

@@ -17,7 +17,7 @@ from tilewright.tuner.runners.base import HostFault
 if TYPE_CHECKING:
     from threading import Event
 
-    from tilewright.service.jobs.offer import Offer
+    from tilewright.service.worker.config import WorkerConfig
 
 _NICENESS = 10
 _SHORTEST_LEASE_S = 2
@@ -56,12 +56,12 @@ def command(
 
     With no options it serves the simulator. A job only names a recipe: what that runs is set here.
     """
-    from tilewright.service.jobs import stopping
-    from tilewright.service.jobs.offer import device_numbers, make_offer
+    from tilewright.service.worker import stopping
+    from tilewright.service.worker.config import device_numbers, worker_config
 
     if lease < _SHORTEST_LEASE_S:
         raise InputError(f"--lease must be at least {_SHORTEST_LEASE_S} seconds")
-    offer = make_offer(runner, name, config, chip and workspace.chips.find(chip).name)
+    offer = worker_config(runner, name, config, chip and workspace.chips.find(chip).name)
     if devices is not None and (runner.device is not None or offer.device is None):
         raise InputError("--devices needs a runner that uses a device, and no --device")
     numbers = [] if devices is None else device_numbers(devices)
@@ -85,8 +85,8 @@ def command(
     return 0
 
 
-def _supervisor(workspace: Workspace, offer: "Offer", devices: list[int]) -> Callable[["Event"], None]:
-    from tilewright.service.jobs.child import child_worker
+def _supervisor(workspace: Workspace, offer: "WorkerConfig", devices: list[int]) -> Callable[["Event"], None]:
+    from tilewright.service.worker.child import child_worker
 
     def run(stop: "Event") -> None:
         own = sys.argv[sys.argv.index("worker") + 1 :]
@@ -100,13 +100,13 @@ def _supervisor(workspace: Workspace, offer: "Offer", devices: list[int]) -> Cal
 
 
 def _worker(
-    workspace: Workspace, offer: "Offer", lease_s: float, child: str | None
+    workspace: Workspace, offer: "WorkerConfig", lease_s: float, child: str | None
 ) -> Callable[["Event"], None]:
     if child and offer.chip is None:
         # The parent's lookups go first. Not for benchmarks, whose times it could change.
         os.nice(_NICENESS)
 
-    from tilewright.service.jobs.worker import work
+    from tilewright.service.worker.process import work
 
     def run(stop: "Event") -> None:
         worker_id = child or os.urandom(6).hex()
@@ -120,5 +120,5 @@ def _worker(
     return run
 
 
-def _announce(workspace: Workspace, who: str, offer: "Offer") -> None:
+def _announce(workspace: Workspace, who: str, offer: "WorkerConfig") -> None:
     click.echo(f"{who} serves {', '.join(offer.queues)} for {workspace.store.database.name}", err=True)

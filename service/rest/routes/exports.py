@@ -9,8 +9,6 @@ from fastapi.concurrency import run_in_threadpool
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.fields import choice, flag
 from tilewright.analytical.operators import OP_FIELD, OPERATORS
-from tilewright.service.api.openapi import Schemas, in_body, in_query, schemas, task_schemas
-from tilewright.service.api.requests import json_values, query_values
 from tilewright.service.exporting import FORMATS, Target, export, stored_problems
 from tilewright.service.request import (
     FILTER_FIELDS,
@@ -22,7 +20,9 @@ from tilewright.service.request import (
     parse_values,
     text_field,
 )
+from tilewright.service.rest.openapi import Schemas, in_body, in_query, schemas, task_schemas
 from tilewright.service.results import Failure
+from tilewright.service.web.requests import json_values, query_values
 from tilewright.service.workspace import Workspace
 
 MAX_SHAPES = 10_000

@@ -16,10 +16,10 @@ from tilewright.service.jobs.documents import (
     State,
     Worker,
 )
-from tilewright.service.jobs.outcomes import row_texts
+from tilewright.service.jobs.rows import row_texts
 from tilewright.service.jobs.settings import MAX_SHAPES, PRIORITY_FIELD, SIMULATOR
 from tilewright.service.workspace import Workspace
-from tilewright.storage.jobs.ledger import Jobs, StoredJob
+from tilewright.storage.jobs.jobs import Jobs, StoredJob
 from tilewright.storage.jobs.workers import LiveWorker, Workers
 
 PAGE_ROWS = 1000

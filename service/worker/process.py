@@ -7,9 +7,9 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from tilewright.service.jobs.dispatching import Dispatcher
-from tilewright.service.jobs.executing import Executor
-from tilewright.service.jobs.offer import Offer
+from tilewright.service.worker.config import WorkerConfig
+from tilewright.service.worker.dispatcher import Dispatcher
+from tilewright.service.worker.executor import Executor
 from tilewright.service.workspace import Workspace
 from tilewright.storage.errors import StoreError
 from tilewright.storage.jobs.batches import Batches
@@ -25,7 +25,7 @@ _WIND_DOWN_S = 5.0
 class _Heartbeat:
     """Renews the worker's lease, and tells its search when the job has been cancelled."""
 
-    def __init__(self, workers: Workers, worker_id: str, offer: Offer, executor: Executor) -> None:
+    def __init__(self, workers: Workers, worker_id: str, offer: WorkerConfig, executor: Executor) -> None:
         self._renew = partial(workers.renew, worker_id, offer.queues, offer.announcement(os.getpid()))
         self._executor = executor
         self._reached_at, self._unbroken_since = 0.0, 0.0
@@ -56,7 +56,7 @@ class _Heartbeat:
 
 
 def work(
-    workspace: Workspace, worker_id: str, offer: Offer, lease_s: float, stopping: threading.Event
+    workspace: Workspace, worker_id: str, offer: WorkerConfig, lease_s: float, stopping: threading.Event
 ) -> None:
     """Serve until `stopping` is set, then hand unfinished rows back. The process must exit afterwards.
 

@@ -11,14 +11,14 @@ from starlette.datastructures import UploadFile
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.operators import OP_FIELD, OPERATORS
-from tilewright.service.api.openapi import Schemas, in_body, schemas, task_schemas, use_docstrings
-from tilewright.service.api.requests import json_values, limited, parse_query
-from tilewright.service.jobs import following
+from tilewright.service.jobs import status
 from tilewright.service.jobs.documents import Job, JobSettings, State, Submitted, Worker
 from tilewright.service.jobs.settings import MAX_PRIORITY, MAX_SHAPES, MAX_UPLOAD_BYTES, SUBMISSION_FIELDS
 from tilewright.service.jobs.submitting import submit_config, submit_file, submit_shapes
 from tilewright.service.planning.fields import CONFIG_FIELDS
+from tilewright.service.rest.openapi import Schemas, in_body, schemas, task_schemas, use_docstrings
 from tilewright.service.results import Failure, Result
+from tilewright.service.web.requests import json_values, limited, parse_query
 from tilewright.service.workspace import Workspace
 
 use_docstrings(JobSettings, Job, Submitted, Worker)
@@ -94,12 +94,12 @@ def _add_following(routes: APIRouter, workspace: Workspace) -> None:
         state: State | None = None, offset: Offset = 0, limit: Annotated[int, Query(ge=1, le=1000)] = 50
     ) -> list[Job]:
         """Newest first."""
-        return following.list_jobs(workspace, state, offset, limit)
+        return status.list_jobs(workspace, state, offset, limit)
 
     @routes.get("/jobs/{id}")
     def get_job(id: str) -> Job:
         """Its state and progress."""
-        return following.job_status(workspace, id)
+        return status.job_status(workspace, id)
 
     @routes.get("/jobs/{id}/results", response_model=list[Result | Failure])
     def job_results(
@@ -109,31 +109,31 @@ def _add_following(routes: APIRouter, workspace: Workspace) -> None:
         failed: Annotated[bool, Query(description="Only the rows that did not succeed.")] = False,
     ) -> Response:
         """The rows that have ended so far, in the submission's order. Each has its `row`, from 0."""
-        pages = following.result_pages(workspace, id, offset, limit, failed)
+        pages = status.result_pages(workspace, id, offset, limit, failed)
         # Read here, so that an unknown id is still an error with a status.
         return StreamingResponse(_json_list(next(pages), pages), media_type="application/json")
 
     @routes.delete("/jobs/{id}")
     def cancel_job(id: str) -> Job:
         """Stop it, running trials included. Results and measurements so far are kept."""
-        return following.cancel_job(workspace, id)
+        return status.cancel_job(workspace, id)
 
     @routes.patch("/jobs/{id}", responses=_UNPARSABLE)
     def set_job_priority(
         id: str, priority: Annotated[int, Body(embed=True, strict=True, ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
     ) -> Job:
         """Higher goes first. A search that is running is not interrupted."""
-        return following.set_priority(workspace, id, priority)
+        return status.set_priority(workspace, id, priority)
 
     @routes.post("/jobs/{id}/retry", status_code=202)
     def retry_job(id: str) -> Job:
         """Queue its failed and cancelled rows again."""
-        return following.retry_job(workspace, id)
+        return status.retry_job(workspace, id)
 
     @routes.get("/workers")
     def list_workers() -> list[Worker]:
         """The live workers, and what each can do."""
-        return following.list_workers(workspace)
+        return status.list_workers(workspace)
 
 
 def _located(response: Response, job: Submitted) -> Submitted:

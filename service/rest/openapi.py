@@ -7,9 +7,9 @@ from pydantic import ConfigDict, with_config
 
 from tilewright.analytical.fields import Field
 from tilewright.analytical.operator import Operator
-from tilewright.service.api.access import is_open, needed_access
 from tilewright.service.request import ALLOW_HELP, CHIP_FIELD, PINS_HELP
 from tilewright.service.tokens import READ_VARIABLE, WRITE_VARIABLE, Access
+from tilewright.service.web.access import is_open, needed_access
 
 Schemas = dict[str, dict[str, Any]]
 """JSON schemas, by the name of their parameter or property."""

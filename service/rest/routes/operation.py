@@ -10,8 +10,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from typing_extensions import TypedDict
 
-from tilewright.service.browsing import result_groups
-from tilewright.service.jobs.following import count_jobs, list_workers
+from tilewright.service.jobs.status import count_jobs, list_workers
+from tilewright.service.list_results import result_groups
 from tilewright.service.workspace import Workspace
 from tilewright.storage.errors import StoreError
 from tilewright.storage.listing import FACETS

@@ -8,9 +8,9 @@ import time
 from collections.abc import Collection
 from functools import partial
 
-from tilewright.service.jobs.patience import patiently
+from tilewright.service.retry import retry_on_outage
 from tilewright.service.workspace import Workspace
-from tilewright.storage.jobs.ledger import Jobs
+from tilewright.storage.jobs.jobs import Jobs
 
 GRACE_S = 10.0
 _IDLE_POLL_S = 0.2
@@ -47,7 +47,7 @@ def when_idle(stop: threading.Event, workspace: Workspace, queues: Collection[st
     any_work = partial(Jobs(workspace.store.database).any_work, queues)
 
     def watch() -> None:
-        while patiently(any_work):
+        while retry_on_outage(any_work):
             time.sleep(_IDLE_POLL_S)
         stop.set()
 

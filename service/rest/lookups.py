@@ -7,18 +7,18 @@ from contextlib import suppress
 from functools import cache
 
 from tilewright.analytical.operator import Task
-from tilewright.service.api.metrics import LOOKUPS
 from tilewright.service.lookup import Answer, count_miss, full_answer, stored_answer
 from tilewright.service.warmup import warm_up
+from tilewright.service.web.metrics import LOOKUPS
 from tilewright.service.workspace import Workspace
+from tilewright.storage.best import Filters
 from tilewright.storage.errors import StoreError
-from tilewright.storage.ladder import Filters
 from tilewright.storage.serving import Record
 
 _counter = cache(LOOKUPS.labels)
 
 
-class Answerer:
+class AsyncLookups:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._store = workspace.store

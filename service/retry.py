@@ -12,7 +12,7 @@ T = TypeVar("T")
 _RETRY_S = 0.5
 
 
-def patiently(action: Callable[[], T]) -> T:
+def retry_on_outage(action: Callable[[], T]) -> T:
     """`action` must be safe to repeat: a write can succeed and still be reported as failed."""
     reported = False
     while True:

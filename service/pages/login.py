@@ -5,19 +5,17 @@ import re
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from tilewright.service.api.access import COOKIE
-from tilewright.service.api.requests import limited
 from tilewright.service.pages.rendering import render
 from tilewright.service.tokens import Tokens
+from tilewright.service.web.access import COOKIE
+from tilewright.service.web.requests import limited
 from tilewright.service.workspace import Workspace
 
 _MAX_FORM_BYTES = 16 << 10
 _REMEMBERED_S = 30 * 86400
 
 
-def router(workspace: Workspace) -> APIRouter:
-    routes = APIRouter(include_in_schema=False)
-
+def add_routes(routes: APIRouter, workspace: Workspace) -> None:
     @routes.get("/login")
     def ask(request: Request, next: str = "/") -> Response:
         return _form(request, next) if request.app.state.tokens else _go(next)
@@ -40,8 +38,6 @@ def router(workspace: Workspace) -> APIRouter:
         response = _go("/login")
         response.delete_cookie(COOKIE, httponly=True)
         return response
-
-    return routes
 
 
 def _form(request: Request, next: str, message: str = "", code: int = 200) -> Response:

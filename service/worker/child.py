@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from tilewright.service.jobs.offer import SIMULATOR_ONLY
 from tilewright.service.jobs.settings import SIMULATOR
-from tilewright.service.jobs.stopping import GRACE_S
+from tilewright.service.worker.config import SIMULATOR_ONLY
+from tilewright.service.worker.stopping import GRACE_S
 from tilewright.service.workspace import Workspace
 from tilewright.storage.database import URL_VARIABLE
 from tilewright.storage.errors import StoreError

@@ -14,11 +14,6 @@ from tilewright.analytical.chips import Catalogue
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.operator import Operator, Task
 from tilewright.analytical.operators import OPERATORS
-from tilewright.service.api import errors
-from tilewright.service.api.answering import Answerer
-from tilewright.service.api.metrics import LOOKUP_SECONDS
-from tilewright.service.api.openapi import in_body, in_query, schemas, task_schemas, use_docstrings
-from tilewright.service.api.requests import json_values, parse_query
 from tilewright.service.request import (
     FILTER_FIELDS,
     Options,
@@ -27,6 +22,8 @@ from tilewright.service.request import (
     parse_options,
     request_task,
 )
+from tilewright.service.rest.lookups import AsyncLookups
+from tilewright.service.rest.openapi import in_body, in_query, schemas, task_schemas, use_docstrings
 from tilewright.service.results import (
     Baseline,
     Failure,
@@ -37,8 +34,11 @@ from tilewright.service.results import (
     Withheld,
     failure,
 )
+from tilewright.service.web import errors
+from tilewright.service.web.metrics import LOOKUP_SECONDS
+from tilewright.service.web.requests import json_values, parse_query
 from tilewright.service.workspace import Workspace
-from tilewright.storage.ladder import ANY, Filters
+from tilewright.storage.best import ANY, Filters
 
 Endpoint = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -79,14 +79,14 @@ class Shortcut:
         return await response(scope, receive, send)
 
 
-def router(workspace: Workspace, answerer: Answerer) -> tuple[APIRouter, dict[str, Endpoint]]:
+def router(workspace: Workspace, async_lookups: AsyncLookups) -> tuple[APIRouter, dict[str, Endpoint]]:
     """The routes, and the endpoints for `Shortcut`."""
     routes = APIRouter(tags=["tilings"])
     endpoints = {}
     for operator in OPERATORS.values():
         path = f"/v1/tilings/{operator.name}"
         parameters = task_schemas(operator) | schemas(FILTER_FIELDS)
-        endpoints[path] = _one(workspace, answerer, operator, dict.fromkeys(parameters))
+        endpoints[path] = _one(workspace, async_lookups, operator, dict.fromkeys(parameters))
         routes.get(
             path,
             operation_id=f"lookup_{operator.name}",
@@ -102,11 +102,13 @@ def router(workspace: Workspace, answerer: Answerer) -> tuple[APIRouter, dict[st
             summary=f"The best known tilings of many {operator.name} problems",
             response_model=list[Result | Failure],
             openapi_extra=in_body(properties, example, ["shapes"]),
-        )(_many(workspace, answerer, operator, dict.fromkeys(properties)))
+        )(_many(workspace, async_lookups, operator, dict.fromkeys(properties)))
     return routes, endpoints
 
 
-def _one(workspace: Workspace, answerer: Answerer, operator: Operator, known: dict[str, None]) -> Endpoint:
+def _one(
+    workspace: Workspace, async_lookups: AsyncLookups, operator: Operator, known: dict[str, None]
+) -> Endpoint:
     # A fleet repeats its URLs. Only their meaning is kept: every answer is read from the store.
     @lru_cache(maxsize=_REMEMBERED_URLS)
     def parse(query: bytes, chips: Catalogue) -> tuple[Task, str, Filters]:
@@ -118,14 +120,16 @@ def _one(workspace: Workspace, answerer: Answerer, operator: Operator, known: di
         """The stored best, or else an instant estimate. A lookup never measures."""
         started = perf_counter()
         task, key, filters = parse(request.scope["query_string"], workspace.chips)
-        text = await answerer.answer(task, await answerer.read_one(key), filters)
+        text = await async_lookups.answer(task, await async_lookups.read_one(key), filters)
         LOOKUP_SECONDS.observe(perf_counter() - started)
         return Response(text, media_type="application/json")
 
     return endpoint
 
 
-def _many(workspace: Workspace, answerer: Answerer, operator: Operator, known: dict[str, None]) -> Endpoint:
+def _many(
+    workspace: Workspace, async_lookups: AsyncLookups, operator: Operator, known: dict[str, None]
+) -> Endpoint:
     async def endpoint(request: Request) -> Response:
         """One result or failure for each shape, in order."""
         values = await json_values(request, known, _MAX_BODY_BYTES)
@@ -133,25 +137,25 @@ def _many(workspace: Workspace, answerer: Answerer, operator: Operator, known: d
             example = "x".join(operator.shape_fields)
             raise InputError(f'the body must be like {{"shapes": ["{example}"]}}, with up to {MAX_SHAPES:,}')
         options = parse_options({**values, "op": operator.name}, workspace.chips)
-        texts = [text async for text in _answers(answerer, options, shapes, parse_filters(values))]
+        texts = [text async for text in _answers(async_lookups, options, shapes, parse_filters(values))]
         return Response(f"[{','.join(texts)}]", media_type="application/json")
 
     return endpoint
 
 
 async def _answers(
-    answerer: Answerer, options: Options, shapes: list[object], filters: Filters
+    async_lookups: AsyncLookups, options: Options, shapes: list[object], filters: Filters
 ) -> AsyncIterator[str]:
     items = options.listed_tasks(shapes)
     while part := list(islice(items, _SHAPES_AT_ONCE)):
         stored = iter(
-            await answerer.read([each.task.problem_key for each in part if isinstance(each, Wanted)])
+            await async_lookups.read([each.task.problem_key for each in part if isinstance(each, Wanted)])
         )
         for item in part:
             if not isinstance(item, Wanted):
                 yield json.dumps(item)
                 continue
             try:
-                yield await answerer.answer(item.task, next(stored), filters)
+                yield await async_lookups.answer(item.task, next(stored), filters)
             except (InputError, NoTilingError) as error:
                 yield json.dumps(failure(error, item.task.fields()))

@@ -12,8 +12,8 @@ from tilewright.analytical.evidence import Evidence, Outcome, Setting
 from tilewright.analytical.keys import hardware_key
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
+from tilewright.storage.best import EVIDENCE_RANK
 from tilewright.storage.database import Database
-from tilewright.storage.ladder import RUNGS
 from tilewright.storage.nearby import distance
 from tilewright.storage.rows import in_utc, unpack_sizes
 from tilewright.storage.store import Store
@@ -64,7 +64,7 @@ def relatives(database: Database, task: Task, setting: Setting, limit: int) -> l
     query = (
         select(tasks.c.definition, tasks.c.problem_key, tasks.c.sizes, *differences)
         .filter_by(op=task.operator.name, hardware=hardware_key(problem.chip))
-        .where(tasks.c.problem_key != task.problem_key, tasks.c.rung >= RUNGS[setting.evidence], ran)
+        .where(tasks.c.problem_key != task.problem_key, tasks.c.rung >= EVIDENCE_RANK[setting.evidence], ran)
         .order_by(*differences, tasks.c.newest_result.desc())
         .limit(_RELATIVES_WEIGHED)
     )

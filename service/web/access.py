@@ -10,8 +10,8 @@ from starlette.requests import cookie_parser
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tilewright.service.api.errors import error_response
 from tilewright.service.tokens import WRITE_VARIABLE, Access, Tokens
+from tilewright.service.web.errors import error_response
 
 COOKIE = "tilewright_token"
 

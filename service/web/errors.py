@@ -9,8 +9,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from tilewright.analytical.errors import InputError, NoTilingError
-from tilewright.service.api.metrics import ERRORS
 from tilewright.service.results import NotFoundError, failure
+from tilewright.service.web.metrics import ERRORS
 from tilewright.storage.errors import StoreError
 
 EXPECTED = (InputError, NoTilingError, RequestValidationError, HTTPException, StoreError)

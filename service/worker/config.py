@@ -18,7 +18,7 @@ _ON_DEVICE = ("command", "npu")
 _KEYS = ("runner", *(each.name for each in fields(RunnerOptions) if each.name not in ("kind", "device")))
 
 
-class Offer(NamedTuple):
+class WorkerConfig(NamedTuple):
     """Only the names of the recipes ever leave the worker's host."""
 
     recipes: Mapping[str, RunnerOptions]
@@ -37,18 +37,20 @@ class Offer(NamedTuple):
         place = {"host": socket.gethostname(), "pid": pid, "chip": self.chip, "device": self.device}
         return {**place, "recipes": list(self.recipes)}
 
-    def on_device(self, device: int) -> "Offer":
+    def on_device(self, device: int) -> "WorkerConfig":
         placed = {
             name: replace(each, device=device) if each.kind in _ON_DEVICE else each
             for name, each in self.recipes.items()
         }
-        return Offer(placed, self.chip)
+        return WorkerConfig(placed, self.chip)
 
 
-SIMULATOR_ONLY = Offer({SIMULATOR: RunnerOptions()}, None)
+SIMULATOR_ONLY = WorkerConfig({SIMULATOR: RunnerOptions()}, None)
 
 
-def make_offer(runner: RunnerOptions, name: str | None, config: Path | None, chip: str | None) -> Offer:
+def worker_config(
+    runner: RunnerOptions, name: str | None, config: Path | None, chip: str | None
+) -> WorkerConfig:
     if config and (name or runner != RunnerOptions()):
         raise InputError("--config gives the recipes: leave out --name and the runner's options")
     recipes = _read_recipes(config) if config else {parse_recipe(name or runner.kind): runner}
@@ -58,7 +60,7 @@ def make_offer(runner: RunnerOptions, name: str | None, config: Path | None, chi
         raise InputError("give --chip, such as 950PR or 910B4: times are stored under that chip's name")
     if chip and recipes.keys() == {SIMULATOR}:
         raise InputError("the simulator serves every chip: leave out --chip, or choose another --runner")
-    return Offer(recipes, chip or None)
+    return WorkerConfig(recipes, chip or None)
 
 
 def device_numbers(text: str) -> list[int]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilewright.analytical.evidence import Evidence
 
-RUNGS = {evidence.value: rung for rung, evidence in enumerate(Evidence)}
+EVIDENCE_RANK = {evidence.value: rung for rung, evidence in enumerate(Evidence)}
 
 
 class Stored(NamedTuple):
@@ -67,7 +67,7 @@ def best_of(results: Sequence[Stored], model_version: str, filters: Filters = AN
         # A model version is a digest, with no order: it is either the current one or stale.
         version = () if winner.evidence == Evidence.SIMULATED else _version_order(winner.toolchain)
         return (
-            RUNGS[winner.evidence],
+            EVIDENCE_RANK[winner.evidence],
             not winner.is_stale(model_version),
             winner.checked,
             winner.cache == "cold",

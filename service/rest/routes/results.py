@@ -5,12 +5,12 @@ from fastapi.concurrency import run_in_threadpool
 
 from tilewright.analytical.operator import Operator
 from tilewright.analytical.operators import OPERATORS
-from tilewright.service import browsing, history
-from tilewright.service.api.openapi import in_body, in_query, schemas, task_schemas, use_docstrings
-from tilewright.service.api.requests import json_values, query_values
-from tilewright.service.browsing import PAGE_FIELDS, SEARCH_FIELDS, Group, ResultPage
+from tilewright.service import history, list_results
 from tilewright.service.history import REASON_FIELD, PastResult, TaskHistory, TrialPage
+from tilewright.service.list_results import PAGE_FIELDS, SEARCH_FIELDS, Group, ResultPage
 from tilewright.service.request import request_task
+from tilewright.service.rest.openapi import in_body, in_query, schemas, task_schemas, use_docstrings
+from tilewright.service.web.requests import json_values, query_values
 from tilewright.service.workspace import Workspace
 
 use_docstrings(ResultPage, PastResult, TaskHistory)
@@ -24,12 +24,12 @@ def router(workspace: Workspace) -> APIRouter:
     @routes.get("/results", operation_id="search_results", openapi_extra=in_query(search))
     def search_results(request: Request) -> ResultPage:
         """The best stored result of each problem that matches, a page at a time."""
-        return browsing.search_results(workspace, query_values(request, search))
+        return list_results.search_results(workspace, query_values(request, search))
 
     @routes.get("/results/groups", operation_id="list_result_groups")
     def list_result_groups() -> list[Group]:
         """How many problems are tuned, by operator, chip, dtype and kernel."""
-        return browsing.result_groups(workspace)
+        return list_results.result_groups(workspace)
 
     body = in_body(reason, {"reason": "hangs on driver 25.2"}, reason)
 
@@ -66,4 +66,4 @@ def _add_history(routes: APIRouter, workspace: Workspace, operator: Operator) ->
         """The runs of one problem, failed ones included, a page at a time."""
         values = query_values(request, paged)
         wanted = request_task(operator, values, workspace.chips)
-        return history.trials(workspace, wanted, *browsing.parse_page(values))
+        return history.trials(workspace, wanted, *list_results.parse_page(values))

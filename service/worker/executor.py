@@ -13,9 +13,9 @@ from typing import Any, cast
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.operator import Task
 from tilewright.service.jobs.documents import JobSettings
-from tilewright.service.jobs.patience import patiently
 from tilewright.service.jobs.settings import SIMULATOR
 from tilewright.service.results import failure
+from tilewright.service.retry import retry_on_outage
 from tilewright.service.runners import RunnerOptions, open_runner
 from tilewright.service.tuning import finished_result, tune
 from tilewright.service.workspace import Workspace
@@ -66,13 +66,13 @@ class Executor:
     def run(self, batch: Batch) -> None:
         if self._stopping.is_set() or not self._turn.acquire(timeout=_TURN_S):
             # The device is busy with another recipe, and some other worker may be free.
-            patiently(partial(self._batches.decline, batch))
+            retry_on_outage(partial(self._batches.decline, batch))
             return
         try:
-            if started := patiently(partial(self._batches.start, batch)):
+            if started := retry_on_outage(partial(self._batches.start, batch)):
                 job, rows = started
                 self._current = batch
-                patiently(self._workspace.refresh_chips)
+                retry_on_outage(self._workspace.refresh_chips)
                 self._run_rows(batch, rows, cast(JobSettings, job.settings))
         finally:
             self._current = None
@@ -97,7 +97,7 @@ class Executor:
                 results.append(result)
                 self.faults.pop(batch.queue, None)
                 if len(rows) > 1 and time.monotonic() - flushed > _FLUSH_S:
-                    patiently(partial(self._batches.finish, batch, results, last=False))
+                    retry_on_outage(partial(self._batches.finish, batch, results, last=False))
                     results, flushed = [], time.monotonic()
         except (Stopped, Interrupted):
             pass
@@ -105,7 +105,7 @@ class Executor:
             if self.faults.get(batch.queue) != str(fault):
                 _log.error("%s", fault)
             self.faults[batch.queue] = str(fault)
-        patiently(partial(self._batches.finish, batch, results, last=True))
+        retry_on_outage(partial(self._batches.finish, batch, results, last=True))
 
     def _results(self, batch: Batch, rows: list[OpenRow], settings: JobSettings) -> Iterator[RowResult]:
         with ExitStack() as stack:
@@ -117,7 +117,7 @@ class Executor:
             for row in rows:
                 if self.should_stop():
                     return
-                yield patiently(partial(self._run_row, batch, row, settings, runner))
+                yield retry_on_outage(partial(self._run_row, batch, row, settings, runner))
 
     def _run_row(self, batch: Batch, row: OpenRow, settings: JobSettings, runner: Runner) -> RowResult:
         definition = json.loads(row.task)

@@ -24,7 +24,7 @@ from tilewright.service.request import (
 )
 from tilewright.service.results import Result
 from tilewright.service.workspace import Workspace
-from tilewright.storage.ladder import best_of
+from tilewright.storage.best import best_of
 from tilewright.storage.listing import FACETS, ORDERS, Criteria, Listed, count_by_facets, find_tasks
 from tilewright.storage.serving import Narrowing, servable
 

@@ -1,4 +1,4 @@
-"""The REST API. It serves lookups, the routers that `tilewright.service.api.routes` holds, and the pages."""
+"""The REST API. It serves lookups, the routers that `tilewright.service.rest.routes` holds, and the pages."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
@@ -8,14 +8,15 @@ from typing import Any
 from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp
 
-from tilewright.service.api import errors, routes, tilings
-from tilewright.service.api.access import Guard
-from tilewright.service.api.answering import Answerer
-from tilewright.service.api.openapi import add_common_parts
-from tilewright.service.api.requests import only_declared_parameters
 from tilewright.service.discovery import modules_of
 from tilewright.service.pages import site
+from tilewright.service.rest import routes, tilings
+from tilewright.service.rest.lookups import AsyncLookups
+from tilewright.service.rest.openapi import add_common_parts
 from tilewright.service.tokens import Tokens
+from tilewright.service.web import errors
+from tilewright.service.web.access import Guard
+from tilewright.service.web.requests import only_declared_parameters
 from tilewright.service.workspace import Workspace
 
 
@@ -36,12 +37,12 @@ def create_app(workspace: Workspace) -> FastAPI:
     """With the environment's tokens. Raises `StoreError`, and `InputError` for a bad token."""
     tokens = Tokens()
     workspace.watch_chips()
-    answerer = Answerer(workspace)
+    async_lookups = AsyncLookups(workspace)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with closing(workspace), closing(answerer):
-            answerer.start()
+        with closing(workspace), closing(async_lookups):
+            async_lookups.start()
             yield
 
     app = _App(
@@ -56,7 +57,7 @@ def create_app(workspace: Workspace) -> FastAPI:
     )
     app.state.tokens = tokens
     errors.install(app)
-    lookups, app.state.shortcuts = tilings.router(workspace, answerer)
+    lookups, app.state.shortcuts = tilings.router(workspace, async_lookups)
     app.include_router(lookups)
     for module in modules_of(routes):
         app.include_router(module.router(workspace), dependencies=[Depends(only_declared_parameters)])

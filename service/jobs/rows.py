@@ -10,9 +10,9 @@ from tilewright.analytical.operator import Task
 from tilewright.service.lookup import as_answer, stored_answer
 from tilewright.service.results import failure
 from tilewright.service.workspace import Workspace
+from tilewright.storage.best import ANY
 from tilewright.storage.documents import compact
-from tilewright.storage.jobs.ledger import FinishedRow
-from tilewright.storage.ladder import ANY
+from tilewright.storage.jobs.jobs import FinishedRow
 from tilewright.storage.serving import Record, refusal
 
 _IDENTIFYING = ("evidence", "toolchain", "label", "time_us")

@@ -8,13 +8,13 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from tilewright.analytical.errors import InputError
-from tilewright.service.api.openapi import Schemas, in_body, schemas, use_docstrings
-from tilewright.service.api.requests import limited, query_values
 from tilewright.service.planning import documents
 from tilewright.service.planning.answering import answer
 from tilewright.service.planning.documents import Answer
 from tilewright.service.planning.fields import PLAN_FIELDS, VARIED
 from tilewright.service.request import CHIP_FIELD, PINS_HELP
+from tilewright.service.rest.openapi import Schemas, in_body, schemas, use_docstrings
+from tilewright.service.web.requests import limited, query_values
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.readers.model_config import is_config
 

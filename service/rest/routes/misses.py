@@ -3,12 +3,12 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from tilewright.service.api.openapi import in_body, in_query, schemas
-from tilewright.service.api.requests import json_values, query_values
 from tilewright.service.jobs.documents import Submitted
 from tilewright.service.jobs.settings import SUBMISSION_FIELDS
 from tilewright.service.misses import Miss, most_wanted, tune_most_wanted
 from tilewright.service.request import MISS_FIELDS
+from tilewright.service.rest.openapi import in_body, in_query, schemas
+from tilewright.service.web.requests import json_values, query_values
 from tilewright.service.workspace import Workspace
 
 

@@ -1,0 +1,1 @@
+"""Where the interfaces are put together, for `tilewright serve` and `tilewright worker`."""
