@@ -49,6 +49,24 @@ def test_a_shipped_recipe_sets_every_constant_and_makes_every_fix(source, chip, 
     )
 
 
+@pytest.mark.parametrize(
+    ("line", "missing"),
+    [
+        ("if (first) AscendC::MmadMx(c, a, b, mmadParams);", ["mmad-barrier"]),
+        ("AscendC::MmadMx<float>(c, a, b, mmadParams);", ["mmad-barrier"]),
+        ("tailParams.m = tailM;", ["disable-gemv"]),
+        ("AscendC::MmadMx(c, a, b, mmadParams);", []),
+        ("// tailParams.m = tailM; AscendC::MmadMx<float>(c, a, b, tailParams);", []),
+    ],
+)
+def test_a_fix_that_is_made_in_only_some_places_is_not_declared(tmp_path, line, missing):
+    task = matmul(1, 16, 8192)
+    recipe = recipe_for(task)
+    (file,) = recipe.files
+    (tmp_path / file).write_text(f"{(recipe.locate(SOURCES[0]) / file).read_text()}{line}\n")
+    assert Kernel(recipe, tmp_path, "npu", 0).missing_fixes(task, task.model().baseline().tiling) == missing
+
+
 def patched(text, **patch):
     recipe = Recipe.model_validate({"name": "r", "run": ["x"], "patch": [{"file": "k", **patch}]})
     return patch_source(recipe, "k", text, values_of(TASK))

@@ -71,6 +71,8 @@ class Patch(_Table):
     # Left out of dumps, so that the hash of a recipe does not depend on this field's existence.
     fix: Annotated[str, AfterValidator(_fix_name), Field(exclude=True)] = ""
     """The fix that `find` and `replace` make. The source then declares it; one that does is left alone."""
+    sites: Annotated[str, AfterValidator(_pattern), Field(exclude=True)] = ""
+    """Each place that needs the fix. If `find` has fewer matches, the source does not declare the fix."""
 
     @pydantic.model_validator(mode="after")
     def _does_something(self) -> Self:
@@ -250,6 +252,7 @@ def _apply(recipe: Recipe, patch: Patch, values: Mapping[str, str], text: str) -
     if not patch.find or (patch.fix and is_declared(text, patch.fix)):
         return text
     replacement = fill(patch.replace, {k: v.replace("\\", r"\\") for k, v in values.items()})
+    sites = len(re.findall(patch.sites, re.sub(_LEFT_ALONE, "", text), re.MULTILINE)) if patch.sites else 0
     try:
         text, found = re.subn(patch.find, replacement, text, flags=re.MULTILINE)
     except (re.error, IndexError) as error:
@@ -258,7 +261,7 @@ def _apply(recipe: Recipe, patch: Patch, values: Mapping[str, str], text: str) -
         raise InputError(
             f"{patch.file} has nothing like {quote(patch.find)}, which recipe {recipe.name} edits"
         )
-    return declared(text, patch.fix) if found and patch.fix else text
+    return declared(text, patch.fix) if patch.fix and found >= max(sites, 1) else text
 
 
 def _set_constant(text: str, name: str, value: str) -> tuple[str, int]:
