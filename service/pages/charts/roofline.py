@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tilewright.analytical.chips import Chip
 from tilewright.service.cli.text import Document
 from tilewright.service.pages.charts.plot import Axis, Chart, Plot
+from tilewright.service.views import plans
 
 _UNITS = {"cube": "Cube", "vector": "Vector"}
 
@@ -32,7 +33,7 @@ def roofline(chip: Chip, views: Mapping[str, Document]) -> Chart | None:
     plot = Plot(Axis("Operations per byte", low, high, log=True), Axis("TOP/s", bottom, peak * 2, log=True))
     plot.lines([[(low, low * rates["HBM"]), (peak / rates["HBM"], peak), (high, peak)]], "roof")
     plot.lines([[(low, low * rates["L2"]), (peak / rates["L2"], peak), (high, peak)]], "roof dashed")
-    plot.label((high / 1.1, peak), f"{_UNITS[unit]} peak {number(peak)} TOP/s", "end", dy=-9)
+    plot.label((high / 1.1, peak), f"{_UNITS[unit]} peak {plans.number(peak)} TOP/s", "end", dy=-9)
     legend = {f"HBM {rates['HBM']:.2g} TB/s": "roof", f"L2 {rates['L2']:.2g} TB/s": "roof dashed"}
     for kind, css, intensity, rate, view in points:
         tip = f"{kind}: {intensity:,.1f} operations per byte at {rate:,.1f} TOP/s, {view['evidence']}"
