@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from tilewright.analytical.errors import InputError
 
@@ -21,7 +21,7 @@ _FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "on"), True) | dict.from
 
 @dataclass(frozen=True)
 class Field:
-    """A field of a problem. `parse` takes text or a JSON value and raises `InputError`."""
+    """A field of a problem or of a tiling. `parse` takes text or a JSON value and raises `InputError`."""
 
     name: str
     kind: Literal["integer", "number", "string", "boolean"]
@@ -34,6 +34,23 @@ class Field:
     Keys leave it out, so a new field that declares it hides nothing that is stored. For the same reason it
     must never be added to a released field, or changed.
     """
+    values: Sequence[int] = ()
+    """The values that a search may give an integer parameter, if they can be listed. It may be a `range`."""
+    is_category: bool = False
+    """Whether an integer parameter names a mode, so that the order and size of its values mean nothing."""
+
+    @property
+    def codes(self) -> Sequence[int]:
+        """The codes that a search may give this parameter. It is empty if they cannot be listed."""
+        return self.values or range(2 if self.kind == "boolean" else len(self.choices))
+
+    def encode(self, value: Any) -> int:
+        """Return the integer that stands for a parameter's value in a row."""
+        return self.choices.index(value) if self.choices else int(value)
+
+    def decode(self, code: int) -> Value:
+        """Return the parameter's value that a code stands for."""
+        return self.choices[code] if self.choices else bool(code) if self.kind == "boolean" else int(code)
 
     def with_default(self, default: Value) -> "Field":
         return replace(self, default=default)

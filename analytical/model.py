@@ -1,16 +1,24 @@
-"""What search, storage and the service may ask of an operator's model."""
+"""The contracts between an operator and the rest of Tilewright.
+
+An operator must bring a `Space`. It declares that it also has a `Cost`, an `Explainer` or a `Library` by
+inheriting from them in the same class. An instance serves one task, and `Task` hands it out.
+"""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
+
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import Value
+from tilewright.analytical.parameters import Tiling as Tiling
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-Tiling = dict[str, int]
-"""Every one of `Operator.tiling_fields`, in that order. A row of a matrix of tilings has the same order."""
+    from tilewright.analytical.operator import Task
 
 
 class Pick(NamedTuple):
@@ -79,53 +87,131 @@ class Shortlist:
     """How many candidates each stage of the pruning kept, in order, from the whole legal space down."""
 
 
-class Model(Protocol):
-    """One task's tiling space and costs.
+class Advice(NamedTuple):
+    """A change to the problem itself, such as padding K, that would make it faster."""
 
-    Every method is deterministic. Every tiling that a method returns is legal for exactly this task and
-    honours its pins and allowances. With none, `baseline`, `estimate` and `prune` raise `NoTilingError`.
+    kind: str
+    changes: dict[str, Value]
+    """The fields of the problem that change, with their new values."""
+    time_us: float
+    gain: float
+    """The time of the problem as it is, divided by `time_us`."""
+
+
+class Space(ABC):
+    """The tilings of one task. Rows hold the codes that `Task.parameters` gives.
+
+    Every method is deterministic. Every tiling that a method returns is legal for exactly this task, and
+    honours its pins and allowances.
     """
 
-    def baseline(self) -> Pick:
-        """The tiling that gains are quoted against, with its simulated time."""
+    def __init__(self, task: Task) -> None:
+        self.task = task
 
-    def estimate(self) -> Pick:
-        """The instant answer."""
+    @abstractmethod
+    def violations(self, tiling: Tiling) -> list[Violation]:
+        """Return the kernel's rules that a tiling breaks. Pins and allowances are not rules."""
 
-    def prune(self, margin: float, limit: int) -> Shortlist:
-        """Up to `limit` tilings within `1 + margin` of the best, which never ranks below `baseline`."""
+    @abstractmethod
+    def legal(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Return, for each row, whether it breaks no rule and honours the pins and allowances."""
 
+    @abstractmethod
+    def sample(self, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
+        """Return up to `count` distinct random rows, and all of them if the space has no more."""
+
+    @abstractmethod
     def neighbours(self, tiling: Tiling) -> NDArray[np.int64]:
-        """The distinct tilings one move away, as rows."""
+        """Return the distinct tilings that are one move away, as rows."""
+
+    def baseline(self) -> Tiling | None:
+        """Return the tiling that gains are quoted against, or None if the kernel names none.
+
+        It raises `NoTilingError` if it finds that the space is empty.
+        """
+        return None
 
     def refit(self, tiling: Tiling) -> Tiling | None:
-        """The nearest tiling to one made for another shape, or None. A tiling of this space is unchanged."""
+        """Return the nearest tiling to one made for another shape, or None. A legal tiling is unchanged."""
+        import numpy as np
+
+        pinned = tiling | dict(self.task.pins)
+        return pinned if self.legal(np.array([self.task.parameters.row(pinned)], np.int64))[0] else None
 
     def complete(self, partial: Tiling) -> Tiling:
-        """Fill the fields that a table row leaves blank. May be illegal. Raises `InputError` if too few."""
+        """Fill in the fields that the user left out, legally or not. Too few raise `InputError`."""
+        tiling = self.task.parameters.whole(partial)
+        if missing := [name for name in self.task.parameters.names if name not in tiling]:
+            raise InputError(f"a tiling needs {', '.join(missing)} too")
+        return tiling
 
-    def violations(self, tiling: Tiling) -> list[Violation]:
-        """The kernel's rules that a tiling breaks. Pins and allowances are not rules."""
+    def prior_us(self, rows: NDArray[np.int64]) -> NDArray[np.float64] | None:
+        """Return a rough time for each row, or None. It guides a search, and is never shown as a time."""
+        return None
 
+    def features(self, rows: NDArray[np.int64]) -> NDArray[np.float64] | None:
+        """Return figures that a search can learn from, such as the number of waves, a row each; or None."""
+        return None
+
+
+class Cost(ABC):
+    """The predicted times of one task's tilings. With no legal tiling, a search raises `NoTilingError`."""
+
+    @abstractmethod
+    def estimate(self) -> Pick:
+        """Return a good tiling and its time, quickly enough to answer a lookup."""
+
+    @abstractmethod
+    def prune(self, margin: float, limit: int) -> Shortlist:
+        """Return up to `limit` tilings within `1 + margin` of the best, which is at least the baseline."""
+
+    @abstractmethod
     def simulate(self, tiling: Tiling) -> Timing:
-        """Also takes a tiling that breaks rules; raises `InputError` only if it cannot be timed at all."""
+        """Time a tiling, even one that breaks rules. One that cannot be timed raises `InputError`."""
 
+    @abstractmethod
     def simulate_rows(self, rows: NDArray[np.int64]) -> NDArray[np.float64]:
-        """The task times of many legal tilings, in microseconds."""
+        """Return the task times of many legal tilings, in microseconds."""
 
+    @abstractmethod
     def bound_us(self) -> float:
-        """The time that no tiling can beat, from the chip's peak rates."""
+        """Return the time that no tiling can beat, from the chip's peak rates."""
 
-    def library_tiling(self) -> Tiling:
-        """What the vendor's library is taken to run. It is for `library_us` alone: the kernel may differ."""
 
-    def library_us(self, tiling: Tiling | None = None) -> float:
-        """The time that the vendor's library would reach: what a table row with no tiling means.
+class Explainer(ABC):
+    """Why a tiling takes the time that it does."""
 
-        Passing `library_tiling()` saves finding it again.
-        """
+    @abstractmethod
+    def explain(self, tiling: Tiling) -> Explanation:
+        """Return where a tiling's time, traffic and buffers go."""
 
-    def explain(self, tiling: Tiling) -> Explanation: ...
-
+    @abstractmethod
     def timeline(self, tiling: Tiling, limit: int) -> list[Span]:
-        """The first `limit` instructions of the busiest core."""
+        """Return the first `limit` instructions of the busiest core."""
+
+    def advice(self) -> list[Advice]:
+        """Return the changes to the problem that would gain more than any tiling can."""
+        return []
+
+
+class Library(ABC):
+    """What the vendor's library does with the same problem."""
+
+    @abstractmethod
+    def library_tiling(self) -> Tiling:
+        """Return what the library is taken to run. It is for `library_us` alone: the kernel may differ."""
+
+    @abstractmethod
+    def library_us(self, tiling: Tiling | None = None) -> float:
+        """Return the time that the library would reach. Passing `library_tiling()` saves finding it again."""
+
+
+class Model(Space, Cost, Explainer, Library):
+    """All four contracts, as the built-in operators have them."""
+
+    @abstractmethod
+    def baseline(self) -> Tiling:
+        """Return the tiling that gains are quoted against. An empty space raises `NoTilingError`."""
+
+    def prior_us(self, rows: NDArray[np.int64]) -> NDArray[np.float64]:
+        return self.simulate_rows(rows)

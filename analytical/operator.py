@@ -6,9 +6,8 @@ Nothing here imports numpy or numba, so that reading a stored result stays quick
 import hashlib
 import json
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,8 +16,9 @@ from tilewright.analytical.chips import DEFAULT_CHIP, Calibration, Catalogue, Ch
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import Field, Value, is_blank, quote
 from tilewright.analytical.fixes import describe
-from tilewright.analytical.keys import digest, hardware_key, kind_key, narrowing_key, tiling_key
-from tilewright.analytical.model import Model, Tiling
+from tilewright.analytical.keys import digest, hardware_key, kind_key, narrowing_key
+from tilewright.analytical.model import Cost, Explainer, Library, Model, Space
+from tilewright.analytical.parameters import Parameters, Tiling, union
 
 UNTESTED_BAND = 0.3
 """The least error band of a dtype for which a chip's family has no timings."""
@@ -41,51 +41,78 @@ def by_family(table: Mapping[str, tuple[Constant, Constant]]) -> dict[str, dict[
 
 
 @dataclass(frozen=True)
-class Problem(ABC):
-    """A validated problem with every default filled in. Its attributes are its operator's fields."""
+class Problem:
+    """A validated problem, with its defaults filled in. A subclass has the fields as attributes."""
 
     chip: Chip
-    dtype: str
+
+    def value(self, name: str) -> Any:
+        """Return the value of one of the operator's fields."""
+        return getattr(self, name)
 
     @property
-    @abstractmethod
     def kernel_name(self) -> str:
-        """The kernel that runs it, which decides what a tiling means."""
+        """The kernel that runs it, which decides what a tiling means. It is empty if there is only one."""
+        return ""
 
     @property
     def band_name(self) -> str:
-        """Problems that share this share an error band: timings of one speak for the others."""
-        return self.dtype
+        """The name of its error band. The timings of one problem speak for all that share the name."""
+        return self.kernel_name
 
-    def requires(self, tiling: Mapping[str, int]) -> tuple[str, ...]:
+    @property
+    def library_band_name(self) -> str:
+        """The name of the error band of the library's time."""
+        return self.band_name
+
+    def requires(self, tiling: Mapping[str, Any]) -> tuple[str, ...]:
         """The names, in `FIXES`, of the changes that the kernel's source needs to run this tiling."""
         return ()
 
-    def caution(self, tiling: Mapping[str, int]) -> str | None:
+    def caution(self, tiling: Mapping[str, Any]) -> str | None:
         """What to know before using this tiling, such as a fix that the kernel needs."""
         return describe(self.requires(tiling)) or None
 
 
+@dataclass(frozen=True)
+class PlainProblem(Problem):
+    """The problem of an operator that has no class of its own for it."""
+
+    values: tuple[tuple[str, Value], ...]
+
+    @classmethod
+    def of(cls, chip: Chip, given: Mapping[str, Value]) -> "PlainProblem":
+        return cls(chip, tuple(sorted(given.items())))
+
+    def value(self, name: str) -> Any:
+        return dict(self.values).get(name)
+
+
 @dataclass(frozen=True, eq=False)
 class Operator:
+    """What Tilewright knows of a kind of kernel. The attributes after `make_space` are optional."""
+
     name: str
-    version: int
-    """Raised with every change to the model's equations, which makes simulated results stale."""
     shape_fields: tuple[str, ...]
     """The fields that a SHAPE such as `128x7168x2048` gives, in its order."""
     fields: tuple[Field, ...]
     """Every field of a problem but `op` and `chip`."""
-    tiling_fields: tuple[Field, ...]
-    allowances: tuple[str, ...]
-    constants: Mapping[str, Mapping[str, Constant]]
-    """By chip family."""
-    calibration_file: Path
-    make_problem: Callable[[Chip, Mapping[str, Value]], Problem]
-    """Takes the parsed fields that the user gave, and raises `InputError` for a bad combination."""
-    make_model: Callable[["Task"], Model]
-    derived_sizes: Callable[[Mapping[str, Any]], tuple[Any, ...]]
-    """From columns of tiling fields, the sizes that hardware reacts to and that no one field gives."""
+    parameters: Parameters
+    """The fields of a tiling. Ask `Task.parameters` for those of one problem."""
+    make_space: Callable[["Task"], Space]
+    """Returns a task's space. The same object fulfils whichever optional contracts the task has."""
 
+    make_problem: Callable[[Chip, Mapping[str, Value]], Problem] = PlainProblem.of
+    """Takes the parsed fields that the user gave, and raises `InputError` for a bad combination."""
+    kernel_parameters: Mapping[str, Parameters] = field(default_factory=dict)
+    """The fields of a tiling for each `Problem.kernel_name` that does not have the usual `parameters`."""
+    allowances: tuple[str, ...] = ()
+    version: int = 1
+    """Raised with every change to the cost model's equations, which makes simulated results stale."""
+    constants: Mapping[str, Mapping[str, Constant]] = field(default_factory=dict)
+    """The priors of the cost model's constants, by chip family."""
+    folder: Path | None = None
+    """Where the operator's code is, and its shipped `calibration.json` if it has constants."""
     declaration: str = ""
     """The text that defines an operator whose rules are data, not code. It is part of `rules_version`."""
 
@@ -97,18 +124,25 @@ class Operator:
     @cached_property
     def rules_version(self) -> str:
         """A digest of all that decides what is legal, so that no change to a rule can go unnoticed."""
-        folders = (Path(__file__).parent, self.calibration_file.parent)
+        folders = filter(None, (Path(__file__).parent, self.folder))
         files = [path for folder in folders for path in sorted(folder.iterdir())]
         sources = [path.read_bytes() for path in files if path.suffix in (".py", ".toml")]
         return hashlib.sha256(b"".join([*sources, self.declaration.encode()])).hexdigest()[:12]
 
+    @cached_property
+    def all_parameters(self) -> Parameters:
+        """The tiling fields of all its kernels, for options and columns that come before the problem."""
+        return union([self.parameters, *self.kernel_parameters.values()])
+
+    @property
+    def tiling_fields(self) -> tuple[Field, ...]:
+        return self.all_parameters.fields
+
     def tiling_key(self, tiling: Tiling) -> str:
-        return tiling_key(self.tiling_fields, tiling)
+        return self.all_parameters.key(tiling)
 
     def whole_tiling(self, stored: Mapping[str, Any]) -> Tiling:
-        """A stored tiling in today's order, with the defaults of the fields that were added since."""
-        known = (each for each in self.tiling_fields if each.name in stored or each.default is not None)
-        return {**{each.name: stored.get(each.name, each.default) for each in known}, **stored}
+        return self.all_parameters.whole(stored)
 
     @cached_property
     def _defaults(self) -> dict[str, Value]:
@@ -116,15 +150,17 @@ class Operator:
 
     @cached_property
     def tiling_names(self) -> tuple[str, ...]:
-        return tuple(each.name for each in self.tiling_fields)
+        return self.all_parameters.names
 
     @cached_property
     def _shipped(self) -> dict[str, Calibration]:
-        fits = json.loads(self.calibration_file.read_text(encoding="utf-8"))
+        if not (self.folder and self.constants):
+            return {}
+        fits = json.loads((self.folder / "calibration.json").read_text(encoding="utf-8"))
         return {family: Calibration(**fit) for family, fit in fits.items()}
 
     def calibration(self, chip: Chip) -> Calibration:
-        """The chip's own calibration, else its family's; a constant that it lacks keeps its prior."""
+        """Return the chip's own calibration, with its family's values or the priors for what that lacks."""
         return _calibration(self, chip)
 
     def parse_shape(self, text: str) -> dict[str, str]:
@@ -137,19 +173,8 @@ class Operator:
         """The SHAPE of a problem in JSON, as `parse_shape` reads it."""
         return "x".join(str(problem[name]) for name in self.shape_fields)
 
-    def parse_tiling(self, values: Mapping[str, object]) -> dict[str, int]:
-        """Tiling fields, named in any letter case. Blank values are left out."""
-        known = {each.name.lower(): each for each in self.tiling_fields}
-        tiling = {}
-        for name, raw in values.items():
-            field = known.get(name.strip().lower())
-            if field is None:
-                raise InputError(
-                    f"unknown tiling field {quote(name)}; allowed: {', '.join(self.tiling_names)}"
-                )
-            if not is_blank(raw):
-                tiling[field.name] = int(field.parse(raw) or 0)
-        return tiling
+    def parse_tiling(self, values: Mapping[str, object]) -> Tiling:
+        return self.all_parameters.parse(values)
 
     def task(
         self,
@@ -173,8 +198,8 @@ class Operator:
         if unknown := allowed.difference(self.allowances):
             choices = ", ".join(self.allowances) or "none"
             raise InputError(f"unknown allowance {quote(min(unknown))}; allowed: {choices}")
-        pinned = tuple(sorted(self.parse_tiling(pins).items())) if pins else ()
-        return Task(self, self.make_problem(chip, given), pinned, tuple(sorted(allowed)))
+        task = Task(self, self.make_problem(chip, given), (), tuple(sorted(allowed)))
+        return replace(task, pins=tuple(sorted(task.parameters.parse(pins).items()))) if pins else task
 
 
 @dataclass(frozen=True)
@@ -186,12 +211,18 @@ class Task:
 
     operator: Operator
     problem: Problem
-    pins: tuple[tuple[str, int], ...] = ()
+    pins: tuple[tuple[str, Any], ...] = ()
     allow: tuple[str, ...] = ()
 
     @property
+    def parameters(self) -> Parameters:
+        """The fields of this problem's tilings, which depend on its kernel."""
+        operator = self.operator
+        return operator.kernel_parameters.get(self.problem.kernel_name, operator.parameters)
+
+    @property
     def sizes(self) -> tuple[int, ...]:
-        return tuple(getattr(self.problem, name) for name in self.operator.shape_fields)
+        return tuple(self.problem.value(name) for name in self.operator.shape_fields)
 
     @cached_property
     def shape(self) -> str:
@@ -199,7 +230,7 @@ class Task:
 
     def fields(self) -> dict[str, Value]:
         """The problem as JSON. `Operator.task` reads it back."""
-        values = {each.name: getattr(self.problem, each.name) for each in self.operator.fields}
+        values = {each.name: self.problem.value(each.name) for each in self.operator.fields}
         return {"op": self.operator.name, **values, "chip": self.problem.chip.name}
 
     @cached_property
@@ -236,14 +267,38 @@ class Task:
     @property
     def error_band(self) -> float:
         """The relative error within which a predicted time is expected to lie."""
+        return self._band(self.problem.band_name)
+
+    @property
+    def library_error_band(self) -> float:
+        """The relative error within which the library's predicted time is expected to lie."""
+        return self._band(self.problem.library_band_name)
+
+    def _band(self, name: str) -> float:
         bands = self.operator.calibration(self.problem.chip).bands
-        return bands.get(self.problem.band_name) or max(
-            [UNTESTED_BAND, *(1.5 * each for each in bands.values())]
-        )
+        return bands.get(name) or max([UNTESTED_BAND, *(1.5 * each for each in bands.values())])
+
+    def space(self) -> Space:
+        """Return the task's legal tilings. A built-in operator imports numba on first use."""
+        return _space(self)
+
+    def cost(self) -> Cost | None:
+        """Return the task's cost model, or None if its operator has none."""
+        return space if isinstance(space := self.space(), Cost) else None
+
+    def explainer(self) -> Explainer | None:
+        """Return what explains the task's tilings, or None if its operator has no such thing."""
+        return space if isinstance(space := self.space(), Explainer) else None
+
+    def library(self) -> Library | None:
+        """Return the model of the vendor's library, or None if its operator has none."""
+        return space if isinstance(space := self.space(), Library) else None
 
     def model(self) -> Model:
-        """Imports numba on first use."""
-        return self.operator.make_model(self)
+        """Return all four contracts, for work that cannot go on without them. Raises `InputError`."""
+        if isinstance(space := self.space(), Model):
+            return space
+        raise InputError(f"{self.operator.name} has no cost model, so only a device can time it")
 
     def with_constants(self, constants: Mapping[str, float]) -> "Task":
         """The same task on a chip with some of the model's constants changed."""
@@ -257,13 +312,19 @@ class Task:
         return replace(self, problem=replace(self.problem, chip=chip))
 
 
+@lru_cache(maxsize=32)
+def _space(task: Task) -> Space:
+    # One answer asks for several contracts in turn. A batch's tasks must not each hold on to a model.
+    return task.operator.make_space(task)
+
+
 @lru_cache(maxsize=256)
 def _calibration(operator: Operator, chip: Chip) -> Calibration:
-    fit = chip.calibrations.get(operator.name) or operator._shipped.get(chip.family, Calibration({}, {}))
-    priors = operator.constants[chip.family]
-    return Calibration(
-        {name: fit.constants.get(name, each.prior) for name, each in priors.items()}, fit.bands
-    )
+    shipped = operator._shipped.get(chip.family, Calibration({}, {}))
+    own = chip.calibrations.get(operator.name, shipped)
+    known = {**shipped.constants, **own.constants}
+    priors = operator.constants[chip.family] if operator.constants else {}
+    return Calibration({name: known.get(name, each.prior) for name, each in priors.items()}, own.bands)
 
 
 @lru_cache(maxsize=256)

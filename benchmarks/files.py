@@ -80,7 +80,7 @@ def fill(store: Path, count: int) -> None:
             sizes = {"M": 1 + at % 500, "N": 512 * (1 + at // 500), "K": 4096}
             task = parse_task({**sizes, "dtype": "bf16"}, workspace.chips)
             model = task.model()
-            document = result(task, model, model.baseline(), Evidence.SIMULATED)
+            document = result(task, model, model.estimate(), Evidence.SIMULATED)
             workspace.store.add_result(
                 task, Setting(Evidence.SIMULATED, task.model_version, "", "cold"), document
             )

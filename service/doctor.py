@@ -94,7 +94,7 @@ def _simulator() -> str:
 def _trial(options: RunnerOptions, task: Task) -> str:
     with open_runner(options) as runner:
         setting = runner.setting(task)
-        run = runner.run(task, task.model().baseline().tiling)
+        run = runner.run(task, task.model().baseline())
     if run.outcome is not Outcome.OK:
         raise NoTilingError(f"the baseline of {task.shape} ended as {run.outcome}: {run.reason}")
     return (

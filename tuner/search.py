@@ -112,7 +112,8 @@ def search(
         avoided = banned if retry_failed else [*banned, *suspects]
         narrowed, held = hold_unseen_fields(task, runner.passed_fields(task), preferred, avoided)
     model = narrowed.model()
-    baseline, tally = model.baseline(), Tally(task.operator.tiling_names)
+    baseline = Pick(model.baseline(), model.simulate(model.baseline()).task_us)
+    tally = Tally(task.operator.tiling_names)
     closed = set(map(tally.point, banned))
     for each in history:
         if tally.point(each.tiling) not in closed and model.refit(each.tiling) == each.tiling:

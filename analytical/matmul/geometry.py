@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.jit import ceil_div, entry, jit, record_dtype, round_up
-from tilewright.analytical.matmul.fitting import fit, longest_base_k, pinned
+from tilewright.analytical.matmul.legalize import fit, longest_base_k, pinned
 from tilewright.analytical.matmul.records import (
     BASIC,
     FRACTAL,

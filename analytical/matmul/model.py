@@ -1,4 +1,4 @@
-"""The matmul model behind the operator-neutral `Model` interface."""
+"""The space, costs, explanations and library time of a matmul."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from tilewright.analytical.dtypes import DTYPES
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.matmul import moves, pruning, roofline, space, violations
-from tilewright.analytical.matmul.climbing import score
 from tilewright.analytical.matmul.closed_form import estimated_cycles
-from tilewright.analytical.matmul.fitting import fit
+from tilewright.analytical.matmul.legalize import fit
+from tilewright.analytical.matmul.local_search import score
 from tilewright.analytical.matmul.problem import Matmul
 from tilewright.analytical.matmul.records import FREE, TILING, Tilings, as_records, as_rows, workload
 from tilewright.analytical.matmul.simulator import TRACE, simulate
-from tilewright.analytical.model import Explanation, Pick, Shortlist, Span, Tiling, Timing, Violation
+from tilewright.analytical.model import Explanation, Model, Pick, Shortlist, Span, Tiling, Timing, Violation
 from tilewright.analytical.operator import Task
 
 _INSTRUCTIONS = (
@@ -32,10 +32,10 @@ _NO_TRACE = np.empty(0, TRACE)
 _TWINS = (("stepKa", "stepKb"), ("scaleFactorKa", "scaleFactorKb"))
 
 
-class MatmulModel:
+class MatmulModel(Model):
     def __init__(self, task: Task) -> None:
-        self._task = task
-        self._names = task.operator.tiling_names
+        super().__init__(task)
+        self._names = task.parameters.names
         self._problem = cast(Matmul, task.problem)
         self._mhz = self._problem.chip.mhz
         self._mx = DTYPES[self._problem.dtype].mx
@@ -49,7 +49,7 @@ class MatmulModel:
 
     @cached_property
     def _pins(self) -> Any:
-        problem, pins = self._problem, dict(self._task.pins)
+        problem, pins = self._problem, dict(self.task.pins)
         if problem.kernel == "api-norm":
             raise NoTilingError("api-norm, the Matmul API's slow default, is only predicted; use kernel api")
         if problem.kernel == "tiles" or (problem.kernel == "basic" and self._mx):
@@ -59,7 +59,7 @@ class MatmulModel:
                 if slab := pins.get(f"singleCore{axis}"):
                     unit = int(self._w[f"unit_{axis.lower()}"])
                     pins.setdefault(f"base{axis}", -(-slab // unit) * unit)
-        fixed = space.fixed_fields(problem, self._mx, self._task.allow)
+        fixed = space.fixed_fields(problem, self._mx, self.task.allow)
         if self._w["no_unit_flag"]:
             fixed["unitFlag"] = 0
         return self._records(dict.fromkeys(self._names, FREE) | fixed | pins)[0]
@@ -80,14 +80,22 @@ class MatmulModel:
         record = self._records(smallest)[0]
         fit(self._w, self._pins, record)
         reasons = "; ".join(each.message for each in violations.violations(self._w, record))
-        pins = ", ".join(f"{name}={value}" for name, value in self._task.pins)
+        pins = ", ".join(f"{name}={value}" for name, value in self.task.pins)
         return f"no legal tiling has {pins}: {reasons or 'free one of them'}" if pins else reasons
 
-    def baseline(self) -> Pick:
-        if not len(self._baseline):
-            return self.estimate()
-        tiling = self._tiling(self._baseline[0])
-        return Pick(tiling, self.simulate(tiling).task_us)
+    def baseline(self) -> Tiling:
+        return self._tiling(self._baseline[0]) if len(self._baseline) else self.estimate().tiling
+
+    def legal(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        pins = np.array(self._pins.item())
+        return space.obey_rules(self._w, as_records(rows)) & ((rows == pins) | (pins == FREE)).all(axis=1)
+
+    def sample(self, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
+        drawn, _ = space.draw(self._w, self._pins, rng, max(space.DRAWS, 50 * count))
+        # Where legal tilings are rare, the draws may all miss. Pruning finds some by construction.
+        found = np.concatenate([drawn, self._prune(1.0, pruning.INSTANT).tilings])
+        rows = as_rows(found[pruning.first_occurrences(found)])
+        return cast(NDArray[np.int64], rows[self.legal(rows)][:count])
 
     def estimate(self) -> Pick:
         pruned = self._prune(0.0, pruning.INSTANT)
@@ -108,11 +116,7 @@ class MatmulModel:
         return as_rows(found[pruning.first_occurrences(found)[1:]])
 
     def refit(self, tiling: Tiling) -> Tiling | None:
-        record = self._records(tiling)[0]
-        pinned = all(
-            pin in (FREE, value) for pin, value in zip(self._pins.item(), record.item(), strict=True)
-        )
-        if pinned and not self.violations(tiling):
+        if self.legal(as_rows(self._records(tiling)))[0]:
             return tiling
         found = space.refits(self._w, self._pins, self._records(tiling))
         return self._tiling(found[score(self._w, found, True).argmin()]) if len(found) else None
@@ -160,7 +164,7 @@ class MatmulModel:
 
     @cached_property
     def _library(self) -> "MatmulModel":
-        operator = self._task.operator
+        operator = self.task.operator
         model = MatmulModel(Task(operator, replace(self._problem, kernel="tiles"), allow=operator.allowances))
         model._w["no_unit_flag"] = 0  # that limit is catlass's own
         return model
@@ -171,7 +175,7 @@ class MatmulModel:
     def library_us(self, tiling: Tiling | None = None) -> float:
         problem, library = self._problem, self._library
         best_us = library.simulate(tiling).task_us if tiling else library.estimate().time_us
-        constants = self._task.operator.calibration(problem.chip).constants
+        constants = self.task.operator.calibration(problem.chip).constants
         time_us = constants["library_start_us"] + constants["library_slowdown"] * best_us
         if problem.dtype == "int8" and problem.out_dtype != "int32":
             return constants["dequant_start_us"] + constants["dequant_slowdown"] * time_us

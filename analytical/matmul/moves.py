@@ -6,7 +6,7 @@ from enum import IntEnum, auto
 import numpy as np
 
 from tilewright.analytical.jit import ceil_div, entry, jit, round_up
-from tilewright.analytical.matmul.fitting import block_count, fit
+from tilewright.analytical.matmul.legalize import block_count, fit
 from tilewright.analytical.matmul.records import FREE, TILES, TILING, Tiling, Tilings, Workload
 from tilewright.analytical.matmul.rules import MAX_SCALE_FACTOR, steps_are_tied
 

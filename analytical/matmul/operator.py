@@ -9,6 +9,7 @@ from tilewright.analytical.matmul.constants import CONSTANTS
 from tilewright.analytical.matmul.problem import FIELDS, make_problem
 from tilewright.analytical.model import Model
 from tilewright.analytical.operator import Operator, Task
+from tilewright.analytical.parameters import Parameters
 
 TILING_FIELDS = (
     size("cores", "Blocks launched."),
@@ -48,11 +49,10 @@ MATMUL = Operator(
     version=2,
     shape_fields=("M", "N", "K"),
     fields=FIELDS,
-    tiling_fields=TILING_FIELDS,
+    parameters=Parameters(TILING_FIELDS, _derived_sizes),
     allowances=("split-k", "tail-split", "deep-l1"),
     constants=CONSTANTS,
-    calibration_file=Path(__file__).with_name("calibration.json"),
+    folder=Path(__file__).parent,
     make_problem=make_problem,
-    make_model=_make_model,
-    derived_sizes=_derived_sizes,
+    make_space=_make_model,
 )

@@ -50,6 +50,7 @@ FIELDS = (
 
 @dataclass(frozen=True)
 class Matmul(Problem):
+    dtype: str
     M: int
     N: int
     K: int
@@ -65,6 +66,10 @@ class Matmul(Problem):
     @property
     def kernel_name(self) -> str:
         return self.kernel
+
+    @property
+    def band_name(self) -> str:
+        return self.dtype
 
     def requires(self, tiling: Mapping[str, int]) -> tuple[str, ...]:
         return needed_fixes(self, tiling) if self.kernel == "basic" else ()

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.fixes import FIX_MARGIN
-from tilewright.analytical.matmul.climbing import climb, needing_fixes, score
 from tilewright.analytical.matmul.geometry import first_tilings, geometries
+from tilewright.analytical.matmul.local_search import climb, needing_fixes, score
 from tilewright.analytical.matmul.moves import ALL_MOVES, PIPELINE_MOVES
 from tilewright.analytical.matmul.records import BASIC, TILING, Tilings, as_rows
 

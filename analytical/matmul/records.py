@@ -135,7 +135,7 @@ def as_records(rows: NDArray[np.int64]) -> Tilings:
 
 
 def as_rows(tilings: Tilings) -> NDArray[np.int64]:
-    return tilings.view(np.int64).reshape(-1, len(MATMUL.tiling_names))
+    return tilings.view(np.int64).reshape(-1, len(MATMUL.parameters.names))
 
 
 @lru_cache(maxsize=64)

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.analytical.jit import ceil_div, entry, jit, round_up
-from tilewright.analytical.matmul.fitting import cut_block, even_block, fit, longest_base_k, pinned
+from tilewright.analytical.matmul.legalize import cut_block, even_block, fit, longest_base_k, pinned
 from tilewright.analytical.matmul.problem import Matmul
 from tilewright.analytical.matmul.records import (
     BASIC,
@@ -25,7 +26,8 @@ from tilewright.analytical.matmul.rules import (
     steps_are_tied,
 )
 
-_SAMPLES = 20_000
+DRAWS = 20_000
+"""How many random tilings it takes to count a space to two figures."""
 
 
 def fixed_fields(problem: Matmul, mx: bool, allow: tuple[str, ...]) -> dict[str, int]:
@@ -127,10 +129,11 @@ def _draw(pin: int, choices: int, unit: int, uniform: float) -> tuple[int, float
 
 
 @entry
-def _count(w: Workload, pins: Tiling, uniforms: np.ndarray[Any, np.dtype[np.float64]]) -> float:
-    scratch = np.empty(1, TILING)
-    t, total, tied, dealt = scratch[0], 0.0, steps_are_tied(w), w.kernel == TILES
+def _draw_tilings(w: Workload, pins: Tiling, uniforms: NDArray[np.float64]) -> tuple[Tilings, float]:
+    found, count = np.empty(len(uniforms), TILING), 0
+    total, tied, dealt = 0.0, steps_are_tied(w), w.kernel == TILES
     for u in uniforms:
+        t = found[count]
         ways = 1.0
         t.singleCoreM, t.singleCoreN = pinned(pins.singleCoreM, w.M), pinned(pins.singleCoreN, w.N)
         if not dealt and pins.singleCoreM == FREE:
@@ -156,29 +159,36 @@ def _count(w: Workload, pins: Tiling, uniforms: np.ndarray[Any, np.dtype[np.floa
         t.scaleFactorKb, ways_sb = _draw(scale_pin, min(most, ceil_div(steps, t.stepKb)), 1, u[9])
         t.l0cBuffers, ways_l0c = _draw(pins.l0cBuffers, 2, 1, u[10])
         t.l1Buffers, ways_l1 = _draw(pins.l1Buffers, 4, 1, u[11])
-        t.unitFlag, t.tailSplit = pinned(pins.unitFlag, int(u[12] < 0.5)), pinned(pins.tailSplit, 0)
+        t.unitFlag, t.tailSplit = (
+            pinned(pins.unitFlag, int(u[12] < 0.5)),
+            pinned(pins.tailSplit, int(u[14] < 0.5)),
+        )
         ways *= (1 + (pins.unitFlag == FREE)) * (1 + (pins.tailSplit == FREE))
-        t.cores = pinned(pins.cores, 1 if dealt else slab_count(w, t))
+        t.cores = pinned(pins.cores, 1 + int(u[13] * w.cores) if dealt else slab_count(w, t))
         if dealt:
             t.singleCoreM, t.singleCoreN = min(t.baseM, w.matrix_m), min(t.baseN, w.N)
             ways *= w.cores if pins.cores == FREE else 1
         if not broken_rules(w, t):
-            total += (
-                ways
-                * ways_m
-                * ways_n
-                * ways_split
-                * ways_k
-                * ways_a
-                * ways_b
-                * ways_sa
-                * ways_sb
-                * ways_l0c
-                * ways_l1
-            )
-    return total / len(uniforms)
+            blocks = ways_m * ways_n * ways_split * ways_k
+            total += ways * blocks * ways_a * ways_b * ways_sa * ways_sb * ways_l0c * ways_l1
+            count += 1
+    return found[:count], total / len(uniforms)
+
+
+def draw(w: Any, pins: Any, rng: np.random.Generator, draws: int) -> tuple[Tilings, float]:
+    """Return the legal ones among some random tilings, and Knuth's estimate of how many are legal in all."""
+    return _draw_tilings(w, pins, rng.random((draws, 15)))
 
 
 def legal_count(w: Any, pins: Any) -> int:
-    """The number of legal tilings to two figures, by importance sampling (Knuth's estimator)."""
-    return round(float(f"{_count(w, pins, np.random.default_rng(0).random((_SAMPLES, 13))):.2g}"))
+    """Return the number of legal tilings, to two figures."""
+    return round(float(f"{draw(w, pins, np.random.default_rng(0), DRAWS)[1]:.2g}"))
+
+
+@entry
+def obey_rules(w: Workload, tilings: Tilings) -> NDArray[np.bool_]:
+    """Return, for each tiling, whether it breaks no rule."""
+    obeys = np.empty(len(tilings), np.bool_)
+    for index in range(len(tilings)):
+        obeys[index] = not broken_rules(w, tilings[index])
+    return obeys

@@ -1,4 +1,4 @@
-"""The swiglu model behind the operator-neutral `Model` interface."""
+"""The space, costs, explanations and library time of DequantSwigluQuant."""
 
 from functools import cached_property
 from typing import cast
@@ -10,6 +10,7 @@ from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.model import (
     BufferUse,
     Explanation,
+    Model,
     Pick,
     Shortlist,
     Span,
@@ -24,7 +25,7 @@ from tilewright.analytical.swiglu.problem import Kernel, Swiglu
 from tilewright.analytical.swiglu.rules import Tile
 from tilewright.analytical.swiglu.schedule import Launch, schedule, traffic
 from tilewright.analytical.swiglu.simulator import TRACE, Outcome, simulate, task_cycles
-from tilewright.analytical.swiglu.space import Rows, Space, spread
+from tilewright.analytical.swiglu.space import Grid, Rows, spread
 
 _INSTRUCTIONS = (("mte2", "copy parameters"), ("mte2", "copy x"), ("vec", "compute"), ("mte3", "store"))
 _NO_TRACE = np.empty(0, TRACE)
@@ -33,10 +34,10 @@ _MOST_SKEW_LOSS = 0.05
 """How much slower than the baseline a tiling may be on skewed groups, when their sizes are unknown."""
 
 
-class SwigluModel:
+class SwigluModel(Model):
     def __init__(self, task: Task) -> None:
-        self._task = task
-        self._names = task.operator.tiling_names
+        super().__init__(task)
+        self._names = task.parameters.names
         self._problem = p = cast(Swiglu, task.problem)
         self._mhz = p.chip.mhz
         self._w = records.workload(p, task.operator.calibration(p.chip).constants)
@@ -56,17 +57,17 @@ class SwigluModel:
         return Launch(*t, outer * inner, inner)
 
     @cached_property
-    def _space(self) -> Space:
+    def _space(self) -> Grid:
         if hopeless := rules.problem_violation(self._problem):
             raise NoTilingError(hopeless.message)
-        pins = dict(self._task.pins)
-        space = Space(self._problem, Tile(*map(pins.get, self._names)), self._default)
+        pins = dict(self.task.pins)
+        space = Grid(self._problem, Tile(*map(pins.get, self._names)), self._default)
         if not len(space.combine(space.cores[-1:], space.tiles[:1], space.cuts)):
             raise NoTilingError(self._why_nothing_fits())
         return space
 
     def _why_nothing_fits(self) -> str:
-        p, pins = self._problem, dict(self._task.pins)
+        p, pins = self._problem, dict(self.task.pins)
         cols = rules.piece_unit(p) if pins.get("UbFactorDimx", 1) == 1 else None
         tile = Tile(self._default.cores, rules.fewest_rows(p), cols or rules.widest_piece(p), 0)
         smallest = self._tiling(tile) | pins
@@ -110,16 +111,23 @@ class SwigluModel:
 
     def _is_allowed(self, t: Tile) -> bool:
         tiling = self._tiling(t)
-        return all(tiling[name] == pin for name, pin in self._task.pins) and not self.violations(tiling)
+        return all(tiling[name] == pin for name, pin in self.task.pins) and not self.violations(tiling)
 
     @cached_property
     def _baseline(self) -> Tile:
         """The vendor's default, unless that breaks a pin or a rule."""
-        return self._nearest(self._tile(self.complete(dict(self._task.pins))))
+        return self._nearest(self._tile(self.complete(dict(self.task.pins))))
 
-    def baseline(self) -> Pick:
-        tiling = self._tiling(self._baseline)
-        return Pick(tiling, self.simulate(tiling).task_us)
+    def baseline(self) -> Tiling:
+        return self._tiling(self._baseline)
+
+    def legal(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        tiles = (Tile(*row) for row in rows.tolist())
+        return np.array([t.by_group in self._space.cuts and self._is_allowed(t) for t in tiles], bool)
+
+    def sample(self, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
+        rows = self._space.everything()
+        return rows[rng.choice(len(rows), min(count, len(rows)), replace=False)]
 
     def estimate(self) -> Pick:
         """A coarse grid; then every core count for its best tile; then the tiles for those cores."""

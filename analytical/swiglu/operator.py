@@ -5,8 +5,9 @@ from pathlib import Path
 from tilewright.analytical.fields import size
 from tilewright.analytical.model import Model
 from tilewright.analytical.operator import Operator, Task
+from tilewright.analytical.parameters import Parameters
 from tilewright.analytical.swiglu.constants import CONSTANTS
-from tilewright.analytical.swiglu.parameters import FIELDS
+from tilewright.analytical.swiglu.fields import FIELDS
 from tilewright.analytical.swiglu.problem import make_problem
 
 TILING_FIELDS = (
@@ -28,11 +29,9 @@ SWIGLU = Operator(
     version=2,
     shape_fields=("rows", "cols"),
     fields=FIELDS,
-    tiling_fields=TILING_FIELDS,
-    allowances=(),
+    parameters=Parameters(TILING_FIELDS, lambda t: (t["UbFactorDimx"] * t["UbFactorDimy"],)),
     constants=CONSTANTS,
-    calibration_file=Path(__file__).with_name("calibration.json"),
+    folder=Path(__file__).parent,
     make_problem=make_problem,
-    make_model=_make_model,
-    derived_sizes=lambda t: (t["UbFactorDimx"] * t["UbFactorDimy"],),
+    make_space=_make_model,
 )

@@ -11,7 +11,7 @@ from tilewright.analytical.chips import Chip
 from tilewright.analytical.dtypes import DTYPES
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.operator import Problem
-from tilewright.analytical.swiglu.parameters import FIELDS, OUTPUT_TYPES, numbers
+from tilewright.analytical.swiglu.fields import FIELDS, OUTPUT_TYPES, numbers
 
 MAX_FULL_ROW = 5120
 """The widest row of y that the 950 handles in one piece."""
@@ -35,6 +35,7 @@ class Kernel(StrEnum):
 class Swiglu(Problem):
     """A parameter that has no effect is None, so that equal problems have equal keys."""
 
+    dtype: str
     rows: int
     cols: int
     row_shape: str | None

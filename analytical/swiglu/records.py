@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tilewright.analytical.jit import record_dtype
 from tilewright.analytical.swiglu import rules, vector_work
-from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
+from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
 from tilewright.analytical.swiglu.problem import Kernel, Swiglu
 
 Groups = NDArray[np.int64]

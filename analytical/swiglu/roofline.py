@@ -2,7 +2,7 @@
 
 from tilewright.analytical.model import Timing
 from tilewright.analytical.swiglu import vector_work
-from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
+from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
 from tilewright.analytical.swiglu.problem import Swiglu
 
 _PIPES = {

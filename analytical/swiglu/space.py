@@ -15,8 +15,11 @@ Rows = NDArray[np.int64]
 """Tilings, one to a row."""
 
 
-class Space:
-    """`pins` has None for each free field. `cores`, `tiles` and `cuts` ascend; a tile is (rows, cols)."""
+class Grid:
+    """The values that each field may take.
+
+    `pins` has None for each free field. `cores`, `tiles` and `cuts` ascend; a tile is (rows, cols).
+    """
 
     def __init__(self, problem: Swiglu, pins: Tile, default: Tile) -> None:
         self._problem = problem

@@ -6,7 +6,7 @@ A pass is one instruction over 64 fp32 lanes, once for each vector of output.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
+from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
 from tilewright.analytical.swiglu.problem import Kernel, Swiglu
 
 LANES = 64

@@ -8,8 +8,8 @@ from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.matmul.operator import MATMUL
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
+from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
 from tilewright.analytical.swiglu.operator import SWIGLU
-from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
 from tilewright.tuner.exporters.entry import kind_text, pins_text
 from tilewright.tuner.runners.simulator import SimulatorRunner
 from tilewright.tuner.search import search
@@ -47,7 +47,7 @@ def _tiling(rng: random.Random, task: Task, source: str) -> Tiling:
     if source == "search":
         return search(task, SimulatorRunner()).tiling
     model = task.model()
-    tiling = (model.baseline() if source == "baseline" else model.estimate()).tiling
+    tiling = model.baseline() if source == "baseline" else model.estimate().tiling
     for _ in range(rng.randint(1, 4) if source == "neighbour" else 0):
         if len(rows := model.neighbours(tiling)):
             tiling = dict(zip(task.operator.tiling_names, rng.choice(rows).tolist(), strict=True))

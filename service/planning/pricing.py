@@ -93,7 +93,7 @@ class Prices:
 
     def of_task(self, task: Task) -> Price:
         if self._store is None or not self._has_tasks(
-            task.operator.name, task.problem.chip, task.problem.dtype
+            task.operator.name, task.problem.chip, task.problem.value("dtype")
         ):
             return estimated_price(task)
         if not (found := self._stored(self._store, task)):

@@ -101,7 +101,9 @@ class _Priced:
             "status": "incomplete" if self.failures else "ok",
             "chip": ", ".join(self._by_chip),
             "dtype": ", ".join(
-                dict.fromkeys(line.price.task.problem.dtype for line in cost.lines if line.price.task)
+                dict.fromkeys(
+                    line.price.task.problem.value("dtype") for line in cost.lines if line.price.task
+                )
             ),
             "per": "second" if timed else "pass",
             "time_us": cost.time_us,

@@ -21,7 +21,8 @@ def write_timings(path, constants, shapes=8, **columns):
             "K": 512 * rng.randint(1, 12),
         }
         model = MATMUL.task({**shape, "kernel": "api"}, Catalogue()).with_constants(constants).model()
-        for tiling, time_us in (model.baseline(), model.estimate()):
+        for tiling in (model.baseline(), model.estimate().tiling):
+            time_us = model.simulate(tiling).task_us
             rows.append(
                 {**shape, "kernel": "api", **tiling, "task_us": time_us * rng.gauss(1, 0.01), **columns}
             )
@@ -102,7 +103,7 @@ def test_the_shipped_constants_are_the_commands_output(cli, tmp_path):
         cli("calibrate", *tables, "--from-priors", "--folds", 2, "--output", tmp_path / "c.json").status == 0
     )
     fitted, shipped = (
-        json.loads(path.read_text()) for path in (tmp_path / "c.json", MATMUL.calibration_file)
+        json.loads(path.read_text()) for path in (tmp_path / "c.json", MATMUL.folder / "calibration.json")
     )
     assert fitted.keys() == shipped.keys()
     for family, fit in fitted.items():

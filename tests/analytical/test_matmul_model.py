@@ -50,7 +50,7 @@ def test_the_reference_tiling_gives_the_vendors_figures(reference):
 
 
 def test_the_baseline_of_the_reference_shape_is_the_sample(reference):
-    assert reference.baseline().tiling == REFERENCE
+    assert reference.baseline() == REFERENCE
 
 
 def test_pruning_reports_its_stages_from_the_whole_space_down(reference):
@@ -101,7 +101,7 @@ def test_an_impossible_pin_is_named_with_the_rule_it_breaks():
 
 def test_the_mxfp8_baseline_cuts_the_samples_block_until_it_leaves_no_tail():
     task = matmul(480, 2112, 7168, dtype="mxfp8", kernel="basic")
-    tiling = task.model().baseline().tiling
+    tiling = task.model().baseline()
     assert not faults(task, tiling)
     assert [tiling[name] for name in ("baseM", "baseN", "baseK", "stepKa", "cores")] == [240, 192, 128, 2, 22]
 
@@ -113,7 +113,7 @@ def test_refit_keeps_the_block_and_spreads_a_smaller_matrix_over_the_cores():
 
 def test_refit_takes_neither_the_k_nor_the_cores_of_a_smaller_shape():
     settings = {"kernel": "tiles", "allow": ["split-k"]}
-    small = matmul(256, 512, 512, **settings).model().baseline().tiling
+    small = matmul(256, 512, 512, **settings).model().baseline()
     tiling = matmul(8192, 8192, 8000, **settings).model().refit(small | {"singleCoreK": 500})
     assert (tiling["singleCoreK"], tiling["cores"]) == (8000, 32)
 

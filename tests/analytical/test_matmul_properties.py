@@ -9,9 +9,10 @@ import pytest
 from benchmarks.long_search import true_best
 from tests.support.legality import faults, kernel_faults, sample_fixes
 from tests.support.matmul_tasks import random_tasks
+from tests.support.results import timed_baseline
 from tilewright.analytical.errors import InputError, NoTilingError
-from tilewright.analytical.matmul.climbing import score
 from tilewright.analytical.matmul.geometry import first_tilings, geometries
+from tilewright.analytical.matmul.local_search import score
 from tilewright.analytical.matmul.operator import MATMUL
 
 
@@ -40,7 +41,7 @@ def solved():
 
 def test_the_estimate_is_legal_and_lies_between_the_bound_and_the_baseline(solved):
     for task, model, estimate in solved:
-        baseline = model.baseline()
+        baseline = timed_baseline(model)
         assert not faults(task, estimate.tiling), task.key
         assert not faults(task, baseline.tiling), task.key
         assert 0 < model.bound_us() <= estimate.time_us, task.key

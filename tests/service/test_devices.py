@@ -27,7 +27,7 @@ def tune(cli, host, kind, *arguments, trials=3):
 
 
 def baseline_constants():
-    tiling = TASK.model().baseline().tiling
+    tiling = TASK.model().baseline()
     return {name: tiling[name] for name in ("cores", "baseM", "baseN", "baseK", "stepKa")}
 
 

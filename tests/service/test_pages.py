@@ -42,7 +42,7 @@ def task_of(**values):
 def searched(store):
     """A task with three runs under one label, of which one failed, and one run under another."""
     task = task_of(**SHAPE)
-    first, second = task.model().baseline().tiling, task.model().estimate().tiling
+    first, second = task.model().baseline(), task.model().estimate().tiling
     runs = [
         Measurement(first, Outcome.OK, 12.0),
         Measurement(second, Outcome.CRASHED, reason=MARKUP),

@@ -20,6 +20,7 @@ from tilewright.analytical.matmul.operator import MATMUL
 from tilewright.analytical.matmul.problem import Matmul
 from tilewright.analytical.model import Violation
 from tilewright.analytical.operators import OPERATORS, parse_task
+from tilewright.analytical.parameters import Parameters
 from tilewright.service.history import history
 from tilewright.service.jobs.status import result_pages
 from tilewright.service.jobs.submitting import submit
@@ -132,7 +133,7 @@ def test_an_unchecked_result_never_replaces_a_checked_one(workspace, store):
 
 
 def test_a_time_under_the_bound_is_kept_but_neither_served_planned_with_nor_learnt_from(workspace, store):
-    tiling = TASK.model().baseline().tiling
+    tiling = TASK.model().baseline()
     put(store, TASK, time_us=0.01, runs=[Measurement(tiling, Outcome.OK, 0.01)])
     assert lookup(workspace, TASK)["evidence"] == Prices(store).of_task(TASK).evidence == "estimated"
     assert [each["state"] for each in history(workspace, TASK)["results"]] == ["implausible"]
@@ -210,9 +211,9 @@ def test_new_fields_with_defaults_hide_nothing(workspace, store, monkeypatch):
     later = replace(
         MATMUL,
         fields=(*MATMUL.fields, choice("epilogue", "", ("none", "relu")).with_default("none")),
-        tiling_fields=(*MATMUL.tiling_fields, size("swizzle", "").with_default(1)),
+        parameters=Parameters((*MATMUL.tiling_fields, size("swizzle", "").with_default(1))),
         make_problem=make_problem,
-        make_model=lambda task: TolerantModel(replace(task, operator=MATMUL)),
+        make_space=lambda task: TolerantModel(replace(task, operator=MATMUL)),
         declaration="later",
     )
 
@@ -239,7 +240,7 @@ def test_keys_are_those_that_stores_hold():
     settings = "activation_scale=True,dst_type=int8,dtype=int32,round_mode=rint,weight_scale=True"
     assert swiglu.problem_key == f"2|swiglu|{hardware}|{settings}|8x64"
     for task, count in ((TASK, 16), (swiglu, 4)):
-        assert len(json.loads(task.operator.tiling_key(task.model().baseline().tiling))) == count
+        assert len(json.loads(task.operator.tiling_key(task.model().baseline()))) == count
 
 
 @pytest.mark.parametrize("shape_fields", [("M",), ("M", "N", "K", "batch")])

@@ -33,7 +33,7 @@ def wrong_on(tiling):
 
 def test_a_fast_but_wrong_tiling_is_never_served_or_run_again(local):
     fastest = tune(local, TASK, SimulatorRunner(), Budget())["tiling"]
-    baseline = TASK.model().baseline().tiling
+    baseline = TASK.model().baseline()
     first, second = Device(wrong_on(baseline), slowdown=lambda each: 1 if each == baseline else 10), Device()
     assert tune(local, TASK, first, Budget(6))["tiling"] != baseline
     tune(local, TASK, second, Budget(6))
@@ -67,8 +67,8 @@ def test_a_withdrawn_tiling_is_never_chosen(local, runner):
 
 
 def test_withdrawing_the_only_tiling_is_an_error_that_says_so(local):
-    task = matmul(1024, 4096, 7168, TASK.model().baseline().tiling)
-    local.store.withdraw(task, TASK.model().baseline().tiling, "hangs")
+    task = matmul(1024, 4096, 7168, TASK.model().baseline())
+    local.store.withdraw(task, TASK.model().baseline(), "hangs")
     with pytest.raises(NoTilingError, match="withdrawn"):
         tune(local, task, Device(), Budget(4))
 
@@ -201,7 +201,7 @@ def test_a_time_under_the_physical_bound_is_rejected_and_ends_the_search_early(l
 
 @pytest.mark.parametrize("label", ["v1", "v2"])
 def test_only_a_checked_run_clears_a_failure(local, label):
-    only = matmul(1024, 4096, 7168, TASK.model().baseline().tiling)
+    only = matmul(1024, 4096, 7168, TASK.model().baseline())
     with pytest.raises(NoTilingError):
         tune(local, only, Device(failed), Budget(4), label="v1")
     with pytest.raises(NoTilingError, match="only a checked run"):
@@ -216,7 +216,7 @@ def test_a_tiling_that_failed_under_another_label_cannot_win_on_its_older_runs(l
 
 
 def test_retrying_runs_a_failed_tiling_first_and_lets_it_win(local):
-    baseline = TASK.model().baseline().tiling
+    baseline = TASK.model().baseline()
     tune(local, TASK, Device(wrong_on(baseline), slowdown=lambda each: 3), Budget(4))
     device = Device(slowdown=lambda each: 1 if each == baseline else 3)
     assert tune(local, TASK, device, Budget(6), retry_failed=True)["tiling"] == device.tried[1] == baseline

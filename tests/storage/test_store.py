@@ -30,7 +30,7 @@ def make_task(chips=(), pins=None, allow=(), **fields):
 
 
 TASK = make_task()
-TILING = TASK.model().baseline().tiling
+TILING = TASK.model().baseline()
 SIMULATED = Setting(Evidence.SIMULATED, TASK.model_version, "", "cold")
 MEASURED = Setting(Evidence.MEASURED, "9.0.0", "", "cold")
 

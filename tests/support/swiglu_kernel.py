@@ -8,8 +8,8 @@ import ml_dtypes
 import numpy as np
 
 from tests.support.swiglu_tasks import CHIPS
+from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
 from tilewright.analytical.swiglu.operator import SWIGLU
-from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
 from tilewright.tuner.numerics import formats
 from tilewright.tuner.numerics.swiglu_reference import convert
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from tilewright.analytical.chips import Catalogue
 from tilewright.analytical.errors import InputError
+from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
 from tilewright.analytical.swiglu.operator import SWIGLU
-from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
 from tilewright.analytical.swiglu.rules import problem_violation
 
 CHIPS = Catalogue()
@@ -91,4 +91,4 @@ def every_legal_tiling(task):
     ends = np.cumsum(1 / np.arange(1, p.groups + 1))
     counts = np.diff(np.rint(p.rows * ends / ends[-1]), prepend=0).astype(int)
     skewed = replace(task, problem=replace(p, group_index=",".join(map(str, counts)))).model()
-    return rows[skewed.simulate_rows(rows) <= 1.05 * skewed.baseline().time_us]
+    return rows[skewed.simulate_rows(rows) <= 1.05 * skewed.simulate(skewed.baseline()).task_us]

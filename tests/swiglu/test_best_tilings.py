@@ -31,7 +31,7 @@ def best_tilings():
             model = swiglu(shape, chip=chip, **fields).model()
             best = model.prune(0, 1)
             settings = ";".join(f"{name}={value}" for name, value in fields.items()) or "-"
-            times = f"{model.baseline().time_us:.1f} {best.times_us[0]:.1f}"
+            times = f"{model.simulate(model.baseline()).task_us:.1f} {best.times_us[0]:.1f}"
             lines.append(" ".join((chip, shape, settings, times, *map(str, best.rows[0]))))
     return lines
 

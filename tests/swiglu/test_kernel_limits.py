@@ -15,7 +15,7 @@ def tile(cores, rows, cols, by_group=0):
 def test_a_grouped_tile_on_a2_has_room_to_broadcast_its_scales(cols, fewest):
     model = swiglu(f"3x{cols}", chip="910B2", groups=8).model()
     assert model.prune(10.0, 1000).rows[:, 1].min() >= fewest
-    assert min(each.tiling["UbFactorDimx"] for each in (model.estimate(), model.baseline())) >= fewest
+    assert min(each["UbFactorDimx"] for each in (model.estimate().tiling, model.baseline())) >= fewest
     assert not model.violations(tile(3, fewest, cols // 2))
     if fewest > 1:
         (broken,) = model.violations(tile(3, fewest - 1, cols // 2))

@@ -3,6 +3,7 @@ from itertools import pairwise
 
 import pytest
 
+from tests.support.results import timed_baseline
 from tests.support.shared import SHARED, needs_shared
 from tests.support.swiglu_tasks import CHIPS, every_legal_tiling, random_tasks, swiglu
 from tilewright.analytical.errors import InputError, NoTilingError
@@ -19,7 +20,7 @@ def test_every_answer_is_legal_and_between_the_bound_and_the_baseline():
     last = tiling(64, 300, 32, 1)
     for task in random_tasks(150, seed=1):
         model = task.model()
-        baseline, estimate, shortlist = model.baseline(), model.estimate(), model.prune(0.1, 8)
+        baseline, estimate, shortlist = timed_baseline(model), model.estimate(), model.prune(0.1, 8)
         answers = [*shortlist.rows, *model.neighbours(estimate.tiling)]
         for each in (baseline.tiling, estimate.tiling, model.refit(last), *(tiling(*row) for row in answers)):
             assert not model.violations(each), task.key
@@ -38,7 +39,7 @@ def test_the_search_finds_the_exhaustive_best():
 def test_a_timeline_adds_up_to_the_extrapolated_time_and_no_pipe_overlaps_itself():
     for task in random_tasks(60, seed=3, rows=(60, 1000)):
         model = task.model()
-        chosen = model.baseline().tiling
+        chosen = model.baseline()
         spans, timing = model.timeline(chosen, 50_000), model.simulate(chosen)
         assert len(spans) < 50_000
         assert spans[:5] == model.timeline(chosen, 5)
@@ -54,7 +55,7 @@ def test_pins_hold_in_every_answer():
         free = task.model().prune(1.0, 50).rows[-1]
         for name, value in tiling(*free).items():
             model = SWIGLU.task(task.fields(), CHIPS, {name: value}).model()
-            picks = [model.baseline().tiling, model.estimate().tiling, tiling(*model.prune(0, 1).rows[0])]
+            picks = [model.baseline(), model.estimate().tiling, tiling(*model.prune(0, 1).rows[0])]
             assert all(each[name] == value and not model.violations(each) for each in picks), task.key
 
 
@@ -88,7 +89,7 @@ def test_a2_is_never_given_several_rows_whose_maximum_would_be_misread():
     model = swiglu("512x576", chip="910B2", groups=2).model()
     assert model.library_tiling()["UbFactorDimx"] > 1
     assert set(model.prune(10, 1000).rows[:, 1]) == {1}
-    assert "looks unsafe" in model.explain(model.baseline().tiling).details["vendor"]
+    assert "looks unsafe" in model.explain(model.baseline()).details["vendor"]
 
 
 def test_small_even_groups_go_to_a_core_each_and_a_dominant_one_is_spread():
@@ -175,7 +176,7 @@ def test_the_shipped_constants_are_the_commands_output_and_within_their_bounds(c
     )
     assert all(fit["left_out"]["mean"] < 0.12 for fit in run.json["fits"])
     fitted, shipped = (
-        json.loads(path.read_text()) for path in (tmp_path / "c.json", SWIGLU.calibration_file)
+        json.loads(path.read_text()) for path in (tmp_path / "c.json", SWIGLU.folder / "calibration.json")
     )
     assert fitted.keys() == shipped.keys() == SWIGLU.constants.keys()
     for family, bounds in SWIGLU.constants.items():

@@ -23,7 +23,7 @@ TASK = matmul(1, 2048, 1024)
 )
 def test_a_shipped_recipe_sets_every_constant_and_makes_every_fix(source, chip, dtype):
     task = matmul(1, 2048, 1024, chip=chip, dtype=dtype, kernel="basic", l2="warm")
-    recipe, tiling = recipe_for(task), task.model().baseline().tiling
+    recipe, tiling = recipe_for(task), task.model().baseline()
     (file,) = recipe.files
     original = (recipe.locate(source) / file).read_text()
     values = values_of(task, tiling, device=3)

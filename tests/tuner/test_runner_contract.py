@@ -35,7 +35,7 @@ def survivors(host):
 
 @every_runner
 def test_a_run_gives_a_time_in_a_setting_that_lasts(host, kind):
-    tiling = TASK.model().baseline().tiling
+    tiling = TASK.model().baseline()
     with host.runner(kind) as runner:
         setting = runner.setting(TASK)
         assert not host.events("start")
@@ -72,7 +72,7 @@ def test_a_hung_run_dies_with_its_children_and_the_next_one_works(host, kind):
     task = matmul(16, 16, 64, chip="910B3")
     host.set(soc="Ascend910B3")
     host.fail("hang")
-    tiling = task.model().baseline().tiling
+    tiling = task.model().baseline()
     with host.runner(kind, timeout=3) as runner:
         assert runner.run(task, tiling).outcome is Outcome.TIMEOUT
         assert len(host.events("hang")) == 3 and not survivors(host)

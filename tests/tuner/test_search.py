@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.devices import SETTING, Device, failed
 from tests.support.matmul_tasks import random_tasks
+from tests.support.results import timed_baseline
 from tilewright.analytical.chips import Catalogue
 from tilewright.analytical.errors import NoTilingError
 from tilewright.analytical.evidence import Evidence, Measurement, Outcome
@@ -71,13 +72,13 @@ def test_the_same_seed_gives_the_same_trials_and_the_default_budget_is_not_calle
 
 
 def test_a_space_smaller_than_the_budget_ends_cleanly():
-    pins = make_task().model().baseline().tiling
+    pins = make_task().model().baseline()
     result = search(make_task(pins=pins), Device(), Budget(trials=50))
     assert (result.tiling, result.runs, result.cut_short) == (pins, 2, False)
 
 
 def test_the_baseline_wins_where_the_device_prefers_it():
-    baseline = make_task().model().baseline().tiling
+    baseline = make_task().model().baseline()
     device = Device(lambda each: replace(each, time_us=35.0) if each.tiling == baseline else each)
     result = search(make_task(), device, Budget(trials=3))
     assert (result.tiling, result.time_us) == result.baseline == (baseline, 35.0)
@@ -85,7 +86,10 @@ def test_the_baseline_wins_where_the_device_prefers_it():
 
 def test_a_baseline_that_was_not_run_is_called_simulated():
     result = search(make_task(), Device(), Budget(trials=1))
-    assert (result.baseline, result.baseline_evidence) == (make_task().model().baseline(), Evidence.SIMULATED)
+    assert (result.baseline, result.baseline_evidence) == (
+        timed_baseline(make_task().model()),
+        Evidence.SIMULATED,
+    )
     assert result.cut_short
 
 
@@ -125,7 +129,7 @@ def test_a_rejected_profile_is_not_held_against_its_tiling():
 
 
 def test_stored_runs_count_by_their_median():
-    tiling = make_task().model().baseline().tiling
+    tiling = make_task().model().baseline()
     history = [Measurement(tiling, Outcome.OK, time_us) for time_us in (40.0, 200.0, 300.0)]
     assert search(make_task(), Device(), Budget(trials=3), history=history, spent=3).time_us == 200.0
 
@@ -194,7 +198,7 @@ def test_the_search_steers_away_from_values_that_fail():
 @pytest.mark.parametrize("lucky_run", range(1, 12, 2))
 def test_one_lucky_run_cannot_win(lucky_run):
     task = make_task()
-    best = task.model().baseline().tiling
+    best = task.model().baseline()
     device = Device(
         lambda each: replace(each, time_us=each.time_us / 3) if len(device.tried) == lucky_run else each,
         slowdown=lambda tiling: 3.5 if tiling == best else 5.0,

@@ -17,7 +17,7 @@ TASK = matmul(64, 64, 256)
 
 def tilings(count):
     names = TASK.operator.tiling_names
-    rows = TASK.model().neighbours(TASK.model().baseline().tiling)[:count].tolist()
+    rows = TASK.model().neighbours(TASK.model().baseline())[:count].tolist()
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
@@ -126,7 +126,7 @@ def test_inputs_are_made_once_per_problem_and_builds_run_ahead(host):
 
 
 def test_a_failed_build_is_the_tilings_only_if_another_builds(host):
-    baseline = TASK.model().baseline().tiling
+    baseline = TASK.model().baseline()
     host.fail("no-build", baseM=baseline["baseM"])
     run = host.run(TASK)
     assert run.outcome is Outcome.BUILD_FAILED and "static assertion failed" in run.reason
@@ -258,7 +258,7 @@ def test_the_fp16_sample_needs_the_cann_that_its_page_gives_for_the_chip(host, s
 
 
 def test_a_small_block_is_built_with_the_barrier_that_it_needs(host):
-    small = TASK.model().baseline().tiling | {"baseM": 16, "baseN": 16, "baseK": 64}
+    small = TASK.model().baseline() | {"baseM": 16, "baseN": 16, "baseK": 64}
     with host.runner() as runner:
         assert runner.run(TASK, small).outcome is Outcome.OK
 
@@ -284,7 +284,7 @@ def test_the_simulator_refuses_up_front_what_it_cannot_do(host, task, words):
 @pytest.mark.parametrize("kind", ["npu", "cann-sim"])
 def test_a_tiling_is_not_built_until_a_rewritten_kernel_declares_the_fix_that_it_requires(host, kind):
     task = matmul(16, 16, 8192)
-    assert task.problem.requires(task.model().baseline().tiling) == ("mmad-barrier",)
+    assert task.problem.requires(task.model().baseline()) == ("mmad-barrier",)
     rewritten = host.kernel.read_text().replace("AscendC::MmadMx(", "Accumulate(")
     host.kernel.write_text(rewritten)
     run = host.run(task, kind)

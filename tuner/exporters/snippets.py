@@ -64,7 +64,7 @@ def _recipe_constants(recipe: Recipe, task: Task, tiling: Tiling) -> list[str]:
 
 
 def _sample_constants(task: Task, tiling: Tiling) -> list[str]:
-    dtype, *notes = _SIBLINGS.get(task.problem.dtype, (task.problem.dtype,))
+    dtype, *notes = _SIBLINGS.get(task.problem.value("dtype"), (task.problem.dtype,))
     sample = replace(task, problem=replace(task.problem, dtype=dtype))
     return comments(notes) + _recipe_constants(recipe_for(sample), sample, tiling)
 

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from tilewright.analytical.operator import Task
-from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
+from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
 from tilewright.analytical.swiglu.problem import Swiglu
 from tilewright.tuner.numerics import Case, formats, require_room
 from tilewright.tuner.numerics.swiglu_reference import Array, Tensors, convert, decode, unrounded

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.analytical.swiglu.parameters import OUTPUT_TYPES
+from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
 from tilewright.analytical.swiglu.problem import Swiglu
 from tilewright.tuner.numerics import formats
 

@@ -53,7 +53,7 @@ class Builds:
         build = self._get(kernel, task, tiling)
         if build.failure and self._built_task != task.key:
             model = task.model()
-            controls = (model.baseline().tiling, model.refit(dict.fromkeys(tiling, 1)))
+            controls = (model.baseline(), model.refit(dict.fromkeys(tiling, 1)))
             if all(self._get(kernel, task, each).failure for each in controls if each):
                 # The cause may be mended before the next try.
                 self._forget(keep=0)

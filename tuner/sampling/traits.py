@@ -53,7 +53,7 @@ def _divides(part: Rows, whole: Rows) -> NDArray[np.bool_]:
 
 def _with_derived(operator: Operator, rows: Rows) -> Rows:
     columns = dict(zip(operator.tiling_names, rows.T, strict=True))
-    return np.column_stack([rows, *operator.derived_sizes(columns)])
+    return np.column_stack([rows, *operator.parameters.derived_sizes(columns)])
 
 
 class Describer:

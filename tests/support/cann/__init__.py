@@ -69,7 +69,7 @@ class Host:
         """The baseline's measurement."""
         with self.runner(kind, **options) as runner:
             runner.setting(task)
-            return runner.run(task, task.model().baseline().tiling)
+            return runner.run(task, task.model().baseline())
 
     def arguments(self, kind):
         return ["--runner", kind, *(f"--{name}={value}" for name, value in self.options(kind).items())]
