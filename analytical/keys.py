@@ -49,7 +49,8 @@ def kind_key(op: str, hardware: str, settings: Iterable[Field], values: Mapping[
     return f"2|{op}|{hardware}|{values_text(given)}"
 
 
-def narrowing_key(pins: Iterable[tuple[str, Value]], allow: Iterable[str]) -> str:
+@lru_cache(maxsize=1024)
+def narrowing_key(pins: tuple[tuple[str, Value], ...], allow: tuple[str, ...]) -> str:
     """What a request adds to its problem."""
     return f"{values_text(pins)}|{','.join(sorted(allow))}"
 

@@ -224,7 +224,7 @@ class Task:
     def sizes(self) -> tuple[int, ...]:
         return tuple(self.problem.value(name) for name in self.operator.shape_fields)
 
-    @cached_property
+    @property
     def shape(self) -> str:
         return "x".join(map(str, self.sizes))
 
@@ -233,11 +233,12 @@ class Task:
         values = {each.name: self.problem.value(each.name) for each in self.operator.fields}
         return {"op": self.operator.name, **values, "chip": self.problem.chip.name}
 
-    @cached_property
+    @property
     def problem_kind(self) -> str:
         """`problem_key` without the shape: problems of one kind can lend each other their tilings."""
-        operator, hardware = self.operator, hardware_key(self.problem.chip)
-        return kind_key(operator.name, hardware, operator.setting_fields, self.fields())
+        problem, operator = self.problem, self.operator
+        settings = [problem.value(each.name) for each in operator.setting_fields]
+        return _problem_kind(operator, problem.chip, *settings)
 
     @cached_property
     def problem_key(self) -> str:
@@ -252,12 +253,13 @@ class Task:
     @property
     def kind(self) -> str:
         """`key` without the shape."""
-        return f"{self.problem_kind}|{self.problem.chip.name}|{self.narrowing}"
+        return self.key.rpartition("|")[0]
 
     @cached_property
     def key(self) -> str:
         """The problem, with the name of the chip's profile, the pins and the allowances."""
-        return f"{self.kind}|{self.shape}"
+        kind, _, shape = self.problem_key.rpartition("|")
+        return f"{kind}|{self.problem.chip.name}|{self.narrowing}|{shape}"
 
     @property
     def model_version(self) -> str:
@@ -316,6 +318,12 @@ class Task:
 def _space(task: Task) -> Space:
     # One answer asks for several contracts in turn. A batch's tasks must not each hold on to a model.
     return task.operator.make_space(task)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _problem_kind(operator: Operator, chip: Chip, *settings: Value) -> str:
+    values = {each.name: value for each, value in zip(operator.setting_fields, settings, strict=True)}
+    return kind_key(operator.name, hardware_key(chip), operator.setting_fields, values)
 
 
 @lru_cache(maxsize=256)

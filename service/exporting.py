@@ -15,6 +15,7 @@ from tilewright.analytical.operators import OP_FIELD, OPERATORS
 from tilewright.service.lookup import lookup, stored_json
 from tilewright.service.request import Options, Wanted, attempt, parse_values
 from tilewright.service.results import Failure
+from tilewright.service.views.results import hints
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import ANY, Filters
 from tilewright.tuner.exporters.entry import Entry, failure_text
@@ -72,6 +73,8 @@ class Export(NamedTuple):
     """The tilings in it, by evidence, as in `measured` or `simulated and stale`."""
     failures: list[Failure]
     """The problems that were left out. The text names them too."""
+    notes: list[str]
+    """Why some problems got an estimate, though the store knows their shapes."""
 
 
 def export(
@@ -88,12 +91,14 @@ def export(
     counts: Counter[str] = Counter()
     failures: list[Failure] = []
     blocks: list[str] = []
+    notes: list[str] = []
 
     def prepare(task: Task) -> Entry:
         entry = _checked_entry(workspace, task, filters)
         if target.format in ("snippet", "static", "patch"):
             blocks.append(_code(entry, target))
         counts[entry.result["evidence"] + " and stale" * entry.result["stale"]] += 1
+        notes.extend(f"{task.shape}: {hint}" for hint in hints(entry.result))
         return entry
 
     def outcomes() -> Iterator[Entry | Failure]:
@@ -117,7 +122,7 @@ def export(
                 f"Left out: {failure_text(each)}" for each in outcomes() if not isinstance(each, Entry)
             ]
             text = "".join(f"{line}\n" for line in comments(left_out)) + "\n".join(blocks)
-    return Export(text, counts, failures)
+    return Export(text, counts, failures, notes)
 
 
 def snippets(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[str, str]:

@@ -18,6 +18,8 @@ class Baseline(TypedDict):
     tiling: dict[str, int]
     time_us: float
     evidence: Evidence
+    requires: list[str]
+    """As in a result."""
     speedup: float | None
     """The baseline's time over the result's; null if they rest on different evidence. A prediction unless
     the evidence is `measured`."""

@@ -176,6 +176,7 @@ def _document(task: Task, setting: Setting, found: SearchResult, seed: int) -> R
             "tiling": found.baseline.tiling,
             "time_us": found.baseline.time_us,
             "evidence": found.baseline_evidence,
+            "requires": list(task.problem.requires(found.baseline.tiling)),
             "speedup": found.baseline.time_us / found.time_us if comparable else None,
         },
         "search": {"stages": found.stages, "runs": found.runs, "seed": seed, "cut_short": found.cut_short},

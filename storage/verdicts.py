@@ -88,5 +88,6 @@ def _up_to_date(task: Task, document: Mapping[str, Any], tiling: Tiling) -> dict
     else:
         today.pop("caution", None)
     if baseline := today.get("baseline"):
-        today["baseline"] = {**baseline, "tiling": task.operator.whole_tiling(baseline["tiling"])}
+        theirs = task.operator.whole_tiling(baseline["tiling"])
+        today["baseline"] = {**baseline, "tiling": theirs, "requires": list(task.problem.requires(theirs))}
     return today

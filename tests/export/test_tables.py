@@ -150,7 +150,8 @@ def test_a_shape_with_no_tiling_is_named_in_every_table_and_fails_the_command(cl
 def test_a_stored_tiling_that_is_not_legal_is_never_exported(cli, add_measured, form):
     add_measured("4096x4096x4096", baseM=512, baseN=512)
     run = cli("export", "4096x4096x4096", "--format", form)
-    assert (run.status, run.out) == (1, "") and "not legal" in run.err and "L0C" in run.err
+    assert "estimated" in run.out and "not served" in run.err and "L0C" in run.err
+    assert cli("export", "4096x4096x4096", "--format", form, "--evidence", "measured")[:2] == (1, "")
 
 
 def test_asking_for_measured_tilings_never_gives_an_estimate(cli, add_measured):

@@ -46,7 +46,7 @@ def searched(store):
     runs = [
         Measurement(first, Outcome.OK, 12.0),
         Measurement(second, Outcome.CRASHED, reason=MARKUP),
-        Measurement(second, Outcome.OK, 9.0),
+        Measurement(second, Outcome.OK, 9.0, checked=True),
     ]
     for each in runs:
         store.add_measurement(task, measured(label=MARKUP), each)

@@ -80,6 +80,8 @@ def command(
     made = export(workspace, items, target, filters)
     for failure in made.failures:
         click.echo(f"left out: {printable(failure_text(failure))}", err=True)
+    for note in made.notes:
+        click.echo(f"estimated {printable(note)}", err=True)
     if not made.counts:
         raise NoTilingError("nothing to export" + ("" if made.failures else ": no stored result matches"))
     write_output(made.text.encode(errors="surrogateescape"), output)

@@ -93,7 +93,7 @@ def _identity(old_key: str, definition: Mapping[str, Any], socs: _Socs) -> dict[
     operator, chip, digest = OPERATORS[problem["op"]], problem["chip"], old_key.split("|")[3]
     hardware = f"{socs.get((chip, digest), chip)}:{digest}"
     kind = kind_key(operator.name, hardware, operator.setting_fields, problem)
-    narrowing = narrowing_key(definition["pins"].items(), definition["allow"])
+    narrowing = narrowing_key(tuple(definition["pins"].items()), tuple(definition["allow"]))
     shape, sizes = operator.shape_text(problem), [problem[name] for name in operator.shape_fields]
     return {
         "key": f"{kind}|{chip}|{narrowing}|{shape}",
