@@ -64,7 +64,7 @@ def test_a_fix_that_is_made_in_only_some_places_is_not_declared(tmp_path, line, 
     recipe = recipe_for(task)
     (file,) = recipe.files
     (tmp_path / file).write_text(f"{(recipe.locate(SOURCES[0]) / file).read_text()}{line}\n")
-    assert Kernel(recipe, tmp_path, "npu", 0).missing_fixes(task, task.model().baseline().tiling) == missing
+    assert Kernel(recipe, tmp_path, "npu", 0).missing_fixes(task, task.model().baseline()) == missing
 
 
 def patched(text, **patch):
