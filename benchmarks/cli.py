@@ -58,7 +58,7 @@ def tuning_ms(scratch: Path, shapes: list[Shape]) -> list[float]:
     from tilewright.service.tuning import tune
     from tilewright.service.workspace import Workspace
     from tilewright.tuner.runners.simulator import SimulatorRunner
-    from tilewright.tuner.search import Budget
+    from tilewright.tuner.study import Budget
 
     times = []
     with closing(Workspace(f"sqlite:///{scratch / 'each.db'}")) as workspace:

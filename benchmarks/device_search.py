@@ -19,8 +19,9 @@ from tilewright.analytical.matmul.operator import MATMUL
 from tilewright.analytical.operator import Task
 from tilewright.service.tuning import tune
 from tilewright.service.workspace import Workspace
-from tilewright.tuner.search import Budget, search
-from tilewright.tuner.tally import Lesson
+from tilewright.tuner.history import Known, PriorRuns
+from tilewright.tuner.search import search
+from tilewright.tuner.study import Budget
 
 # Layers of DeepSeek-V3, Llama 3 and Qwen: six decode shapes, then six prefill shapes.
 SHAPES = (
@@ -80,28 +81,30 @@ def make_task(chip: StandIn, kernel: str, shape: tuple[int, ...]) -> Task:
     return MATMUL.task(values, Catalogue())
 
 
-def teach(chip: StandIn, kernel: str) -> list[Lesson]:
+def teach(chip: StandIn, kernel: str) -> list[PriorRuns]:
     """Tune the earlier shapes as a batch does, each learning from the store."""
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Workspace(f"sqlite:///{Path(folder) / 'a.db'}")) as workspace,
     ):
-        lessons = []
+        related = []
         for seed, shape in enumerate(EARLIER_SHAPES):
             task = make_task(chip, kernel, shape)
             runner = StandInRunner(chip.times(task), 0.01, seed)
             tune(workspace, task, runner, Budget(16))
-            lessons.append(Lesson(task, workspace.store.measurements(task, runner.setting(task))))
-        return lessons
+            related.append(PriorRuns(task, workspace.store.measurements(task, runner.setting(task))))
+        return related
 
 
-def scores(chip: StandIn, task: Task, lessons: list[Lesson], seed: int, peers: bool) -> Iterator[Score]:
+def scores(chip: StandIn, task: Task, related: list[PriorRuns], seed: int, peers: bool) -> Iterator[Score]:
     """Each winner is judged by its true time, not by what its noisy runs showed."""
     times = chip.times(task)
     found = {}
     for trial in TRIALS:
         runner, started = StandInRunner(times, trial.noise, seed), time.process_time()
-        result = search(task, runner, Budget(trial.runs), lessons=lessons if trial.taught else ())
+        result = search(
+            task, runner, Budget(trial.runs), Known(related=related.copy) if trial.taught else None
+        )
         found[trial.name] = runner.true_us(result.tiling), result.runs, time.process_time() - started
     for name, peer in ({TOP_PICKS: top_picks} | (PEERS if peers else {})).items():
         runner = StandInRunner(times, 0.01, seed)
@@ -144,11 +147,11 @@ def main() -> None:
     groups = defaultdict(list)
     for chip in map(chips.__getitem__, options.chips):
         for kernel in KERNELS if options.full else [KERNELS[list(chips).index(chip.name) % len(KERNELS)]]:
-            lessons, results = teach(chip, kernel), []
+            related, results = teach(chip, kernel), []
             for index, shape in enumerate(SHAPES):
                 peers = bool(options.peers) and (index + KERNELS.index(kernel)) % options.peers == 0
                 found = list(
-                    scores(chip, make_task(chip, kernel, shape), lessons, 100 * options.seed + index, peers)
+                    scores(chip, make_task(chip, kernel, shape), related, 100 * options.seed + index, peers)
                 )
                 results += (each for each in found if each.name not in PEERS)
                 groups["The shapes that the peers ran"] += found if peers else ()

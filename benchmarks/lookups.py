@@ -34,7 +34,7 @@ from tilewright.storage import tables
 from tilewright.storage.database import URL_VARIABLE
 from tilewright.storage.rows import task_row
 from tilewright.tuner.runners.simulator import SimulatorRunner
-from tilewright.tuner.search import Budget
+from tilewright.tuner.study import Budget
 
 ROOT = Path(__file__).resolve().parents[1]
 TOKEN = "token-of-the-benchmark"

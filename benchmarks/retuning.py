@@ -9,7 +9,9 @@ from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setti
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
 from tilewright.analytical.operators import parse_task
-from tilewright.tuner.search import Budget, search
+from tilewright.tuner.history import Known
+from tilewright.tuner.search import search
+from tilewright.tuner.study import Budget
 
 NOISE = 0.03
 RETUNES_IN_A_ROW = 2
@@ -34,13 +36,14 @@ class FlatDevice:
 
 def changes(task: Task, trials: int, seed: int, gain: float) -> Iterator[bool]:
     """Tune once, then say of each re-tune whether it changed the winner, which the rest beat by `gain`."""
-    device, history = FlatDevice(seed), list[Measurement]()
-    winner = search(task, device, Budget(trials), record=history.append).tiling
+    device = FlatDevice(seed)
+    found = search(task, device, Budget(trials))
+    winner, history = found.tiling, found.measurements
     device.slow, device.others_us = winner, 1000.0 * (1 - gain)
     for _ in range(1 if gain else RETUNES_IN_A_ROW):
-        found = search(task, device, Budget(trials), history=[*history], holder=winner, record=history.append)
+        found = search(task, device, Budget(trials), Known(history, incumbent=winner))
         yield found.tiling != winner
-        winner = found.tiling
+        winner, history = found.tiling, history + found.measurements
 
 
 def main() -> None:

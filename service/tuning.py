@@ -1,4 +1,4 @@
-"""Use case: search a task's tilings, and store what was learnt."""
+"""Use case: search the tilings of a batch of tasks, and store what was learnt."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import astuple, replace
 from datetime import datetime
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
@@ -17,12 +17,90 @@ from tilewright.service.results import Result, result
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import EVIDENCE_RANK, Filters, Stored, best_of
 from tilewright.storage.device_runs import claimed_runs, relatives, result_since
-from tilewright.tuner.runners.base import Runner
-from tilewright.tuner.search import DEFAULT_TRIALS, Budget, SearchResult, search
-from tilewright.tuner.tally import Lesson
+from tilewright.tuner.agenda import SearchResult
+from tilewright.tuner.history import Known, PriorRuns
+from tilewright.tuner.runners.base import HasTimeout, Runner, ShouldStop, cache_state
+from tilewright.tuner.search import drive
+from tilewright.tuner.study import DEFAULT_TRIALS, Budget, Plan, Study
 
-_LESSONS = 12
+_RELATED_TASKS = 12
 """How many other tasks a device search learns from."""
+
+
+class StoredStudy(Study):
+    """A study that starts from the store, and stores each device run and each result as it comes.
+
+    Device runs that led to no result yet are those of an interrupted search: they count against the budget.
+    `label` stands in for the kernel's hash. `on_run` hears of each device run once it is stored.
+    """
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        tasks: Iterable[Task],
+        plan: Plan,
+        runner: Runner | None = None,
+        label: str = "",
+        on_run: Callable[[Measurement], None] = lambda run: None,
+    ) -> None:
+        super().__init__(tasks, plan, runner)
+        self._workspace, self._store = workspace, workspace.store
+        self._label, self._on_run = label, on_run
+        self._begun: dict[Task, _Begun] = {}
+        self._documents: dict[Task, Result] = {}
+
+    def document(self, task: Task) -> Result:
+        """Return a finished task's stored result, or raise the error that ended the task."""
+        self.result(task)
+        return self._documents[task]
+
+    def recall(self, task: Task) -> Known:
+        store, setting = self._store, _setting(task, self.runner, self._label)
+        stored = store.results(task)
+        if setting.evidence == Evidence.SIMULATED:
+            # Simulated runs are cheap and repeatable: one write for all, and no history to sway the seed.
+            self._begun[task] = _Begun(setting)
+            return Known(seeds=_seeds(task, stored), banned=store.suspect_tilings(task))
+        unclaimed = store.measurements(task, setting, own=True)[claimed_runs(store.database, task, setting) :]
+        # A whole budget of failures was a search that ended, with an error.
+        trials = self.plan.budget.trials or DEFAULT_TRIALS
+        ended = _opening_failures(unclaimed) // trials * trials
+        self._begun[task] = _Begun(setting, max((each.id for each in stored), default=0), ended)
+        incumbent = best_of(stored, task.model_version, Filters(*astuple(setting)))
+        return Known(
+            runs=_without_short_timeouts(store.measurements(task, setting), self.runner),
+            interrupted=unclaimed[ended:],
+            incumbent=json.loads(incumbent.document)["tiling"] if incumbent else None,
+            seeds=_seeds(task, [each for each in stored if each.setting != astuple(setting)]),
+            banned=store.withdrawn_tilings(task),
+            suspects=store.suspect_tilings(task, setting),
+            related=partial(_related, self._workspace, task, setting),
+        )
+
+    def record(self, task: Task, run: Measurement) -> None:
+        if (setting := self._begun[task].setting).evidence != Evidence.SIMULATED:
+            self._store.add_measurement(task, setting, run)
+            self._on_run(run)
+
+    def conclude(self, task: Task, found: SearchResult) -> None:
+        setting, supersedes, ended_runs = self._begun.pop(task)
+        simulated = setting.evidence == Evidence.SIMULATED
+        if not simulated and found.tiling in self._store.suspect_tilings(task, setting):
+            raise NoTilingError(
+                "the winner was withdrawn, or failed elsewhere, during the search; tune again"
+            )
+        # Every run belongs to one result, so that the next search can tell which ones were interrupted.
+        document = _document(task, setting, found, found.runs + ended_runs, self.plan.seed)
+        self._store.add_result(task, setting, document, found.measurements if simulated else (), supersedes)
+        self._documents[task] = document
+
+
+class _Begun(NamedTuple):
+    setting: Setting
+    supersedes: int = 0
+    """The newest result that the search takes into account."""
+    ended_runs: int = 0
+    """The runs of earlier searches that ended in an error."""
 
 
 def tune(
@@ -33,62 +111,27 @@ def tune(
     *,
     seed: int = 0,
     label: str = "",
-    retry_failed: bool = False,
-    should_stop: Callable[[], bool] | None = None,
+    should_stop: ShouldStop = lambda: False,
     resume_since: datetime | None = None,
-    on_run: Callable[[Measurement], None] | None = None,
 ) -> Result:
-    """Raises what `search` raises. The result is in the store when this returns.
+    """Tune one task, and return its stored result. Raises `NoTilingError`, and what `drive` raises.
 
-    Device runs that led to no result yet are those of an interrupted search: they count against `budget`.
     A caller that may repeat a finished call passes `resume_since`, the database's time before its first
-    try, and gets back a device result stored since then without any further run. `on_run` hears of each
-    device run once it is stored.
+    try, and gets back a device result stored since then without any further run.
     """
-    store = workspace.store
-    setting = _setting(task, runner, label)
-    stored = store.results(task)
-    run = partial(search, task, runner, budget, seed=seed, should_stop=should_stop)
-    if setting.evidence == Evidence.SIMULATED:
-        # Simulated runs are cheap and repeatable: one write for all, and no history to sway the seed.
-        runs: list[Measurement] = []
-        found = run(seeds=_seeds(task, stored), banned=store.suspect_tilings(task), record=runs.append)
-        document = _document(task, setting, found, seed)
-        store.add_result(task, setting, document, runs)
-        return document
-    if resume_since and (finished := result_since(store, task, setting, resume_since)):
-        return cast(Result, json.loads(finished))
-    history = store.measurements(task, setting)
-    unclaimed = store.measurements(task, setting, own=True)[claimed_runs(store.database, task, setting) :]
-    spent = _interrupted(unclaimed, budget)
-    holder = best_of(stored, task.model_version, Filters(*astuple(setting)))
-
-    def record(measurement: Measurement) -> None:
-        store.add_measurement(task, setting, measurement)
-        if on_run:
-            on_run(measurement)
-
-    found = run(
-        history=_pardoned(history, getattr(runner, "timeout_s", 0)),
-        holder=json.loads(holder.document)["tiling"] if holder else None,
-        seeds=_seeds(task, [each for each in stored if each.setting != astuple(setting)]),
-        lessons=_lessons(workspace, task, setting),
-        banned=store.withdrawn_tilings(task),
-        suspects=store.suspect_tilings(task, setting),
-        retry_failed=retry_failed,
-        record=record,
-        spent=spent,
-    )
-    # Every run belongs to one result, so that the next search can tell which ones were interrupted.
-    document = _document(task, setting, replace(found, runs=found.runs - spent + len(unclaimed)), seed)
-    store.add_result(task, setting, document, supersedes=max((each.id for each in stored), default=0))
-    return document
+    if resume_since and (
+        text := result_since(workspace.store, task, _setting(task, runner, label), resume_since)
+    ):
+        return cast(Result, json.loads(text))
+    study = StoredStudy(workspace, [task], Plan(budget, seed=seed), runner, label)
+    drive(study, runner, should_stop=should_stop)
+    return study.document(task)
 
 
 def finished_result(
     workspace: Workspace, task: Task, runner: Runner, trials: int | None, label: str
 ) -> str | None:
-    """The result in the runner's own setting, in JSON, unless its search got less far than `trials` would."""
+    """Return the setting's result in JSON, unless its search got less far than `trials` would."""
     filters = Filters(*astuple(_setting(task, runner, label)))
     if not (stored := workspace.store.best(task, filters, covering=True)):
         return None
@@ -102,7 +145,7 @@ def finished_result(
 def finished_part(
     workspace: Workspace, tasks: Iterable[Task], runner: Runner, trials: int | None, label: str
 ) -> dict[Task, Result]:
-    """The results that a batch already has, if it stopped part of the way. A finished one is tuned anew."""
+    """Return the results that a batch has, if it stopped part of the way. A finished one is tuned anew."""
     results: dict[Task, str | None] = {}
     for task in tasks:
         # What cannot be tuned at all does not make a batch unfinished.
@@ -114,13 +157,13 @@ def finished_part(
     return {task: json.loads(text) for task, text in results.items() if text}
 
 
-def _setting(task: Task, runner: Runner, label: str) -> Setting:
-    setting = runner.setting(task)
+def _setting(task: Task, runner: Runner | None, label: str) -> Setting:
+    setting = runner.setting(task) if runner else Setting(Evidence.MEASURED, "", "", cache_state(task))
     return replace(setting, identity=label or setting.identity)
 
 
 def _seeds(task: Task, stored: list[Stored]) -> list[Tiling]:
-    """The tilings that the present model might not find by itself, on the strongest evidence first."""
+    """Return the tilings that the present model might not find by itself, strongest evidence first."""
     foreign = (
         each for each in stored if each.evidence != Evidence.SIMULATED or each.is_stale(task.model_version)
     )
@@ -128,43 +171,30 @@ def _seeds(task: Task, stored: list[Stored]) -> list[Tiling]:
     return [json.loads(each.document)["tiling"] for each in ranked]
 
 
-def _lessons(workspace: Workspace, task: Task, setting: Setting) -> list[Lesson]:
-    store, lessons = workspace.store, []
-    for each in relatives(store.database, task, setting, _LESSONS):
+def _related(workspace: Workspace, task: Task, setting: Setting) -> list[PriorRuns]:
+    store, related = workspace.store, []
+    for each in relatives(store.database, task, setting, _RELATED_TASKS):
         # A chip's name may since have gone to hardware that lacks the task's dtype.
         with suppress(InputError):
             other = workspace.task(each)
-            lessons.append(Lesson(other, store.measurements(other, setting)))
-    return lessons
+            related.append(PriorRuns(other, store.measurements(other, setting)))
+    return related
 
 
-def _pardoned(history: list[Measurement], timeout_s: float) -> list[Measurement]:
-    """Until some tiling finishes in time, a timeout may only mean that the limit was too short for any.
+def _without_short_timeouts(runs: list[Measurement], runner: Runner | None) -> list[Measurement]:
+    """Drop the timeouts that came before any good run, and under a shorter limit than the runner's.
 
-    Under a longer limit, such runs are not held against their tilings, which are the model's best.
+    That limit may have been too short for any tiling, and those tilings are the model's best.
     """
-    early = _opening_failures(history)
-    return [
-        replace(each, outcome=Outcome.REJECTED) if each.timeout_s and each.timeout_s < timeout_s else each
-        for each in history[:early]
-    ] + history[early:]
+    early, limit_s = _opening_failures(runs), runner.timeout_s if isinstance(runner, HasTimeout) else 0
+    return [each for each in runs[:early] if (each.timeout_s or limit_s) >= limit_s] + runs[early:]
 
 
 def _opening_failures(runs: list[Measurement]) -> int:
     return next((i for i, each in enumerate(runs) if each.outcome is Outcome.OK), len(runs))
 
 
-def _interrupted(unclaimed: list[Measurement], budget: Budget) -> int:
-    """How many of the runs that led to no result are an interrupted search's.
-
-    A whole budget of failures was a search that ended, with an error.
-    """
-    trials = budget.trials or DEFAULT_TRIALS
-    return len(unclaimed) - _opening_failures(unclaimed) // trials * trials
-
-
-def _document(task: Task, setting: Setting, found: SearchResult, seed: int) -> Result:
-    comparable = found.baseline_evidence == setting.evidence
+def _document(task: Task, setting: Setting, found: SearchResult, runs: int, seed: int) -> Result:
     document: Result = {
         **result(task, task.model(), Pick(found.tiling, found.time_us), setting.evidence),
         "checked": found.checked,
@@ -172,15 +202,18 @@ def _document(task: Task, setting: Setting, found: SearchResult, seed: int) -> R
         "label": setting.identity,
         "cache": setting.cache,
         "pipes_us": found.pipes_us,
-        "baseline": {
-            "tiling": found.baseline.tiling,
-            "time_us": found.baseline.time_us,
-            "evidence": found.baseline_evidence,
-            "requires": list(task.problem.requires(found.baseline.tiling)),
-            "speedup": found.baseline.time_us / found.time_us if comparable else None,
-        },
-        "search": {"stages": found.stages, "runs": found.runs, "seed": seed, "cut_short": found.cut_short},
     }
+    if baseline := found.baseline:
+        document["baseline"] = {
+            "tiling": baseline.tiling,
+            "time_us": baseline.time_us,
+            "evidence": found.baseline_evidence,
+            "requires": list(task.problem.requires(baseline.tiling)),
+            "speedup": baseline.time_us / found.time_us
+            if found.baseline_evidence == setting.evidence
+            else None,
+        }
+    document["search"] = {"stages": found.stages, "runs": runs, "seed": seed, "cut_short": found.cut_short}
     if found.held:
         document["held"] = found.held
     return document

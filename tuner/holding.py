@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
+from tilewright.tuner.sampling.base import random_rows
 
 _MARGIN, _SAMPLE = 1.0, 2000
 """Which fields can vary is judged on so many tilings, up to twice as slow as the model's best."""
@@ -18,17 +19,18 @@ def hold_unseen_fields(
 ) -> tuple[Task, Tiling]:
     """Return the task with every field outside `seen` pinned, and those pins that narrow its space.
 
-    The values are those of the first `preferred` tiling that is not `avoided`, else of the model's best.
+    The values are those of the first `preferred` tiling that is not `avoided`, else of the model's best
+    or, with no cost model, of the baseline.
     """
-    names, pins = task.operator.tiling_names, dict(task.pins)
+    parameters, pins, space, cost = task.parameters, dict(task.pins), task.space(), task.cost()
+    names = parameters.names
     if not (unseen := [name for name in names if name not in seen and name not in pins]):
         return task, {}
-    model = task.model()
-    rows = model.prune(_MARGIN, _SAMPLE).rows
-    ranked = [dict(zip(names, row, strict=True)) for row in rows.tolist()]
-    candidates = [*filter(None, map(model.refit, preferred)), *ranked]
+    rows = cost.prune(_MARGIN, _SAMPLE).rows if cost else random_rows(task, _SAMPLE, seed=0)
+    firsts = filter(None, [*map(space.refit, preferred), None if cost else space.baseline()])
+    candidates = [*firsts, *map(parameters.tiling, rows.tolist())]
     anchor = next((each for each in candidates if each not in avoided), candidates[0])
-    columns = dict(zip(names, np.vstack([rows, model.neighbours(anchor)]).T, strict=True))
+    columns = dict(zip(names, np.vstack([rows, space.neighbours(anchor)]).T, strict=True))
     leaders = [columns[name] for name in names if name in seen]
     held = {
         name: anchor[name]

@@ -7,14 +7,12 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import click
-
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import quote, whole_number
 from tilewright.service.jobs.settings import SIMULATOR, parse_recipe, queue_name
-from tilewright.service.runners import RunnerOptions, runner_options
+from tilewright.service.runners import RunnerOptions, kinds_taking
 
-_ON_DEVICE = ("command", "npu")
+_ON_DEVICE = kinds_taking("device")
 _KEYS = ("runner", *(each.name for each in fields(RunnerOptions) if each.name not in ("kind", "device")))
 
 
@@ -87,29 +85,19 @@ def _read_recipes(path: Path) -> dict[str, RunnerOptions]:
             if parse_recipe(name) in recipes:
                 raise InputError("it is there twice")
             recipes[parse_recipe(name)] = _options(table)
-        except (InputError, click.ClickException) as error:
-            cause = error.format_message() if isinstance(error, click.ClickException) else error
-            raise InputError(f"{path}: recipe {name}: {cause}") from None
+        except InputError as error:
+            raise InputError(f"{path}: recipe {name}: {error}") from None
     if not recipes:
         raise InputError(f"{path} has no recipe; each is a table, such as [my-kernel]")
     return recipes
 
 
 def _options(table: object) -> RunnerOptions:
-    """Through the command line's own parser, so that both refuse the same mistakes."""
+    """Return the options in one table of the file. Raises `InputError`."""
     values = {key.lower(): value for key, value in table.items()} if isinstance(table, dict) else {}
     plain = all(isinstance(value, str | int | float) for value in values.values())
     if not plain or "runner" not in values or not values.keys() <= set(_KEYS):
         raise InputError(
             f"it must be a table of texts and numbers with `runner`, and any of {', '.join(_KEYS[1:])}"
         )
-    found: list[RunnerOptions] = []
-
-    @click.command()
-    @runner_options
-    def parse(runner: RunnerOptions) -> int:
-        found.append(runner)
-        return 0
-
-    parse.main([f"--{key}={value}" for key, value in values.items()], standalone_mode=False)
-    return found[0]
+    return RunnerOptions.parse(values)

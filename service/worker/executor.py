@@ -22,7 +22,7 @@ from tilewright.service.workspace import Workspace
 from tilewright.storage.errors import StoreError
 from tilewright.storage.jobs.batches import Batch, Batches, OpenRow, RowResult
 from tilewright.tuner.runners.base import HostFault, Interrupted, Runner
-from tilewright.tuner.search import Budget, Stopped
+from tilewright.tuner.study import Budget
 
 _log = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ class Executor:
                 if len(rows) > 1 and time.monotonic() - flushed > _FLUSH_S:
                     retry_on_outage(partial(self._batches.finish, batch, results, last=False))
                     results, flushed = [], time.monotonic()
-        except (Stopped, Interrupted):
+        except Interrupted:
             pass
         except HostFault as fault:
             if self.faults.get(batch.queue) != str(fault):
@@ -129,7 +129,7 @@ class Executor:
             return _result(row, self._tune(batch, row, task, settings, runner))
         except (InputError, NoTilingError) as error:
             return _result(row, failure(error, definition["problem"], row.line))
-        except (Stopped, Interrupted, HostFault, StoreError):
+        except (Interrupted, HostFault, StoreError):
             raise
         except Exception as error:  # noqa: BLE001 - one row's bug must not fail its neighbours
             _log.exception("job %s, row %d", batch.job_id, row.position)

@@ -19,7 +19,7 @@ from tilewright.service.lookup import estimate, lookup
 from tilewright.service.tuning import tune
 from tilewright.storage import misses
 from tilewright.tuner.runners.simulator import SimulatorRunner
-from tilewright.tuner.search import Budget
+from tilewright.tuner.study import Budget
 
 URL = "/v1/tilings/matmul"
 SIZES = {"M": 128, "N": 7168, "K": 2048}

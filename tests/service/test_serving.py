@@ -33,7 +33,7 @@ from tilewright.storage.best import Filters
 from tilewright.storage.jobs.batches import Batches, RowResult
 from tilewright.storage.listing import Criteria, find_tasks
 from tilewright.tuner.runners.simulator import SimulatorRunner
-from tilewright.tuner.search import Budget
+from tilewright.tuner.study import Budget
 
 SIZES = {"M": 128, "N": 7168, "K": 2048}
 SHAPE = "128x7168x2048"

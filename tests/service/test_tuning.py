@@ -10,12 +10,13 @@ from tests.support.matmul_tasks import matmul
 from tilewright.analytical.errors import NoTilingError
 from tilewright.analytical.evidence import Outcome
 from tilewright.service.lookup import lookup
-from tilewright.service.tuning import tune
+from tilewright.service.tuning import StoredStudy, tune
 from tilewright.service.workspace import Workspace
 from tilewright.storage.device_runs import relatives
-from tilewright.tuner.runners.base import HostFault
+from tilewright.tuner.runners.base import HostFault, Interrupted
 from tilewright.tuner.runners.simulator import SimulatorRunner
-from tilewright.tuner.search import Budget, Stopped
+from tilewright.tuner.search import drive
+from tilewright.tuner.study import Budget, Plan
 
 TASK = matmul(1024, 4096, 7168)
 
@@ -49,14 +50,14 @@ def test_a_result_that_nothing_checked_says_so(local):
 
 
 def test_a_winner_that_is_found_wrong_later_stops_being_served_at_once(workspace):
-    holder = tune(workspace, TASK, Device(), Budget(6))["tiling"]
-    device = Device(wrong_on(holder))
-    with pytest.raises(Stopped):
+    incumbent = tune(workspace, TASK, Device(), Budget(6))["tiling"]
+    device = Device(wrong_on(incumbent))
+    with pytest.raises(Interrupted):
         tune(workspace, TASK, device, Budget(6), should_stop=lambda: bool(device.tried))
-    assert device.tried == [holder] != [lookup(workspace, TASK)["tiling"]]
+    assert device.tried == [incumbent] != [lookup(workspace, TASK)["tiling"]]
     result = tune(workspace, TASK, device, Budget(6))
     assert len(device.tried) == result["search"]["runs"] >= 5
-    assert lookup(workspace, TASK)["tiling"] == result["tiling"] != holder
+    assert lookup(workspace, TASK)["tiling"] == result["tiling"] != incumbent
 
 
 @pytest.mark.parametrize("runner", [SimulatorRunner, Device])
@@ -74,26 +75,26 @@ def test_withdrawing_the_only_tiling_is_an_error_that_says_so(local):
 
 
 @pytest.mark.parametrize("trials", [2, 3, 8])
-def test_lucky_first_runs_cannot_unseat_the_holder(local, trials):
-    holder = tune(local, TASK, Device(noise=0.03), Budget(12))["tiling"]
+def test_lucky_first_runs_cannot_unseat_the_incumbent(local, trials):
+    incumbent = tune(local, TASK, Device(noise=0.03), Budget(12))["tiling"]
 
     def luck(run):
-        fluke = run.tiling != holder and device.tried.count(run.tiling) == 1
+        fluke = run.tiling != incumbent and device.tried.count(run.tiling) == 1
         return replace(run, time_us=run.time_us / 5.5) if fluke else run
 
-    device = Device(luck, slowdown=lambda each: 1 if each == holder else 5, noise=0.03, seed=1)
-    assert tune(local, TASK, device, Budget(trials))["tiling"] == lookup(local, TASK)["tiling"] == holder
+    device = Device(luck, slowdown=lambda each: 1 if each == incumbent else 5, noise=0.03, seed=1)
+    assert tune(local, TASK, device, Budget(trials))["tiling"] == lookup(local, TASK)["tiling"] == incumbent
 
 
-def test_a_challenger_wins_once_it_and_the_holder_were_both_re_timed(local):
-    holder = tune(local, TASK, Device(slowdown=lambda each: 2), Budget(6))["tiling"]
-    device = Device(slowdown=lambda each: 2 if each == holder else 1.2, noise=0.03)
+def test_a_challenger_wins_once_it_and_the_incumbent_were_both_re_timed(local):
+    incumbent = tune(local, TASK, Device(slowdown=lambda each: 2), Budget(6))["tiling"]
+    device = Device(slowdown=lambda each: 2 if each == incumbent else 1.2, noise=0.03)
     winner = tune(local, TASK, device, Budget(6))["tiling"]
-    assert lookup(local, TASK)["tiling"] == winner != holder
-    assert holder in device.tried and device.tried.count(winner) > 1
+    assert lookup(local, TASK)["tiling"] == winner != incumbent
+    assert incumbent in device.tried and device.tried.count(winner) > 1
 
 
-def test_under_noise_the_holder_stays_among_equals(local):
+def test_under_noise_the_incumbent_stays_among_equals(local):
     def device(seed):
         flat = Device(lambda each: replace(each, time_us=100 * flat.rng.lognormvariate(0, 0.03)), seed=seed)
         return flat
@@ -169,9 +170,9 @@ def test_older_runs_make_no_winner_when_no_run_of_this_search_is_good(local, out
     assert len(local.store.results(TASK)) <= before
 
 
-def test_after_the_holder_fails_only_a_tiling_that_passed_today_can_win(local):
-    holder = tune(local, TASK, Device(), Budget(12))["tiling"]
-    device = Device(wrong_on(holder), slowdown=lambda each: 3)
+def test_after_the_incumbent_fails_only_a_tiling_that_passed_today_can_win(local):
+    incumbent = tune(local, TASK, Device(), Budget(12))["tiling"]
+    device = Device(wrong_on(incumbent), slowdown=lambda each: 3)
     assert tune(local, TASK, device, Budget(2))["tiling"] == device.tried[1]
 
 
@@ -210,16 +211,17 @@ def test_only_a_checked_run_clears_a_failure(local, label):
 
 
 def test_a_tiling_that_failed_under_another_label_cannot_win_on_its_older_runs(local):
-    holder = tune(local, TASK, Device(unchecked), Budget(8), label="v1")["tiling"]
-    local.store.add_measurement(TASK, replace(SETTING, identity="v2"), failed(Device().run(TASK, holder)))
-    assert tune(local, TASK, Device(unchecked), Budget(8), label="v1")["tiling"] != holder
+    incumbent = tune(local, TASK, Device(unchecked), Budget(8), label="v1")["tiling"]
+    local.store.add_measurement(TASK, replace(SETTING, identity="v2"), failed(Device().run(TASK, incumbent)))
+    assert tune(local, TASK, Device(unchecked), Budget(8), label="v1")["tiling"] != incumbent
 
 
 def test_retrying_runs_a_failed_tiling_first_and_lets_it_win(local):
     baseline = TASK.model().baseline()
     tune(local, TASK, Device(wrong_on(baseline), slowdown=lambda each: 3), Budget(4))
     device = Device(slowdown=lambda each: 1 if each == baseline else 3)
-    assert tune(local, TASK, device, Budget(6), retry_failed=True)["tiling"] == device.tried[1] == baseline
+    drive(study := StoredStudy(local, [TASK], Plan(Budget(6), retry_failed=True), device), device)
+    assert study.document(TASK)["tiling"] == device.tried[1] == baseline
 
 
 def given(*names):
@@ -251,3 +253,28 @@ def test_a_field_that_only_repeats_a_given_one_moves_with_it(local):
 
 def test_nothing_is_held_when_every_field_is_given(local):
     assert "held" not in tune(local, TASK, given(*TASK.operator.tiling_names), Budget(2))
+
+
+def test_a_study_that_is_told_its_times_stores_them_and_its_winner(local):
+    study = StoredStudy(local, [TASK], Plan(Budget(5)), label="by-hand")
+    while trial := study.ask():
+        study.tell(trial, {"time_us": 100 + trial.tiling["baseK"], "correct": True})
+    served = lookup(local, TASK)
+    assert (served["tiling"], served["label"]) == (study.document(TASK)["tiling"], "by-hand")
+    assert served["checked"] and served["time_us"] == 100 + served["tiling"]["baseK"]
+
+
+def test_a_winner_that_is_withdrawn_during_its_search_is_not_returned(local):
+    def withdraw(run):
+        local.store.withdraw(TASK, run.tiling, "hangs in production")
+        return run
+
+    with pytest.raises(NoTilingError, match="during the search"):
+        tune(local, TASK, Device(withdraw), Budget(2))
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "random"])
+def test_optunas_samplers_tune_from_the_command_line(cli, sampler):
+    (found,) = cli("tune", "128x256x512", "--sampler", sampler, "--trials", 6, "--json").json
+    assert found["search"]["runs"] == 6 and found["baseline"]["speedup"] >= 0.99
+    assert cli("best", "128x256x512", "--json").json[0]["tiling"] == found["tiling"]

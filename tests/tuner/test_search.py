@@ -12,9 +12,10 @@ from tilewright.analytical.chips import Catalogue
 from tilewright.analytical.errors import NoTilingError
 from tilewright.analytical.evidence import Evidence, Measurement, Outcome
 from tilewright.analytical.operators import parse_task
+from tilewright.tuner.history import Known, PriorRuns
 from tilewright.tuner.runners.simulator import SimulatorRunner
-from tilewright.tuner.search import DEFAULT_TRIALS, Budget, search
-from tilewright.tuner.tally import Lesson
+from tilewright.tuner.search import search
+from tilewright.tuner.study import DEFAULT_TRIALS, Budget
 
 
 def make_task(m=1024, n=4096, k=7168, pins=None, **fields):
@@ -25,8 +26,8 @@ def test_simulated_runs_are_legal_and_distinct_and_the_winner_is_no_slower_than_
     rng = random.Random(0)
     for _ in range(12):
         task = make_task(int(2 ** rng.uniform(0, 14)), rng.randint(1, 20_000), 256 * rng.randint(1, 64))
-        runs = []
-        result = search(task, SimulatorRunner(), Budget(trials=8), record=runs.append)
+        result = search(task, SimulatorRunner(), Budget(trials=8))
+        runs = result.measurements
         assert not any(task.model().violations(each.tiling) for each in runs)
         assert len({str(each.tiling) for each in runs}) == len(runs) == result.runs <= 8
         assert result.time_us <= 1.01 * min(result.baseline.time_us, *(each.time_us for each in runs))
@@ -37,12 +38,13 @@ def test_device_runs_are_legal_and_keep_pins_and_budget_and_only_finalists_repea
     swiglu = [parse_task({"op": "swiglu", "rows": rows, "cols": 4096}, Catalogue()) for rows in (1, 2048)]
     searched = 0
     for task in [*random_tasks(14, seed=3), *swiglu]:
-        model, device, runs = task.model(), Device(noise=0.03), []
+        model, device = task.model(), Device(noise=0.03)
         try:
             model.estimate()
         except NoTilingError:
             continue
-        result = search(task, device, Budget(trials=8), record=runs.append)
+        result = search(task, device, Budget(trials=8))
+        runs = result.measurements
         searched += 1
         assert all(model.refit(each) == each and not model.violations(each) for each in device.tried)
         assert result.runs == len(runs) <= 8
@@ -108,15 +110,15 @@ def test_a_time_limit_leaves_room_to_re_time_the_winner(monkeypatch):
 
 
 def test_a_finished_simulated_search_needs_no_further_run():
-    history = []
-    first = search(make_task(), SimulatorRunner(), record=history.append)
-    assert search(make_task(), SimulatorRunner(), history=history) == replace(first, runs=0)
+    first = search(make_task(), SimulatorRunner())
+    again = search(make_task(), SimulatorRunner(), known=Known(first.measurements))
+    assert again == replace(first, measurements=[])
 
 
 def test_a_tiling_that_ever_failed_is_neither_run_nor_returned():
     top = search(make_task(), SimulatorRunner()).tiling
     fast, device = Measurement(top, Outcome.OK, 1.0), Device()
-    result = search(make_task(), device, Budget(trials=4), history=[fast, failed(fast)])
+    result = search(make_task(), device, Budget(trials=4), Known([fast, failed(fast)]))
     assert top not in [result.tiling, *device.tried]
 
 
@@ -124,20 +126,22 @@ def test_a_rejected_profile_is_not_held_against_its_tiling():
     first, second = Device(), Device()
     search(make_task(), first, Budget(trials=1))
     rejected = Measurement(first.tried[0], Outcome.REJECTED)
-    search(make_task(), second, Budget(trials=1), history=[rejected])
+    search(make_task(), second, Budget(trials=1), Known([rejected]))
     assert second.tried == first.tried
 
 
 def test_stored_runs_count_by_their_median():
     tiling = make_task().model().baseline()
     history = [Measurement(tiling, Outcome.OK, time_us) for time_us in (40.0, 200.0, 300.0)]
-    assert search(make_task(), Device(), Budget(trials=3), history=history, spent=3).time_us == 200.0
+    assert (
+        search(make_task(), Device(), Budget(trials=3), Known(history, interrupted=history)).time_us == 200.0
+    )
 
 
 def test_tilings_of_other_shapes_are_refitted_before_they_run():
     other = search(make_task(8192, 8192, 8192), SimulatorRunner()).tiling
     task, device = make_task(1, 512, 768), Device()
-    search(task, device, seeds=[other], history=[Measurement(other, Outcome.OK, 0.1)])
+    search(task, device, known=Known([Measurement(other, Outcome.OK, 0.1)], seeds=[other]))
     assert not any(map(task.model().violations, device.tried))
 
 
@@ -179,12 +183,12 @@ def test_what_other_shapes_taught_shows_in_the_first_run():
     def device():
         return Device(slowdown=lambda tiling: 1.3 if tiling["unitFlag"] else 1.0, roughness=0.01)
 
-    lessons = [Lesson(make_task(m, kernel="api"), []) for m in (512, 2048, 4096)]
-    for task, runs in lessons:
-        search(task, device(), Budget(trials=10), record=runs.append)
+    related = [PriorRuns(make_task(m, kernel="api"), []) for m in (512, 2048, 4096)]
+    for task, runs in related:
+        runs += search(task, device(), Budget(trials=10)).measurements
     task = make_task(3072, 8192, 4096, kernel="api")
     assert search(task, device(), Budget(trials=1)).tiling["unitFlag"] == 1
-    assert search(task, device(), Budget(trials=1), lessons=lessons).tiling["unitFlag"] == 0
+    assert search(task, device(), Budget(trials=1), Known(related=lambda: related)).tiling["unitFlag"] == 0
 
 
 def test_the_search_steers_away_from_values_that_fail():
@@ -231,15 +235,15 @@ def test_a_runner_that_builds_ahead_is_told_of_most_tilings_before_they_run():
     assert len({str(each) for each in device.tried if each in told}) >= len(device.counts()) / 2
 
 
-def test_wild_times_in_the_lessons_and_the_runs_still_give_a_winner():
+def test_wild_times_in_prior_and_own_runs_still_give_a_winner():
     rng = random.Random(0)
 
     def wild():
         return Device(slowdown=lambda tiling: 10 ** random.Random(str(tiling)).uniform(0, 12))
 
-    lessons = [Lesson(make_task(rng.randint(1, 4096)), []) for _ in range(2)]
-    for task, runs in lessons:
-        search(task, wild(), Budget(trials=8), record=runs.append, lessons=lessons)
+    related = [PriorRuns(make_task(rng.randint(1, 4096)), []) for _ in range(2)]
+    for task, runs in related:
+        runs += search(task, wild(), Budget(trials=8), Known(related=lambda: related)).measurements
     task, device = make_task(), wild()
-    result = search(task, device, Budget(trials=10), lessons=lessons)
+    result = search(task, device, Budget(trials=10), Known(related=lambda: related))
     assert result.time_us == min(device.true_us(task, each) for each in device.tried)

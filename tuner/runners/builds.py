@@ -11,8 +11,9 @@ from tilewright.analytical.errors import NoTilingError
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
 from tilewright.tuner.runners import cann
+from tilewright.tuner.runners.base import ShouldStop
 from tilewright.tuner.runners.kernel import Kernel
-from tilewright.tuner.runners.process import ShouldStop, execute
+from tilewright.tuner.runners.process import execute
 from tilewright.tuner.runners.scratch import require_space
 
 _AHEAD, _KEPT = 2, 32
@@ -26,7 +27,7 @@ class Build(NamedTuple):
 
 
 class Builds:
-    """For one calling thread."""
+    """Builds candidates in background threads, and keeps the latest. Only one thread may call it."""
 
     def __init__(self, scratch: Path, timeout_s: float, should_stop: ShouldStop) -> None:
         self._scratch, self._timeout_s = scratch, timeout_s
@@ -42,14 +43,14 @@ class Builds:
         self._pool.shutdown(cancel_futures=True)
 
     def start(self, kernel: Kernel, task: Task, tilings: Iterable[Tiling]) -> None:
-        """These replace the builds that have not begun."""
+        """Start building these tilings, in place of the builds that have not begun."""
         self._builds = {key: build for key, build in self._builds.items() if not build.cancel()}
         for tiling in tilings:
             if (key := _key(task, tiling)) not in self._builds:
                 self._builds[key] = self._pool.submit(self._build, kernel, task, tiling)
 
     def get(self, kernel: Kernel, task: Task, tiling: Tiling) -> Build:
-        """Raises `NoTilingError` for a failure that is not this tiling's, since others fail too."""
+        """Return a tiling's build. Raises `NoTilingError` if the baseline and the smallest fail too."""
         build = self._get(kernel, task, tiling)
         if build.failure and self._built_task != task.key:
             model = task.model()

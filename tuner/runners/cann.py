@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 
 from tilewright.analytical.evidence import Outcome
-from tilewright.tuner.runners.base import HostFault
-from tilewright.tuner.runners.process import Finished, excerpt
+from tilewright.tuner.runners.base import HostFault, excerpt
+from tilewright.tuner.runners.process import Finished
 from tilewright.tuner.runners.scratch import MOVE_IT
 
 SET_ENV = "run `source /usr/local/Ascend/cann/set_env.sh`"
@@ -63,7 +63,7 @@ def find_program(name: str) -> str:
 
 
 def version() -> str:
-    """Raises `HostFault` if there is no CANN."""
+    """Return the version of this host's CANN. Raises `HostFault` if there is none."""
     root = home()
     for path in (path for pattern in _VERSION_FILES for path in sorted(root.glob(pattern))):
         if os.access(path, os.R_OK) and (match := _VERSION.search(path.read_text(errors="replace"))):
@@ -72,14 +72,22 @@ def version() -> str:
     return root.resolve().name.removeprefix("cann-")
 
 
+def any_version() -> str:
+    """Return CANN's version, or "" if there is none here: a benchmark may reach a device on another host."""
+    try:
+        return version()
+    except HostFault:
+        return ""
+
+
 def is_older(found: str, wanted: str) -> bool:
-    """False if `found` is no version number."""
+    """Whether `found` is an older CANN than `wanted`. A text that is no version number is not."""
     ours, theirs = (re.match(r"(\d+)\.(\d+)", each) for each in (found, wanted))
     return bool(ours and theirs and [*map(int, ours.groups())] < [*map(int, theirs.groups())])
 
 
 def host_device(device: int) -> int:
-    """The host's own number for a device that `ASCEND_RT_VISIBLE_DEVICES` may have renumbered."""
+    """Return the host's own number for a device that `ASCEND_RT_VISIBLE_DEVICES` may have renumbered."""
     visible = re.findall(r"\d+", os.environ.get(VISIBLE_DEVICES, ""))
     if visible and device >= len(visible):
         raise HostFault(f"{VISIBLE_DEVICES} shows no device {device}; give a --device below {len(visible)}")
@@ -93,12 +101,12 @@ def _blame(failed: Finished, faults: dict[str, str]) -> None:
 
 
 def blame_host(failed: Finished) -> None:
-    """Raises `HostFault` if a failed program's output shows that the tiling was not the cause."""
+    """Raise `HostFault` if a failed program's output shows that the tiling was not the cause."""
     _blame(failed, _HOST_FAULTS)
 
 
 def blame_device(failed: Finished) -> None:
-    """The same for a program that used a device. Another's output may hold such numbers by chance."""
+    """Like `blame_host`, but also read the runtime's error codes, which other programs print by chance."""
     _blame(failed, _HOST_FAULTS | _DEVICE_FAULTS)
 
 
@@ -108,7 +116,7 @@ def device_failed(finished: Finished) -> bool:
 
 
 def outcome_of(failed: Finished) -> Outcome:
-    """Of a run on a device. Raises `HostFault` if the host is to blame."""
+    """Return whether a failed run crashed or timed out. Raises `HostFault` if the host is to blame."""
     blame_device(failed)
     timed_out = failed.status is None or _DEVICE_TIMEOUT.search(failed.text)
     return Outcome.TIMEOUT if timed_out else Outcome.CRASHED

@@ -13,7 +13,7 @@ from tilewright.analytical.operator import Task
 from tilewright.tuner.runners import cann
 from tilewright.tuner.runners.base import HostFault, cache_state
 from tilewright.tuner.runners.profiles import PROGRAM_DIED, BadProfile, simulated_timing
-from tilewright.tuner.runners.staging import Failed, SourceRunner, Trial
+from tilewright.tuner.runners.staging import Candidate, Failed, SourceRunner
 
 # The slow end of what users report, since most candidates take longer than the best.
 _TICKS_PER_S = {"950": 200, "910": 4000}
@@ -24,7 +24,7 @@ _EVERY_950 = "dav_3510"
 
 
 def simulator_models() -> dict[str, Path]:
-    """By the SoC that each one models."""
+    """Return the folders of CANN's simulator models, by the SoC that each one models."""
     found = sorted(path.parent for path in (cann.home() / "tools/simulator").glob("*/lib"))
     if not found:
         raise HostFault("this CANN has no tools/simulator; install the toolkit's full package")
@@ -73,15 +73,15 @@ class CannSimRunner(SourceRunner):
             )
         return model
 
-    def _measure(self, trial: Trial) -> Timing:
-        """One simulation gives both the output and the time: a second would double the hours."""
-        chip = trial.task.problem.chip
+    def _measure(self, candidate: Candidate) -> Timing:
+        """Simulate once for both the output and the time: a second simulation would double the hours."""
+        chip = candidate.task.problem.chip
         model = self._model(chip)
         # The library path alone chooses an architecture's own SoC, and an older msprof would refuse its name.
         soc = [] if _ARCHITECTURE_MODELS.get(model.name) == chip.soc else [f"--soc-version={chip.soc}"]
         libraries = os.pathsep.join(filter(None, (str(model / "lib"), os.environ.get("LD_LIBRARY_PATH"))))
-        command = ["msprof", "op", "simulator", *soc, *trial.one_launch, *trial.program]
-        finished = self._execute(trial, command, LD_LIBRARY_PATH=libraries)
+        command = ["msprof", "op", "simulator", *soc, *candidate.one_launch, *candidate.program]
+        finished = self._execute(candidate, command, LD_LIBRARY_PATH=libraries)
         died = PROGRAM_DIED.search(finished.text)
         if died or finished.status is None:
             raise Failed(
@@ -92,5 +92,5 @@ class CannSimRunner(SourceRunner):
             timing = simulated_timing(finished.out)
         except BadProfile as error:
             raise BadProfile(f"{error}{_flushing_remedy(chip, model)}") from error
-        self._require_right(trial, finished)
+        self._require_right(candidate, finished)
         return timing

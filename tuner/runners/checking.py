@@ -10,13 +10,14 @@ from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
 from tilewright.tuner.numerics import Case, make_case
 from tilewright.tuner.runners import cann
+from tilewright.tuner.runners.base import ShouldStop
 from tilewright.tuner.runners.kernel import Kernel
-from tilewright.tuner.runners.process import ShouldStop, execute
+from tilewright.tuner.runners.process import execute
 from tilewright.tuner.runners.scratch import contents, is_folder, require_space
 
 
 class Checker:
-    """Holds one problem's files at a time."""
+    """Makes a problem's input files and judges each run's output. It holds one problem's files at a time."""
 
     def __init__(self, scratch: Path, timeout_s: float, should_stop: ShouldStop) -> None:
         self._directory, self._timeout_s, self._should_stop = scratch / "data", timeout_s, should_stop
@@ -67,7 +68,7 @@ class Checker:
         return {path.relative_to(directory): path for path in contents(directory) - before}
 
     def fault(self, kernel: Kernel, task: Task, tiling: Tiling, directory: Path) -> str | None:
-        """What is wrong with the output of the run in `directory`, or None."""
+        """Return what is wrong with the output of the run in `directory`, or None if it is right."""
         check = kernel.recipe.check
         outputs = {name: directory / place for name, place in check.outputs.items()}
         if self._case and outputs:
@@ -91,7 +92,7 @@ class Checker:
 
 
 def _require_tensors(kernel: Kernel, side: str, placed: Iterable[str], needed: Iterable[str]) -> None:
-    """A recipe may place more, such as a bias that only some problems have."""
+    """Refuse a recipe that has no path for a needed tensor. It may have more, such as for a bias."""
     if missing := [name for name in needed if name not in placed]:
         raise InputError(
             f"recipe {kernel.recipe.name} lacks check.{side}.{missing[0]}, which this problem has"

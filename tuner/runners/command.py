@@ -7,25 +7,25 @@ import shlex
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tilewright.analytical.errors import InputError
-from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
+from tilewright.analytical.evidence import Evidence, Measurement, Setting
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
 from tilewright.tuner.runners import cann
-from tilewright.tuner.runners.base import HostFault, cache_state
+from tilewright.tuner.runners.base import ShouldStop, cache_state, measurement
 from tilewright.tuner.runners.lock import device_lock
 from tilewright.tuner.runners.placeholders import every_name, fill, names_in, require_known, values_of
-from tilewright.tuner.runners.process import ShouldStop, excerpt, execute
+from tilewright.tuner.runners.process import execute
 from tilewright.tuner.runners.source import identity, read_source
 
 _SCRIPTS = (".py", ".sh")
-_MAX_TIME_US = 1e15
 
 
 class CommandRunner:
     def __init__(
-        self, command: str, source: Path | None, device: int, timeout_s: float, should_stop: ShouldStop
+        self, command: str, timeout_s: float, should_stop: ShouldStop, source: str = "", device: int = 0
     ) -> None:
         try:
             # Split first and fill afterwards, so that no value can become a second argument.
@@ -43,13 +43,13 @@ class CommandRunner:
             )
         self._device, self.timeout_s, self._should_stop = device, timeout_s, should_stop
         words = [os.fsencode(word) for word in self._words]
-        self._identity = identity(read_source(source) if source else {}, [*words, *self._program_digests()])
-        self._toolchain = ""
-        with suppress(HostFault):  # The command may reach a device on another host.
-            self._toolchain = cann.version()
+        self._identity = identity(
+            read_source(Path(source)) if source else {}, [*words, *self._program_digests()]
+        )
+        self._toolchain = cann.any_version()
 
     def _program_digests(self) -> list[bytes]:
-        """Other files that the command names may be its logs, which change with every run."""
+        """Return hashes of the program and its scripts. Other files that it names may be changing logs."""
         digests = []
         for name in (
             shutil.which(self._words[0]),
@@ -73,30 +73,16 @@ class CommandRunner:
         if finished.status != 0:
             outcome = cann.outcome_of(finished)
             return Measurement(tiling, outcome, reason=finished.complaint, timeout_s=finished.exceeded_s)
-        return _reported(tiling, (finished.out.strip().splitlines() or [""])[-1].strip())
+        return measurement(tiling, _report((finished.out.strip().splitlines() or [""])[-1].strip()))
 
     def _arguments(self, task: Task, tiling: Tiling | None) -> list[str]:
         values = values_of(task, tiling, self._device)
         return [fill(word, values) for word in self._words]
 
 
-def _reported(tiling: Tiling, line: str) -> Measurement:
-    """What a command's last line says."""
-
-    def unreadable(wanted: str) -> Measurement:
-        reason = f"the last line of output must {wanted}, and was {excerpt(line)!r}"
-        return Measurement(tiling, Outcome.CRASHED, reason=reason)
-
+def _report(line: str) -> Any:
+    """Return the number or the JSON object on a command's last line, or else the line itself."""
     try:
-        report = json.loads(line, parse_int=float) if line.startswith("{") else {"time_us": float(line)}
+        return json.loads(line) if line.startswith("{") else float(line)
     except (ValueError, RecursionError):
-        return unreadable("be a time in microseconds, or JSON with time_us")
-    correct, time_us = report.get("correct"), report.get("time_us")
-    if correct not in (True, False, None):
-        return unreadable("give `correct` as true or false")
-    if correct is not None and not correct:
-        reason = excerpt(str(report.get("reason") or "the command reported a wrong result"))
-        return Measurement(tiling, Outcome.WRONG, checked=True, reason=reason)
-    if not (isinstance(time_us, float) and 0 < time_us < _MAX_TIME_US):
-        return unreadable("give a positive, finite time_us")
-    return Measurement(tiling, Outcome.OK, time_us, checked=bool(correct))
+        return line

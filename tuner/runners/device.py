@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass, field
 
 from tilewright.analytical.errors import InputError
-from tilewright.tuner.runners.base import HostFault
-from tilewright.tuner.runners.process import Finished, ShouldStop, excerpt, execute
+from tilewright.tuner.runners.base import HostFault, ShouldStop, excerpt
+from tilewright.tuner.runners.process import Finished, execute
 
 _TIMEOUT_S = 60
 _BUSY_LOOKS, _BUSY_PAUSE_S = 4, 0.5
@@ -30,7 +30,7 @@ class Device:
 
     @property
     def trouble(self) -> str | None:
-        """Why its times could not be trusted, with the remedy."""
+        """Why this device's times could not be trusted, with the remedy, or None if they can."""
         if self.is_lost or self.health.lower() == "alarm":
             return f"has health {self.health}; reset it, {_ANOTHER}"
         if self.processes:
@@ -39,7 +39,7 @@ class Device:
 
 
 def parse_devices(text: str) -> list[Device]:
-    """In the order in which programs number them."""
+    """Return the devices in the output of `npu-smi info`, in the order in which programs number them."""
     chips, _, processes = text.partition("Process id")
     devices: list[Device] = []
     for card, _, health in _CHIP_ROW.findall(chips):
@@ -65,7 +65,7 @@ def list_devices(should_stop: ShouldStop) -> list[Device]:
 
 
 def soc_name(device: Device, should_stop: ShouldStop) -> str:
-    """Such as Ascend910B3, Ascend910_9392 or Ascend950PR_9579."""
+    """Return the name of a device's SoC, such as Ascend910B3, Ascend910_9392 or Ascend950PR_9579."""
     # The 950 refuses -c, and the others name their chip only with it.
     for chip in ((), ("-c", str(device.chip))):
         text = _ask(should_stop, "-t", "board", "-i", str(device.card), *chip).out
@@ -77,7 +77,7 @@ def soc_name(device: Device, should_stop: ShouldStop) -> str:
 
 
 class Watch:
-    """One device over a runner's life. Any look at it can raise `HostFault`."""
+    """Watches one device's health over a runner's life. Each of its calls can raise `HostFault`."""
 
     def __init__(self, number: int, should_stop: ShouldStop) -> None:
         self.number, self._should_stop = number, should_stop

@@ -33,7 +33,7 @@ def _children() -> list[int]:
 
 
 def _kill(target: int) -> None:
-    """What runs under sudo is beyond us. Our parent gives up waiting for it, and says so."""
+    """Kill a process if we may. One under sudo survives, and our parent then reports it as stuck."""
     try:
         os.kill(target, signal.SIGKILL)
     except (ProcessLookupError, PermissionError):
@@ -41,7 +41,7 @@ def _kill(target: int) -> None:
 
 
 def _end_descendants(child: int) -> int:
-    """Returns the child's wait status."""
+    """Kill the child and everything that it started, and return the child's wait status."""
     _kill(-child)
     status = os.waitpid(child, 0)[1]
     # Those that left the group become our children as their parents die.

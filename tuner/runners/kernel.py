@@ -16,8 +16,9 @@ from tilewright.tuner.runners.source import SourceFile, identity, read_source
 
 class Kernel:
     def __init__(self, recipe: Recipe, source: Path, mode: str, device: int) -> None:
-        """Raises `InputError` if the source is not the recipe's."""
+        """Read the source. Raises `InputError` if it is not the one that the recipe describes."""
         self.recipe, self._mode, self._device = recipe, mode, device
+        self._missing: dict[tuple[str, tuple[str, ...]], list[str]] = {}
         self._files = read_source(recipe.locate(source))
         if hidden := [name for name in recipe.files if name not in self._files]:
             raise InputError(
@@ -60,18 +61,22 @@ class Kernel:
         """Return the required fixes that neither the patched files nor the build commands declare."""
         if not (required := task.problem.requires(tiling)):
             return []
+        # A search asks about thousands of tilings, and patching the source for each would take minutes.
+        if missing := self._missing.get((task.key, required)):
+            return missing
         texts = self._patched(task, tiling).values()
         build = " ".join(
             word for command in self.commands(self.recipe.build, task, tiling) for word in command
         )
-        return [
+        self._missing[task.key, required] = missing = [
             fix
             for fix in required
             if f"-D{macro(fix)}" not in build and not any(is_declared(text, fix) for text in texts)
         ]
+        return missing
 
     def rehearse(self, task: Task) -> None:
-        """Raises the `InputError` that a run would, before anything is built."""
+        """Raise the `InputError` that a run of the task would, before anything is built."""
         recipe = self.recipe
         self._patched(task, None)
         self.commands([*recipe.build, recipe.run, *recipe.check.setup, *recipe.check.verify], task, None)
@@ -81,7 +86,7 @@ class Kernel:
             )
 
     def copy(self, parent: Path, task: Task, tiling: Tiling | None) -> Path:
-        """A new directory with the source, set to a task and tiling."""
+        """Return a new directory that holds the source, set to a task and tiling."""
         files = self._with(self._patched(task, tiling))
         root = Path(tempfile.mkdtemp(dir=parent))
         try:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tilewright.tuner.runners.base import HostFault, Interrupted
-from tilewright.tuner.runners.process import POLL_S, ShouldStop
+from tilewright.tuner.runners.base import HostFault, Interrupted, ShouldStop
+from tilewright.tuner.runners.process import POLL_S
 
 LOCK_VARIABLE = "TILEWRIGHT_LOCK_DIR"
 _QUIET_S = 10
@@ -17,7 +17,7 @@ _QUIET_S = 10
 
 @contextmanager
 def device_lock(device: int, should_stop: ShouldStop) -> Iterator[int]:
-    """Waits for the lock, and gives its descriptor."""
+    """Wait for a device's lock, and yield its file descriptor."""
     # Not TMPDIR, which differs between the users and jobs that must exclude each other.
     path = Path(os.environ.get(LOCK_VARIABLE) or "/tmp") / f"tilewright-device-{device}.lock"
     try:

@@ -15,7 +15,7 @@ _ARCHITECTURES = {"950": "dav-3510", "910": "dav-2201"}
 
 
 def values_of(task: Task, tiling: Tiling | None = None, device: int = 0, mode: str = "npu") -> dict[str, str]:
-    """Every placeholder's text. With no tiling, its fields read 0."""
+    """Return every placeholder's text. With no tiling, the tiling's fields read 0."""
     chip = task.problem.chip
     host = {"soc": chip.soc, "family": chip.family, "arch": _ARCHITECTURES[chip.family]}
     fields = {**task.fields(), **(tiling or dict.fromkeys(task.operator.tiling_names, 0))}
@@ -23,7 +23,7 @@ def values_of(task: Task, tiling: Tiling | None = None, device: int = 0, mode: s
 
 
 def every_name() -> list[str]:
-    """What `values_of` gives for any operator."""
+    """Return the names of the placeholders of all operators."""
     names = ["soc", "family", "arch", "device", "mode", "op", "chip"]
     for operator in OPERATORS.values():
         names += (each.name for each in (*operator.fields, *operator.tiling_fields))
@@ -31,7 +31,7 @@ def every_name() -> list[str]:
 
 
 def text_of(value: Value) -> str:
-    """Flags read 0 or 1, and a field with no value reads 0."""
+    """Return a value as a program gets it: flags read 0 or 1, and a field with no value reads 0."""
     return str(int(value or 0) if value is None or isinstance(value, bool) else value)
 
 

@@ -7,21 +7,18 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tilewright.tuner.runners import guard
-from tilewright.tuner.runners.base import HostFault, Interrupted
+from tilewright.tuner.runners.base import HostFault, Interrupted, ShouldStop, excerpt
 from tilewright.tuner.runners.environment import without_secrets
 
-ShouldStop = Callable[[], bool]
-"""Whether the caller wants the work abandoned. It is asked every `POLL_S`."""
-
 POLL_S = 0.05
+"""How often a wait asks `should_stop`."""
 _TAIL_BYTES = 1 << 18
 _KILL_S = 30
-_MAX_QUOTE = 300
 _COMPLAINT = re.compile(r"error|exception|fail", re.IGNORECASE)
 
 
@@ -45,7 +42,7 @@ class Finished:
 
     @property
     def complaint(self) -> str:
-        """How it ended, with the line of output most likely to say why."""
+        """How the program ended, with the line of its output that is most likely to say why."""
         if self.status is None:
             return f"no result within {self.timeout_s:g} s"
         number = self.status - 128
@@ -58,11 +55,6 @@ class Finished:
         # A traceback gives its cause last, a compiler first.
         ordered = reversed(lines) if "Traceback (most recent call last)" in self.err else lines
         return f"{ending}: {excerpt(next(filter(_COMPLAINT.search, ordered), lines[-1]))}"
-
-
-def excerpt(line: str) -> str:
-    """A program's words, made fit to store and to print."""
-    return "".join(each if each.isprintable() else " " for each in line.strip()[:_MAX_QUOTE])
 
 
 def execute(

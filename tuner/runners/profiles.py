@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 from tilewright.analytical.model import Timing
-from tilewright.tuner.runners.process import excerpt
+from tilewright.tuner.runners.base import excerpt
 
 Row = Mapping[str, str]
 
@@ -39,7 +39,7 @@ _SIMULATED_CORE = re.compile(
 
 
 class BadProfile(Exception):
-    """The message says why the profile cannot be trusted."""
+    """A profile cannot be trusted, and the message says why."""
 
 
 class UnderClocked(BadProfile):
@@ -52,7 +52,7 @@ def require_clean(log: str) -> None:
 
 
 def replayed_timing(directory: Path, rated_mhz: float) -> Timing:
-    """From the output of `msprof op` for one launch."""
+    """Return the timing of one launch, from the files that `msprof op` wrote."""
     launches = _rows(directory, "OpBasicInfo")
     if len(launches) != 1:
         raise BadProfile(f"OpBasicInfo has {len(launches)} launches, not 1")
@@ -69,7 +69,7 @@ def replayed_timing(directory: Path, rated_mhz: float) -> Timing:
 
 
 def repeated_timing(directory: Path, rated_mhz: float, cores: int, kernel: str, launches: int) -> Timing:
-    """From the output of `msprof`: the median of the later half of a kernel's launches."""
+    """Return the median of the later half of a kernel's launches, from the files that `msprof` wrote."""
     rows = [
         row
         for row in _rows(directory, "op_summary")
@@ -88,7 +88,7 @@ def repeated_timing(directory: Path, rated_mhz: float, cores: int, kernel: str, 
 
 
 def simulated_timing(log: str) -> Timing:
-    """From what `msprof op simulator` prints: the time of its slowest core."""
+    """Return the time of the slowest core, from what `msprof op simulator` printed."""
     table = log.partition("Core operator results run in simulator")[2]
     time_us = max(map(float, _SIMULATED_CORE.findall(table)), default=0)
     if not time_us:
@@ -113,7 +113,7 @@ def _rows(directory: Path, name: str) -> list[Row]:
 
 
 def _number(row: Row, *columns: str) -> float | None:
-    """None for N/A, NA, NULL and anything else that is no count or time."""
+    """Return the number in the first of these columns that the row has, or None for N/A and its like."""
     try:
         number = float(next((row[each] for each in columns if each in row), ""))
     except ValueError:
@@ -142,7 +142,7 @@ def _require_clock(clocks_mhz: Iterable[float | None], rated_mhz: float, least: 
 
 
 def _pipes(rows: list[Row]) -> dict[str, float]:
-    """Means over the Cube cores, or over the vector cores if the Cube did no work."""
+    """Return each pipe's mean time on the Cube cores, or on the vector cores if the Cube did no work."""
     on_cube = any(_number(row, *_CUBE_PIPES["mac"]) for row in rows)
     means = {}
     for name, columns in (_CUBE_PIPES if on_cube else _VECTOR_PIPES).items():

@@ -114,7 +114,7 @@ class Recipe(_Table):
 
     @property
     def files(self) -> list[str]:
-        """Those that it patches."""
+        """The names of the files that this recipe patches."""
         return list(dict.fromkeys(each.file for each in self.patch))
 
     def oldest_cann(self, family: str) -> str:
@@ -122,7 +122,7 @@ class Recipe(_Table):
         return self.cann if isinstance(self.cann, str) else self.cann.get(family, "")
 
     def refusal(self, task: Task) -> str | None:
-        """Why this recipe cannot run a task, or None."""
+        """Return why this recipe cannot run a task, or None if it can."""
         values = values_of(task)
         name = _unmet(self.serves, values)
         if name is None:
@@ -131,7 +131,7 @@ class Recipe(_Table):
         return f"recipe {self.name} is for {name} {allowed}, not {values.get(name, 'none')}"
 
     def patches(self, values: Mapping[str, str], *, harness: bool = False) -> list[Patch]:
-        """Those that apply, given the placeholders' values. Raises `InputError`."""
+        """Return the patches that apply, given the placeholders' values. Raises `InputError`."""
         # A misspelt condition would never hold, and the patch would be left out in silence.
         if unknown := [name for each in self.patch for name in each.when if name not in values]:
             raise InputError(f"recipe {self.name}: `when` has no {unknown[0]}; allowed: {', '.join(values)}")
@@ -140,12 +140,12 @@ class Recipe(_Table):
         ]
 
     def constants(self, values: Mapping[str, str]) -> dict[str, str]:
-        """The kernel's own names and their values, in the recipe's order."""
+        """Return the kernel's own names for its constants with their values, in the recipe's order."""
         given = (pair for each in self.patches(values) for pair in each.constants.items())
         return {name: fill(template, values) for name, template in given}
 
     def locate(self, source: Path) -> Path:
-        """The kernel's directory: `source`, or the place of `sample` below it."""
+        """Return the kernel's directory, which is `source` or the place of `sample` below it."""
         parts = PurePosixPath(self.sample).parts
         for directory in (source.joinpath(*parts[start:]) for start in range(len(parts), -1, -1)):
             if all(os.path.isfile(directory / name) for name in self.files):  # noqa: PTH113 - never raises
@@ -163,12 +163,12 @@ def shipped_recipes() -> tuple[Recipe, ...]:
 
 
 def load_recipe(name: str) -> Recipe:
-    """A shipped recipe by its name, or the user's by its path. Raises `InputError`."""
+    """Return a shipped recipe by its name, or the user's by its path. Raises `InputError`."""
     return next((each for each in shipped_recipes() if each.name == name.lower()), None) or _read(Path(name))
 
 
 def recipe_for(task: Task, recipes: Iterable[Recipe] | None = None) -> Recipe:
-    """The first that serves a task, by default among the shipped ones. Raises `InputError`."""
+    """Return the first recipe that serves a task, by default of the shipped ones. Raises `InputError`."""
     refusals = []
     for each in shipped_recipes() if recipes is None else recipes:
         if (refusal := each.refusal(task)) is None:
@@ -178,7 +178,7 @@ def recipe_for(task: Task, recipes: Iterable[Recipe] | None = None) -> Recipe:
 
 
 def recipes_of(source: Path) -> list[Recipe]:
-    """The shipped recipes whose sample is in a directory. Raises `InputError` if there is none."""
+    """Return the shipped recipes whose sample is in a directory. Raises `InputError` if there is none."""
     found = []
     for each in shipped_recipes():
         with suppress(InputError):
@@ -211,7 +211,7 @@ def _read(path: Path) -> Recipe:
 def patch_source(
     recipe: Recipe, file: str, text: str, values: Mapping[str, str], *, harness: bool = False
 ) -> str:
-    """The text of one of `recipe.files`, set to `values_of` a run. Raises `InputError` if it does not fit."""
+    """Return a patched file's text, set to the values of a run. Raises `InputError` if it does not fit."""
     return _edit_lines(
         text,
         [
@@ -223,7 +223,7 @@ def patch_source(
 
 
 def without_constants(recipe: Recipe, file: str, text: str) -> str:
-    """One of `recipe.files`, in a form that is the same before and after an export is pasted or applied.
+    """Return a patched file's text in a form that pasting or applying an export does not change.
 
     The values that every run sets are zero, every fix is made, and none is declared.
     """
@@ -265,7 +265,7 @@ def _apply(recipe: Recipe, patch: Patch, values: Mapping[str, str], text: str) -
 
 
 def _set_constant(text: str, name: str, value: str) -> tuple[str, int]:
-    """Parameters, assignments and comments may hold the same name, and stay."""
+    """Return the text with a constant set, and the count. Parameters, assignments and comments stay."""
     name = re.escape(name)
     words = r"(?:^|(?<=[;{}/]))[ \t]*(?:(?!else\b|template\b)[\w:]+[ \t]+)+"
     declaration = rf"({words}{name}\s*=(?!=)\s*)[^;{{}}]+(?=;)"

@@ -20,7 +20,7 @@ _PLAIN = re.compile(r"[\w/.+@-]{1,100}", re.ASCII)
 
 @contextmanager
 def host_files() -> Iterator[None]:
-    """Whatever goes wrong with our own files is the host's fault."""
+    """Turn any error with our own files into a `HostFault`, since no tiling is to blame."""
     try:
         yield
     except OSError as error:
@@ -29,7 +29,7 @@ def host_files() -> Iterator[None]:
 
 @contextmanager
 def scratch_directory() -> Iterator[Path]:
-    """Ours alone and free of links, as msprof demands of its output's parent."""
+    """Yield a directory that is ours alone and free of links, as msprof demands of its output's parent."""
     with host_files():
         parent = Path(tempfile.gettempdir()).resolve()
         if not _PLAIN.fullmatch(str(parent)):
@@ -49,7 +49,7 @@ def scratch_directory() -> Iterator[Path]:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """A killed runner leaves gigabytes behind."""
+    """Remove the scratch directories of killed runners, which can hold gigabytes."""
     for directory in parent.glob(f"{_PREFIX}*"):
         with suppress(OSError):
             if directory.lstat().st_uid == os.getuid():
@@ -59,13 +59,13 @@ def _remove_abandoned(parent: Path) -> None:
 
 
 def require_space(directory: Path) -> None:
-    """Programs hide a full disk behind a short file or a vague error."""
+    """Raise `HostFault` if the disk is full, which programs hide behind a short file or a vague error."""
     if shutil.disk_usage(directory).free < _LEAST_FREE_BYTES:
         raise HostFault(f"the disk of {directory.parent} is full; {MOVE_IT}")
 
 
 def is_folder(path: Path) -> bool:
-    """A link to one is not: what it points at is not ours."""
+    """Whether a path is a folder itself. A link to one is not, since what it points at is not ours."""
     return path.is_dir() and not path.is_symlink()
 
 
@@ -75,7 +75,7 @@ def contents(directory: Path) -> set[Path]:
 
 @contextmanager
 def restored(directory: Path) -> Iterator[None]:
-    """Removes what appears in a directory, so that no run finds an earlier one's output."""
+    """Remove what appears in a directory during the block, so that no run finds an earlier output."""
     before = contents(directory)
     try:
         yield

@@ -20,7 +20,7 @@ class SourceFile(NamedTuple):
 
 
 def read_source(root: Path) -> dict[str, SourceFile]:
-    """By relative path. It is read once, so that an edit during a search cannot mix two kernels."""
+    """Return the files by relative path. They are read once, so an edit cannot mix two kernels."""
     if not os.path.isdir(root):  # noqa: PTH112 - Path.is_dir raises on an over-long name
         raise InputError(f"--source must be a directory, and {root} is none")
     files, total = {}, 0
@@ -52,7 +52,7 @@ def _is_product(directory: Path) -> bool:
 
 
 def identity(files: Mapping[str, SourceFile], extra: Iterable[bytes] = ()) -> str:
-    """Documents do not count: a new README is no new kernel."""
+    """Return a short hash of a kernel's files and of `extra`. A README or a picture does not count."""
     code = (name for name in sorted(files) if not name.lower().endswith((".md", ".png")))
     parts = [part for name in code for part in (os.fsencode(name), files[name].content)]
     digests = (hashlib.sha256(part).digest() for part in (*parts, *extra))

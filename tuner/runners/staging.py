@@ -14,14 +14,14 @@ from tilewright.analytical.fixes import FIXES
 from tilewright.analytical.model import Tiling, Timing
 from tilewright.analytical.operator import Task
 from tilewright.tuner.runners import cann
-from tilewright.tuner.runners.base import HostFault, cache_state
+from tilewright.tuner.runners.base import HostFault, ShouldStop, cache_state
 from tilewright.tuner.runners.builds import Builds
 from tilewright.tuner.runners.checking import Checker
 from tilewright.tuner.runners.declarations import macro
 from tilewright.tuner.runners.kernel import Kernel
-from tilewright.tuner.runners.process import Finished, ShouldStop, execute
+from tilewright.tuner.runners.process import Finished, execute
 from tilewright.tuner.runners.profiles import BadProfile, require_clean
-from tilewright.tuner.runners.recipe import Recipe, recipe_for, recipes_of
+from tilewright.tuner.runners.recipe import load_recipe, recipe_for, recipes_of
 from tilewright.tuner.runners.scratch import host_files, require_space, restored, scratch_directory
 
 _MOST_REJECTIONS = 5
@@ -39,7 +39,7 @@ class Failed(Exception):
 
 
 @dataclass(frozen=True)
-class Trial:
+class Candidate:
     """A built candidate with its inputs in place."""
 
     kernel: Kernel
@@ -70,13 +70,14 @@ class SourceRunner(ABC):
     """CMAKE_ASC_RUN_MODE."""
 
     def __init__(
-        self, source: Path, recipe: Recipe | None, device: int, timeout_s: float, should_stop: ShouldStop
+        self, source: str, timeout_s: float, should_stop: ShouldStop, recipe: str = "", device: int = 0
     ) -> None:
-        """Raises `InputError` or `HostFault`. With no recipe, a task gets the shipped one for it."""
+        """Check the source and the host. With no recipe, each task gets the shipped one that serves it."""
         self.timeout_s, self._should_stop = timeout_s, should_stop
+        self._number = cann.host_device(device) if self.mode == "npu" else 0
         self._kernels = {
-            each.name: Kernel(each, source, self.mode, device)
-            for each in ([recipe] if recipe else recipes_of(source))
+            each.name: Kernel(each, Path(source), self.mode, self._number)
+            for each in ([load_recipe(recipe)] if recipe else recipes_of(Path(source)))
         }
         self._toolchain = cann.version()
         cann.find_program("msprof")
@@ -93,15 +94,15 @@ class SourceRunner(ABC):
 
     @abstractmethod
     def _check_host(self) -> None:
-        """Raises `HostFault`."""
+        """Raise `HostFault` if this host lacks something that the runner needs."""
 
     @abstractmethod
     def _check_task(self, task: Task) -> None:
-        """Raises `InputError` or `HostFault`."""
+        """Raise `InputError` or `HostFault` if the runner cannot time this task."""
 
     @abstractmethod
-    def _measure(self, trial: Trial) -> Timing:
-        """Run, check and time. Raises `Failed` or `BadProfile`."""
+    def _measure(self, candidate: Candidate) -> Timing:
+        """Run a built candidate, check it, and return its timing. Raises `Failed` or `BadProfile`."""
 
     def _kernel(self, task: Task) -> Kernel:
         return self._kernels[recipe_for(task, (each.recipe for each in self._kernels.values())).name]
@@ -172,25 +173,29 @@ class SourceRunner(ABC):
         with restored(build.root), tempfile.TemporaryDirectory(dir=self._scratch) as profile:
             self._checker.lend_inputs(kernel, task, directory)
             try:
-                return self._measure(Trial(kernel, task, tiling, directory, Path(profile)))
+                return self._measure(Candidate(kernel, task, tiling, directory, Path(profile)))
             except (Failed, BadProfile):
                 # Now, while the run's files still take their space.
                 require_space(self._scratch)
                 raise
 
     def _execute(
-        self, trial: Trial, command: list[str], lock: int | None = None, **variables: str
+        self, candidate: Candidate, command: list[str], lock: int | None = None, **variables: str
     ) -> Finished:
         # CANN cannot profile renumbered devices, so the program gets the host's own number instead.
         env = {name: value for name, value in os.environ.items() if name != cann.VISIBLE_DEVICES}
         env |= {"TILEWRIGHT_LAUNCHES": "1", **variables}
-        return execute(command, self.timeout_s, self._should_stop, cwd=trial.directory, env=env, lock=lock)
+        return execute(
+            command, self.timeout_s, self._should_stop, cwd=candidate.directory, env=env, lock=lock
+        )
 
-    def _require_right(self, trial: Trial, finished: Finished) -> None:
-        """Judges the program's run, and then its output."""
+    def _require_right(self, candidate: Candidate, finished: Finished) -> None:
+        """Raise `Failed` if the program failed, or if its output is wrong."""
         if finished.status != 0 or cann.device_failed(finished):
             raise Failed.of(finished)
-        if fault := self._checker.fault(trial.kernel, trial.task, trial.tiling, trial.directory):
+        if fault := self._checker.fault(
+            candidate.kernel, candidate.task, candidate.tiling, candidate.directory
+        ):
             # Many programs print an error code and go on.
             cann.blame_device(finished)
             raise Failed(Outcome.WRONG, fault)

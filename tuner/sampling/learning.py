@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 from threadpoolctl import ThreadpoolController
 
-from tilewright.analytical.operator import Task
-from tilewright.tuner.sampling.pool import first_pool, twin_models
-from tilewright.tuner.sampling.process import Prior, Process, Sample
-from tilewright.tuner.sampling.samplers import CandidateSampler
-from tilewright.tuner.sampling.traits import Describer, Floats, Rows, Traits
-from tilewright.tuner.tally import Lesson, Point, Tally, noise
+from tilewright.tuner.history import Point, PriorRuns, RunHistory, noise
+from tilewright.tuner.sampling.base import Proposer, SearchState
+from tilewright.tuner.sampling.features import Describer, Features, Floats, Rows
+from tilewright.tuner.sampling.gaussian_process import GaussianProcess, Prior, Sample
+from tilewright.tuner.sampling.pool import first_pool, perturbed_models
 
 _MARGIN, _SHORTLIST = 1.0, 5000
 """The pool starts from tilings that the model holds to be up to twice as slow as its best."""
@@ -35,11 +34,11 @@ _BOLD_AFTER, _BOLD_CHANGE, _BOLD_BONUS = 4, 0.15, 8.0
 """After so many tilings, changing an untried field by this share counts as so much more promising."""
 _PREPARED, _PREPARED_BONUS = 2, 1.3
 """So many candidates are built ahead, and each counts as this much more promising since it is."""
-_LEARNT_FASTEST, _LEARNT_LATEST, _PER_LESSON, _TAUGHT = 48, 32, 20, 160
+_LEARNT_FASTEST, _LEARNT_LATEST, _PER_TASK, _TAUGHT = 48, 32, 20, 160
 """Limits on the tilings that the process learns from, which keep the time per trial bounded."""
 
 # On matrices this small, BLAS threads triple the CPU time and save none.
-# `Process` has loaded scipy's BLAS by now, so that is limited too.
+# `GaussianProcess` has loaded scipy's BLAS by now, so that is limited too.
 _BLAS = ThreadpoolController()
 
 
@@ -57,50 +56,45 @@ def _taken(prior: Prior, places: NDArray[np.intp] | list[int]) -> Prior:
     return Prior._make(each[places] for each in prior)
 
 
-def _observed(tally: Tally, points: Iterable[Point], run_noise: float) -> tuple[Floats, Floats]:
-    """Log times, which one lucky run cannot lower once there is a second, and their variances."""
-    runs = [tally.times_us(each) for each in points]
+def _observed(history: RunHistory, points: Iterable[Point], run_noise: float) -> tuple[Floats, Floats]:
+    """Return log times, which one lucky run cannot lower once there is a second, and their variances."""
+    runs = [history.times_us(each) for each in points]
     return np.log([median_high(each) for each in runs]), run_noise**2 / np.array([len(each) for each in runs])
 
 
 def _expected_gain(lead: Floats, variance: Floats) -> Floats:
-    """Expected improvement, discounted where the doubt is too small for a noisy run to settle."""
+    """Return expected improvement, discounted where the doubt is too small for a noisy run to settle."""
     doubt = np.sqrt(variance)
     z = lead / doubt
     gain = lead * ndtr(z) + doubt * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
     return np.asarray(gain * (1 - _BLUR / np.hypot(_BLUR, doubt)))
 
 
-class LearningSampler(CandidateSampler):
+class LearningProposer(Proposer):
     """Proposes the candidate with the greatest expected gain, from a pool that grows where that is high."""
 
     @_on_one_thread()
-    def __init__(
-        self,
-        task: Task,
-        tally: Tally,
-        banned: set[Point],
-        seeds: Iterable[Point],
-        lessons: Sequence[Lesson],
-        seed: int,
-    ) -> None:
-        super().__init__(task, tally, banned, _MARGIN, _SHORTLIST)
+    def __init__(self, state: SearchState) -> None:
+        super().__init__(state)
+        task, seed, related = state.task, state.seed, state.related()
+        self._history, self._model = state.history, task.model()
+        self._shortlist = self._model.prune(_MARGIN, _SHORTLIST)
         self._task, self._seed = task, seed
-        self._models = [self._model, *twin_models(task, task.problem.chip, seed)]
+        self._models = [self._model, *perturbed_models(task, task.problem.chip, seed)]
         self._describer = Describer(task.operator, self._shortlist)
-        self._taught = [Tally(task.operator.tiling_names, each.runs) for each in lessons]
+        self._taught = [RunHistory(task.parameters, each.runs) for each in related]
         self._of_its_kind = [
-            taught for each, taught in zip(lessons, self._taught, strict=True) if each.task.kind == task.kind
+            taught for each, taught in zip(related, self._taught, strict=True) if each.task.kind == task.kind
         ]
-        points = list(dict.fromkeys([*first_pool(task, self._shortlist, self._models[1:]), *seeds]))
-        traits = self._describe(points)
-        self._process = Process(self._describer.families, self._describer.kin, self._samples(lessons))
-        self._points, self._pool = points, self._process.prior(traits)
+        points = list(dict.fromkeys([*first_pool(task, self._shortlist, self._models[1:]), *state.starts]))
+        features = self._describe(points)
+        self._process = GaussianProcess(self._describer.families, self._describer.kin, self._samples(related))
+        self._points, self._pool = points, self._process.prior(features)
         self._met, self._grown = set(points), set[Point]()
         self._prepared: list[Point] = []
         self._favourites: list[Point] = []
         self._runs = -1
-        """The tally's count of runs when the candidates were last weighed."""
+        """The history's count of runs when the candidates were last weighed."""
 
     def stages(self) -> dict[str, int]:
         return self._shortlist.stages | {"weighed, with neighbours": len(self._met)}
@@ -111,10 +105,10 @@ class LearningSampler(CandidateSampler):
 
     @_on_one_thread()
     def likely_after(self, running: Point) -> list[Point]:
-        """The next proposals, if `running` turns out as expected."""
+        """Return the next proposals, if `running` turns out as expected."""
         self._weigh()
         variance = self._variance
-        if self._favourites and self.is_open(running):
+        if self._favourites and self.state.is_open(running):
             one = self._process.prior(self._describe([running]))
             doubt = self._process.predict(one)[1] + self._noise**2
             variance = np.maximum(
@@ -129,27 +123,27 @@ class LearningSampler(CandidateSampler):
         self._weigh()
         return self._favourites
 
-    def _describe(self, points: list[Point]) -> Traits:
+    def _describe(self, points: list[Point]) -> Features:
         return self._describer.describe(self._task, self._models, np.array(points), self._shortlist.rows[0])
 
-    def _samples(self, lessons: Sequence[Lesson]) -> list[Sample]:
+    def _samples(self, related: Sequence[PriorRuns]) -> list[Sample]:
         samples, room, run_noise = [], _TAUGHT, noise(self._taught)
-        for (task, _), tally in zip(lessons, self._taught, strict=True):
+        for (task, _), history in zip(related, self._taught, strict=True):
             # A search's first tilings are its most varied.
-            points = list(tally.timed)[: min(room, _PER_LESSON)]
+            points = list(history.timed)[: min(room, _PER_TASK)]
             if len(points) > 1:
-                models = [task.model(), *twin_models(task, self._task.problem.chip, self._seed)]
-                traits = self._describer.describe(task, models, np.array(points), np.array(points[0]))
-                samples.append(Sample(traits, *_observed(tally, points, run_noise)))
+                models = [task.model(), *perturbed_models(task, self._task.problem.chip, self._seed)]
+                features = self._describer.describe(task, models, np.array(points), np.array(points[0]))
+                samples.append(Sample(features, *_observed(history, points, run_noise)))
                 room -= len(points)
         return samples
 
     @_on_one_thread()
     def _weigh(self) -> None:
         """Learn from any new run, grow the pool, and work out each candidate's expected gain."""
-        if self._runs == self._tally.runs:
+        if self._runs == self._history.runs:
             return
-        self._runs = self._tally.runs
+        self._runs = self._history.runs
         self._learn()
         parts, rows = [self._pool], np.array(self._points)
         mean, variance = self._predict(self._pool)
@@ -172,12 +166,12 @@ class LearningSampler(CandidateSampler):
         self._mean, self._variance, self._gain = mean, variance, gain
 
     def _learn(self) -> None:
-        tally, self._favourites = self._tally, []
-        self._noise = noise([tally, *self._taught])
-        fastest = sorted(tally.timed, key=tally.time_us)[:_LEARNT_FASTEST]
-        if points := list(dict.fromkeys([*fastest, *list(tally.timed)[-_LEARNT_LATEST:]])):
+        history, self._favourites = self._history, []
+        self._noise = noise([history, *self._taught])
+        fastest = sorted(history.timed, key=history.time_us)[:_LEARNT_FASTEST]
+        if points := list(dict.fromkeys([*fastest, *list(history.timed)[-_LEARNT_LATEST:]])):
             seen = self._process.prior(self._describe(points))
-            log_us = self._process.observe(seen, *_observed(tally, points, self._noise))
+            log_us = self._process.observe(seen, *_observed(history, points, self._noise))
             self._favourites = [points[each] for each in np.argsort(log_us, kind="stable")]
             self._best_log_us = log_us.min()
 
@@ -193,7 +187,7 @@ class LearningSampler(CandidateSampler):
         )
 
     def _boldness(self, rows: Rows) -> Floats:
-        """A bonus for changing a field that few runs have changed, so that polish cannot use up a budget."""
+        """Return a bonus for changing a field that few runs have changed, lest polish use up the budget."""
         if len(self._favourites) < _BOLD_AFTER:
             return np.ones(len(rows))
         best = np.array(self._favourites[0])
@@ -203,9 +197,9 @@ class LearningSampler(CandidateSampler):
 
     def _chance_to_work(self, rows: Rows) -> Floats:
         """A failure is blamed on its values that no good run has had, most on those that failed often."""
-        tallies, chance = [self._tally, *self._of_its_kind], np.ones(len(rows))
-        if failures := [point for each in tallies for point in each.failed][:_TAUGHT]:
-            good = np.array([point for each in tallies for point in each.timed]).reshape(-1, rows.shape[1])
+        histories, chance = [self._history, *self._of_its_kind], np.ones(len(rows))
+        if failures := [point for each in histories for point in each.failed][:_TAUGHT]:
+            good = np.array([point for each in histories for point in each.timed]).reshape(-1, rows.shape[1])
             varied = np.ptp(rows, axis=0) > 0
             for failure in failures:
                 blame = varied * ~(good == failure).any(axis=0) * np.equal(failures, failure).sum(axis=0) ** 3
@@ -219,7 +213,7 @@ class LearningSampler(CandidateSampler):
             origins += islice((each for each in leading if each not in self._grown), count)
             self._grown.update(origins)
         new = dict.fromkeys(
-            each for origin in origins for each in self._neighbours(origin) if each not in self._met
+            each for origin in origins for each in self.state.neighbours(origin) if each not in self._met
         )
         self._met.update(new)
         return list(new)
@@ -227,4 +221,4 @@ class LearningSampler(CandidateSampler):
     def _most_promising(self, gain: Floats, count: int) -> list[Point]:
         order = np.argsort(-gain, kind="stable")
         worthwhile = order[gain[order] >= _LEAST_GAIN] if self._favourites else order
-        return list(islice(filter(self.is_open, map(self._points.__getitem__, worthwhile)), count))
+        return list(islice(filter(self.state.is_open, map(self._points.__getitem__, worthwhile)), count))

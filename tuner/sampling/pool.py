@@ -12,21 +12,21 @@ from tilewright.analytical.chips import Calibration, Chip
 from tilewright.analytical.errors import NoTilingError
 from tilewright.analytical.model import Model, Shortlist
 from tilewright.analytical.operator import Operator, Task
-from tilewright.tuner.tally import Point
+from tilewright.tuner.history import Point
 
-_TWINS, _ASKED_TWINS = 24, 8
+_PERTURBED_CHIPS, _ASKED_CHIPS = 24, 8
 _DOUBT = 0.25
-"""The standard deviation of the logarithm of each constant and rate among the twins."""
+"""The standard deviation of the logarithm of each constant and rate among the perturbed chips."""
 _RATES = ("l2_mib", "hbm_tb_per_s", "l2_bytes_per_cycle", "l0a_bytes_per_cycle", "l0b_bytes_per_cycle")
 _HEAD, _PER_VALUE, _VALUES_PER_FIELD = 120, 3, 9
 
 
 @lru_cache(maxsize=8)
-def _twins(operator: Operator, chip: Chip, seed: int) -> list[Chip]:
-    """Chips that the device might really be: the same buffers, with other constants and rates."""
+def _perturbed_chips(operator: Operator, chip: Chip, seed: int) -> list[Chip]:
+    """Return chips that the device might really be: the same buffers, with other constants and rates."""
     rng = np.random.default_rng(abs(seed))
     bounds, chips = operator.constants[chip.family], []
-    for _ in range(_TWINS):
+    for _ in range(_PERTURBED_CHIPS):
         rates = {name: getattr(chip, name) * rng.lognormal(0, _DOUBT) for name in _RATES}
         constants = {
             name: min(max(value * rng.lognormal(0, _DOUBT), bounds[name].low), bounds[name].high)
@@ -36,15 +36,15 @@ def _twins(operator: Operator, chip: Chip, seed: int) -> list[Chip]:
     return chips
 
 
-def twin_models(task: Task, chip: Chip, seed: int) -> list[Model]:
-    """The task on each twin of the chip. All tasks get the same twins, so that lessons carry over."""
-    return [task.on_chip(each).model() for each in _twins(task.operator, chip, seed)]
+def perturbed_models(task: Task, chip: Chip, seed: int) -> list[Model]:
+    """Return the task's model on each perturbed chip. All tasks share these, so learning carries over."""
+    return [task.on_chip(each).model() for each in _perturbed_chips(task.operator, chip, seed)]
 
 
-def first_pool(task: Task, shortlist: Shortlist, twins: list[Model]) -> list[Point]:
-    """The model's own picks come first, fastest first."""
+def first_pool(task: Task, shortlist: Shortlist, perturbed: list[Model]) -> list[Point]:
+    """Return the first candidates: the model's own picks, fastest first, and then more varied ones."""
     rows = shortlist.rows
-    picks = [*_spread(rows).tolist(), *(each.estimate().tiling.values() for each in twins[:_ASKED_TWINS])]
+    picks = [*_spread(rows).tolist(), *(each.estimate().tiling.values() for each in perturbed[:_ASKED_CHIPS])]
     return list(dict.fromkeys(map(tuple, [*picks, *_best_per_value(task, rows)])))
 
 
@@ -58,7 +58,7 @@ def _spread(rows: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def _best_per_value(task: Task, rows: NDArray[np.int64]) -> Iterator[Point]:
-    """The model's pick with one field held at a value that the device may like better than the model does."""
+    """Yield the model's picks with one field held at a value that the device may like better."""
     model, names = task.model(), task.operator.tiling_names
     best = dict(zip(names, rows[0].tolist(), strict=True))
     for name, column in zip(names, rows.T, strict=True):
@@ -71,7 +71,7 @@ def _best_per_value(task: Task, rows: NDArray[np.int64]) -> Iterator[Point]:
 
 
 def _values_to_hold(column: NDArray[np.int64]) -> list[int]:
-    """Round values around those in the shortlist, the nearest to the best tiling's first."""
+    """Return round values around those in the shortlist, the nearest to the best tiling's first."""
     low, high, best = int(column.min()), int(column.max()), int(column[0])
     if low == high:
         return []

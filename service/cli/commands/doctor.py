@@ -8,9 +8,10 @@ import click
 from tilewright.analytical.operator import Task
 from tilewright.analytical.operators import find_operator
 from tilewright.service.cli.options import json_option, problem_options
+from tilewright.service.cli.runner_options import source_options
 from tilewright.service.cli.text import say
 from tilewright.service.request import Options
-from tilewright.service.runners import SOURCE_KINDS, RunnerOptions, source_options
+from tilewright.service.runners import RunnerOptions, kinds_taking
 
 _SIDE = "256"
 
@@ -20,7 +21,7 @@ _SIDE = "256"
 @click.option(
     "--runner",
     "kind",
-    type=click.Choice(SOURCE_KINDS, case_sensitive=False),
+    type=click.Choice(kinds_taking("recipe"), case_sensitive=False),
     default="npu",
     help="The runner to check for. Default: npu.",
 )

@@ -7,6 +7,7 @@ from itertools import count
 import click
 
 from tilewright.analytical.evidence import Measurement
+from tilewright.analytical.operator import Task
 from tilewright.service.cli.options import (
     exit_status,
     json_option,
@@ -16,12 +17,14 @@ from tilewright.service.cli.options import (
 )
 from tilewright.service.cli.progress import progress
 from tilewright.service.cli.report import show_results
+from tilewright.service.cli.runner_options import runner_options
 from tilewright.service.cli.text import microseconds, printable
 from tilewright.service.request import LABEL_FIELD, Options, Wanted, attempt
 from tilewright.service.results import Failure, Result
-from tilewright.service.runners import RunnerOptions, open_runner, runner_options, seconds
+from tilewright.service.runners import RunnerOptions, open_runner, seconds
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.runners.base import HostFault
+from tilewright.tuner.sampling import SAMPLERS
 
 
 @click.command("tune")
@@ -42,6 +45,12 @@ from tilewright.tuner.runners.base import HostFault
     metavar="N",
     help="The same seed gives the same result.",
 )
+@click.option(
+    "--sampler",
+    type=click.Choice(SAMPLERS, case_sensitive=False),
+    default="default",
+    help="What chooses the candidates: our own search, Optuna's TPE, or chance.",
+)
 @click.option("--label", default="", help="Names the kernel's version. Times compete only under one label.")
 @click.option(
     "--retry-failed",
@@ -58,6 +67,7 @@ def command(
     trials: int | None,
     time_limit: float | None,
     seed: int,
+    sampler: str,
     label: str,
     retry_failed: bool,
     as_json: bool,
@@ -70,23 +80,30 @@ def command(
     label = str(LABEL_FIELD.parse(label))
     wanted = read_sources(sources, options)
 
-    from tilewright.service.tuning import finished_part, tune
-    from tilewright.tuner.search import Budget
+    from tilewright.service.tuning import StoredStudy, finished_part
+    from tilewright.tuner.search import drive
+    from tilewright.tuner.study import Budget, Plan
 
-    budget = Budget(trials, time_limit)
+    plan = Plan(Budget(trials, time_limit), sampler, seed, retry_failed)
+    tasks = [each.task for each in wanted if isinstance(each, Wanted)]
     # A bar that counts problems would stand still for all the minutes of a lone device search.
-    on_run = partial(_say_run, count(1)) if len(wanted) == 1 else None
+    on_run = partial(_say_run, count(1)) if len(wanted) == 1 else lambda run: None
     documents: list[Result | Failure] = []
     try:
         with open_runner(runner) as opened:
-            run = partial(tune, workspace, runner=opened, budget=budget, seed=seed, label=label)
-            run = partial(run, retry_failed=retry_failed, on_run=on_run)
             # Device runs are dear, and simulated ones are simply made again.
-            tasks = [each.task for each in wanted if isinstance(each, Wanted) and runner.kind != "simulator"]
-            if kept := {} if retry_failed else finished_part(workspace, tasks, opened, trials, label):
+            resumable = [] if retry_failed or runner.kind == "simulator" else tasks
+            if kept := finished_part(workspace, resumable, opened, trials, label):
                 click.echo(f"Kept {len(kept)} of {len(wanted)}: already tuned in this setting.", err=True)
+            tasks = [each for each in tasks if each not in kept]
+            study = StoredStudy(workspace, tasks, plan, opened, label, on_run)
+
+            def tuned(task: Task) -> Result:
+                drive(study, opened, until=task)
+                return study.document(task)
+
             for item in progress(wanted, "Tuning"):
-                documents.append(attempt(lambda task: kept.get(task) or run(task), item))
+                documents.append(attempt(lambda task: kept.get(task) or tuned(task), item))
     except HostFault as fault:
         left = wanted[len(documents) :]
         if as_json:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import click
 
 from tilewright.analytical.errors import InputError
-from tilewright.service.runners import RunnerOptions, open_runner, runner_options, seconds
+from tilewright.service.cli.runner_options import runner_options
+from tilewright.service.runners import RunnerOptions, open_runner, seconds
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.runners.base import HostFault
 

@@ -32,8 +32,8 @@ _ALIGNMENTS = 1 << np.arange(1, 11)
 _USEFUL_ALIGNMENTS = 7
 
 
-class Traits(NamedTuple):
-    """A row for each tiling."""
+class Features(NamedTuple):
+    """The numbers that describe some tilings, with a row for each tiling."""
 
     log_us: Floats
     """The time to expect before any run."""
@@ -57,7 +57,7 @@ def _with_derived(operator: Operator, rows: Rows) -> Rows:
 
 
 class Describer:
-    """Its scales come from one task's shortlist, and hold for the other tasks that teach that one."""
+    """Turns tilings into features. Its scales come from one task's shortlist, and serve related tasks too."""
 
     def __init__(self, operator: Operator, shortlist: Shortlist) -> None:
         rows = _with_derived(operator, shortlist.rows)
@@ -74,12 +74,12 @@ class Describer:
         self.kin = np.hstack([np.zeros((count, 2)), np.tile(np.eye(count), 3)])
         """For each field, the families that are about it."""
 
-    def describe(self, task: Task, models: Sequence[Model], rows: Rows, origin: Rows) -> Traits:
-        """`models` are the task's own, then its twins'. Effects of time are counted from the row `origin`."""
+    def describe(self, task: Task, models: Sequence[Model], rows: Rows, origin: Rows) -> Features:
+        """Return the rows' features, with times relative to `origin`. The perturbed `models` follow ours."""
         with_origin = np.vstack([origin, rows])
         log_us = np.log([each.simulate_rows(with_origin) for each in models]).T
         change = log_us[1:] - log_us[0]
-        # A blend of the twins' disagreements with the model is roughly the model with other constants.
+        # A blend of the perturbed models' disagreements with ours is roughly ours with other constants.
         doubts = (change[:, 1:] - change[:, :1]) / np.sqrt(len(models) - 1)
 
         values = _with_derived(task.operator, rows)[:, self._fields, None]
@@ -104,4 +104,4 @@ class Describer:
         self.families = np.repeat(np.arange(len(families)), [each.shape[1] for each in families])
         roundness = _ROUNDNESS * aligned[:, self._is_extent, :_USEFUL_ALIGNMENTS].sum(axis=(1, 2))
         effects = np.concatenate(families, axis=1, dtype=np.float32)
-        return Traits(log_us[1:, 0] - roundness, effects, octaves[:, :, 0] / _REACH_OCTAVES)
+        return Features(log_us[1:, 0] - roundness, effects, octaves[:, :, 0] / _REACH_OCTAVES)

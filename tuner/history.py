@@ -1,35 +1,57 @@
-"""What the runs of one task in one setting say of each tiling."""
+"""The run history of one task in one setting, and what else is known before its search begins."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
 from tilewright.analytical.evidence import Measurement, Outcome
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
+from tilewright.analytical.parameters import Parameters
 
 Point = tuple[int, ...]
-"""A tiling's values, in the order of its operator's fields."""
+"""A tiling as the codes of its values, in the order of its kernel's parameters."""
 
 _USUAL_NOISE, _USUAL_NOISE_RUNS = 0.015, 2
 """The noise that is assumed before any tiling has run twice, and how many repeats that guess is worth."""
-_WILDEST_NOISE = 0.1
-"""A run further than this from its tiling's median is a freak, and says little about the other runs."""
+_OUTLIER = 0.1
+"""A run further than this from its tiling's median says little about the noise of the other runs."""
 
 
-class Lesson(NamedTuple):
+class PriorRuns(NamedTuple):
     """The runs of another task in the same setting, oldest first."""
 
     task: Task
     runs: Sequence[Measurement]
 
 
-class Tally:
-    """The good runs that it counts are all checked or all unchecked: the two kinds never compete."""
+@dataclass(frozen=True)
+class Known:
+    """What earlier searches left behind for one task, as seen from the setting that will time it."""
 
-    def __init__(self, names: tuple[str, ...], runs: Iterable[Measurement] = ()) -> None:
-        self._names = names
+    runs: Sequence[Measurement] = ()
+    """The setting's runs, oldest first. Only finalists among their tilings are run again."""
+    interrupted: Sequence[Measurement] = ()
+    """Those of the runs that this same search made before an interruption. They count against its budget."""
+    incumbent: Tiling | None = None
+    """The tiling that the setting serves now."""
+    seeds: Sequence[Tiling] = ()
+    """The tilings that won in other settings, the most trusted first."""
+    banned: Sequence[Tiling] = ()
+    """These tilings are neither run nor returned."""
+    suspects: Sequence[Tiling] = ()
+    """These tilings failed in some setting, and can win only after a new checked run."""
+    related: Callable[[], Sequence[PriorRuns]] = tuple
+    """Reads the runs of other tasks in the setting, the most similar task first."""
+
+
+class RunHistory:
+    """Runs grouped by tiling. The good ones are all checked or all unchecked: the two kinds never compete."""
+
+    def __init__(self, parameters: Parameters, runs: Iterable[Measurement] = ()) -> None:
+        self.point, self.tiling = parameters.row, parameters.tiling
         self.runs = 0
         self.timed: dict[Point, list[Measurement]] = {}
         """The good runs of each tiling since its last failure."""
@@ -41,12 +63,6 @@ class Tally:
         """Tilings whose latest run was good, but unchecked where only a checked run counts."""
         for run in runs:
             self.add(run)
-
-    def point(self, tiling: Tiling) -> Point:
-        return tuple(tiling[name] for name in self._names)
-
-    def tiling(self, point: Point) -> Tiling:
-        return dict(zip(self._names, point, strict=True))
 
     def add(self, run: Measurement) -> None:
         point = self.point(run.tiling)
@@ -82,12 +98,12 @@ class Tally:
         return median(self.times_us(point))
 
 
-def noise(tallies: Iterable[Tally]) -> float:
-    """The relative standard deviation of one run, from the tilings that ran more than once."""
+def noise(histories: Iterable[RunHistory]) -> float:
+    """Return the relative standard deviation of one run, judged by the tilings that ran more than once."""
     squares, repeats = _USUAL_NOISE_RUNS * _USUAL_NOISE**2, _USUAL_NOISE_RUNS
-    for tally in tallies:
-        for point in tally.timed:
-            times_us, middle_us = tally.times_us(point), tally.time_us(point)
-            squares += sum(min(_WILDEST_NOISE, abs(math.log(each / middle_us))) ** 2 for each in times_us)
+    for history in histories:
+        for point in history.timed:
+            times_us, middle_us = history.times_us(point), history.time_us(point)
+            squares += sum(min(_OUTLIER, abs(math.log(each / middle_us))) ** 2 for each in times_us)
             repeats += len(times_us) - 1
     return math.sqrt(squares / repeats)

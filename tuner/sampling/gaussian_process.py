@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack, solve_triangular
 from scipy.optimize import minimize
 
-from tilewright.tuner.sampling.traits import Floats, Traits
+from tilewright.tuner.sampling.features import Features, Floats
 
 _NEAR, _QUIRK = 0.025**2, 0.007**2
 """The usual variances of the last two parts."""
@@ -25,7 +25,7 @@ _OWN_SHARE, _CARRIED = 0.15, 0.2
 """Given other shapes: the share of an effect's variance that is one shape's alone, as a first guess,
 and how much of each shared effect's variance is added to that."""
 _ROUNDING = 1e-5
-"""Covers the error of single precision, which wild times in a lesson would otherwise make fatal."""
+"""Covers the error of single precision, which wild times in prior runs would otherwise make fatal."""
 _CLIFF = 0.08
 """Slowdowns beyond this count for ever less: one bad tiling must not discredit all that resemble it."""
 
@@ -33,7 +33,7 @@ _CLIFF = 0.08
 class Sample(NamedTuple):
     """Observations of one task."""
 
-    traits: Traits
+    features: Features
     log_us: Floats
     noise: Floats
     """The variance of each."""
@@ -56,18 +56,18 @@ def _nearness(a: Floats, b: Floats) -> Floats:
 
 
 def _surprises(errors: Floats) -> tuple[float, Floats]:
-    """The usual error, and each one's distance from it."""
+    """Return the usual error, and each one's distance from it."""
     usual = float(np.median(errors))
     return usual, np.minimum(errors - usual, _CLIFF * np.arcsinh(np.maximum(errors - usual, 0) / _CLIFF))
 
 
 def _unmixing(covariance: Floats) -> Floats:
-    """The matrix that makes values with this covariance independent."""
+    """Return the matrix that makes values with this covariance independent."""
     return np.asarray(lapack.dtrtri(np.linalg.cholesky(covariance), lower=True)[0])
 
 
 def _fit(parts: Floats, fixed: Floats, values: Floats, usual: Floats, links: Floats) -> Floats:
-    """The most probable weights of a covariance's parts. Each row of `links` is one way to vary them."""
+    """Return the most probable weights of a covariance's parts. Each row of `links` varies them."""
     flat = parts.reshape(len(parts), -1)
 
     def cost(causes: Floats) -> tuple[float, Floats]:
@@ -95,26 +95,26 @@ def _with_doubt(weights: Floats, parts: Floats, fixed: Floats, links: Floats) ->
     return np.asarray(weights * np.exp(doubt / 2 - (links**2).sum(axis=0) / 4))
 
 
-class Process:
-    """`families` and `kin` are a `Describer`'s. `lessons` are learnt once, here."""
+class GaussianProcess:
+    """Predicts log times. `families` and `kin` are a `Describer`'s, and `others` are other tasks' runs."""
 
-    def __init__(self, families: NDArray[np.intp], kin: Floats, lessons: Sequence[Sample]) -> None:
+    def __init__(self, families: NDArray[np.intp], kin: Floats, others: Sequence[Sample]) -> None:
         self._families, self._kin = families, kin
         self._usual = np.ones(kin.shape[1] + 2)
         """The weights of this task's own parts, before its runs."""
         self._shared = np.zeros(len(self._usual))
-        """The weights of the parts that it shares with the lessons."""
-        self._lessons: Traits | None = None
-        if lessons:
-            self._learn(lessons)
+        """The weights of the parts that it shares with the other tasks."""
+        self._others: Features | None = None
+        if others:
+            self._learn(others)
 
-    def prior(self, traits: Traits) -> Prior:
-        if self._lessons is None:
-            return Prior(*traits, np.empty((len(traits.log_us), 0), np.float32))
-        across = self._covariance(traits, self._lessons, self._shared)
-        taught = solve_triangular(self._lessons_factor, across.T, lower=True, check_finite=False).T
-        log_us = traits.log_us + taught @ self._lessons_surprises
-        return Prior(log_us, traits.effects, traits.place, taught.astype(np.float32))
+    def prior(self, features: Features) -> Prior:
+        if self._others is None:
+            return Prior(*features, np.empty((len(features.log_us), 0), np.float32))
+        across = self._covariance(features, self._others, self._shared)
+        taught = solve_triangular(self._others_factor, across.T, lower=True, check_finite=False).T
+        log_us = features.log_us + taught @ self._others_surprises
+        return Prior(log_us, features.effects, features.place, taught.astype(np.float32))
 
     def observe(self, seen: Prior, log_us: Floats, noise: Floats) -> Floats:
         """Take these times in place of any earlier ones. Returns their likely values without noise."""
@@ -130,7 +130,7 @@ class Process:
         return np.asarray(log_us - noise * (self._unmix.T @ self._surprises))
 
     def predict(self, tilings: Prior) -> tuple[Floats, Floats]:
-        """The mean and the variance of the log times of tilings that have not run."""
+        """Return the mean and the variance of the log times of tilings that have not run."""
         explained = self._explained(tilings)
         weights = self._weights[self._families].astype(np.float32)
         variance = (np.square(tilings.effects) @ weights - np.square(tilings.taught).sum(axis=1)).astype(
@@ -140,7 +140,7 @@ class Process:
         return tilings.log_us + self._offset + explained @ self._surprises, np.maximum(variance, 1e-8)
 
     def covariance_with(self, tilings: Prior, one: Prior) -> Floats:
-        """What remains of it, given the runs."""
+        """Return each tiling's covariance with one more, as far as the runs leave it unexplained."""
         return np.asarray(
             self._before_runs(tilings, one) - self._explained(tilings) @ self._explained(one).T
         )[:, 0]
@@ -151,11 +151,11 @@ class Process:
     def _explained(self, tilings: Prior) -> Floats:
         return self._before_runs(tilings, self._seen) @ self._unmix.T
 
-    def _covariance(self, a: Traits | Prior, b: Traits | Prior, weights: Floats) -> Floats:
+    def _covariance(self, a: Features | Prior, b: Features | Prior, weights: Floats) -> Floats:
         weighted = b.effects * weights[self._families].astype(np.float32)
         return np.asarray(a.effects @ weighted.T + weights[-2] * _nearness(a.place, b.place))
 
-    def _parts(self, tilings: Traits | Prior) -> Floats:
+    def _parts(self, tilings: Features | Prior) -> Floats:
         starts = np.searchsorted(self._families, np.arange(1, self._kin.shape[1]))
         effects = (each @ each.T for each in np.split(tilings.effects.astype(np.float64), starts, axis=1))
         return np.array(
@@ -166,21 +166,21 @@ class Process:
         kin = np.pad(self._kin, ((0, 0), (0, parts - self._kin.shape[1])))
         return np.vstack([np.full(parts, _FREEDOM_ALL), _FREEDOM_FIELD * kin, _FREEDOM_PART * np.eye(parts)])
 
-    def _learn(self, lessons: Sequence[Sample]) -> None:
-        """Split the lessons' errors into what all shapes share and what each has alone."""
-        self._lessons = Traits(*map(np.concatenate, zip(*(each.traits for each in lessons), strict=True)))
-        surprises = np.concatenate([_surprises(each.log_us - each.traits.log_us)[1] for each in lessons])
-        shape = np.repeat(np.arange(len(lessons)), [len(each.log_us) for each in lessons])
+    def _learn(self, others: Sequence[Sample]) -> None:
+        """Split the other tasks' errors into what all shapes share and what each has alone."""
+        self._others = Features(*map(np.concatenate, zip(*(each.features for each in others), strict=True)))
+        surprises = np.concatenate([_surprises(each.log_us - each.features.log_us)[1] for each in others])
+        shape = np.repeat(np.arange(len(others)), [len(each.log_us) for each in others])
         same_shape = shape[:, None] == shape
-        *shared, quirk = self._parts(self._lessons)
+        *shared, quirk = self._parts(self._others)
         alone = same_shape * np.array([shared[0], sum(shared[1:-1]), shared[-1], quirk])
         parts = np.concatenate([shared, alone])
-        fixed = _OFFSET * same_shape + np.diag(np.concatenate([each.noise for each in lessons]))
+        fixed = _OFFSET * same_shape + np.diag(np.concatenate([each.noise for each in others]))
         usual = np.append(np.full(len(shared), 0.5), [_OWN_SHARE, _OWN_SHARE, 0.5, 1])
         weights = _fit(parts, fixed, surprises, usual, self._links(len(parts)))
         constants, effects, near, own_quirk = weights[len(shared) :]
         self._shared = np.append(weights[: len(shared)], 0)
         self._usual = np.array([constants, *[effects] * (len(shared) - 2), near, own_quirk])
         self._usual += _CARRIED * self._shared
-        self._lessons_factor = np.linalg.cholesky(fixed + np.tensordot(weights, parts, 1))
-        self._lessons_surprises = solve_triangular(self._lessons_factor, surprises, lower=True)
+        self._others_factor = np.linalg.cholesky(fixed + np.tensordot(weights, parts, 1))
+        self._others_surprises = solve_triangular(self._others_factor, surprises, lower=True)

@@ -1,0 +1,106 @@
+"""The contract between a study and a sampler, which chooses the new tilings that are worth a run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.analytical.errors import NoTilingError
+from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.fixes import ranking_time
+from tilewright.analytical.operator import Task
+from tilewright.tuner.history import Known, Point, RunHistory
+
+
+def random_rows(task: Task, count: int, seed: int) -> NDArray[np.int64]:
+    """Return up to `count` random legal tilings, as rows. Raises `NoTilingError` if there is none."""
+    if not len(rows := task.space().sample(count, np.random.default_rng(seed))):
+        raise NoTilingError("no tiling is legal for this problem and its pins")
+    return rows
+
+
+class SearchState:
+    """All that a sampler may know of one task. The study adds each run to `history` as it is told."""
+
+    def __init__(self, task: Task, known: Known, evidence: Evidence, seed: int) -> None:
+        """Raises `NoTilingError` if no tiling is legal."""
+        self.task, self.evidence, self.seed, self.related = task, evidence, seed, known.related
+        self.space, self.cost = task.space(), task.cost()
+        self.history = history = RunHistory(task.parameters)
+        self.closed = set(map(history.point, known.banned))
+        """The tilings that this search must not run."""
+        self.admits: Callable[[Point], bool] = lambda point: True
+        """A further condition that the next proposal must meet."""
+        for run in known.runs:
+            if self._holds(history.point(run.tiling)):
+                history.add(run)
+        for point in filter(self._holds, map(history.point, known.suspects)):
+            history.distrust(point)
+        baseline = self.space.baseline()
+        self.baseline = history.point(baseline) if baseline else None
+        starts = filter(None, [baseline, *map(self.space.refit, known.seeds)])
+        self.starts = list(dict.fromkeys(map(history.point, starts)))
+        """The baseline, if the kernel names one, and then the winners of other settings."""
+
+    def is_open(self, point: Point) -> bool:
+        """Whether a legal tiling may be proposed: it has no verdict yet, and nothing forbids it."""
+        settled = (self.history.timed, self.history.failed, self.history.uncounted, self.closed)
+        return not any(point in each for each in settled) and self.admits(point)
+
+    def neighbours(self, point: Point) -> list[Point]:
+        return list(map(tuple, self.space.neighbours(self.history.tiling(point)).tolist()))
+
+    def predicted_us(self, point: Point) -> float:
+        """Return the cost model's time for a tiling, or 0 if there is no cost model."""
+        return self.cost.simulate(self.history.tiling(point)).task_us if self.cost else 0.0
+
+    def handicap(self, point: Point) -> float:
+        """Return the factor on a tiling's time when it competes, which is above 1 if it needs a fix."""
+        return ranking_time(1.0, self.task.problem.requires(self.history.tiling(point)))
+
+    def _holds(self, point: Point) -> bool:
+        tiling = self.history.tiling(point)
+        return point not in self.closed and self.space.refit(tiling) == tiling
+
+
+class Proposer(ABC):
+    """A sampler's work on one task. It proposes only legal tilings that are open."""
+
+    knows_times = False
+    """Whether it knows each time before the run, so that not even the baseline needs one."""
+
+    def __init__(self, state: SearchState) -> None:
+        self.state = state
+
+    @abstractmethod
+    def proposal(self) -> Point | None:
+        """Return the tiling to run next, or None if nothing is left to gain. Asking again changes nothing."""
+
+    @abstractmethod
+    def stages(self) -> dict[str, int]:
+        """Return how many candidates each stage of the pruning kept."""
+
+    def likely_after(self, running: Point) -> list[Point]:
+        """Return the proposals that may follow the run in progress, for a runner that builds ahead."""
+        return []
+
+    def favourites(self) -> list[Point]:
+        """Return the timed tilings, best first."""
+        return sorted(self.state.history.timed, key=self.state.history.time_us)
+
+
+Sampler = Callable[[SearchState], Proposer]
+"""A study calls its sampler once for each task. It tunes the tasks in turn, each with its own budget."""
+
+
+@runtime_checkable
+class BatchSampler(Protocol):
+    """A sampler that also chooses which task gets the next run. The tasks then share their budgets."""
+
+    def __call__(self, state: SearchState) -> Proposer:
+        """Take on a task. Every task is taken on before the first choice."""
+
+    def choose(self, states: Sequence[SearchState]) -> SearchState:
+        """Return the unfinished task where a run is expected to gain most."""
