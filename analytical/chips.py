@@ -2,15 +2,17 @@
 
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
-from functools import cache
+from dataclasses import asdict, dataclass, field, fields
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote as url_quote
 
 from tilewright.analytical.errors import InputError
-from tilewright.analytical.fields import quote
+from tilewright.analytical.fields import quote, text_field
 
 DEFAULT_CHIP = "Ascend950PR_9589"
+CHIP_FIELD = text_field("chip", f"A CANN SoC name, such as 950PR or 910B4. Default: {DEFAULT_CHIP}.")
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,19 @@ def _shipped() -> tuple[Chip, ...]:
     )
 
 
+@lru_cache(maxsize=256)
+def other_device(name: str) -> Chip:
+    """Return a device of which only the name is known. It has no family, and all of its figures are 0."""
+    text = str(CHIP_FIELD.parse(name))
+    figures: dict[str, Any] = {each.name: 0 for each in fields(Chip) if each.type in (int, float)}
+    return Chip(text, url_quote(text.lower(), safe=""), "", macs_per_cycle={}, source="", **figures)
+
+
 def _spelling(name: object) -> str:
     return str(name).strip().lower().removeprefix("ascend").lstrip(" _-")
 
 
-class Catalogue:
+class Chips:
     """The shipped chips plus the user's own, which win over a shipped chip of the same name."""
 
     def __init__(self, added: Iterable[Chip] = ()) -> None:
@@ -103,6 +113,9 @@ class Catalogue:
 
     def __iter__(self) -> Iterator[Chip]:
         return iter(self._chips.values())
+
+    def __contains__(self, name: object) -> bool:
+        return _spelling(name) in self._chips or _spelling(name) in self._aliases
 
     def find(self, name: object) -> Chip:
         """A chip by SoC name, with or without `Ascend`, in any letter case."""

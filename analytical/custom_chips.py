@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tilewright.analytical.chips import Catalogue, Chip, aliases, families
+from tilewright.analytical.chips import Chip, Chips, aliases, families
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import choice, is_blank, quote, real_number, whole_number
 
@@ -55,7 +55,7 @@ def _figures(given: Mapping[str, object]) -> dict[str, Any]:
     return figures
 
 
-def custom_chip(values: Mapping[str, object], chips: Catalogue) -> Chip:
+def custom_chip(values: Mapping[str, object], chips: Chips) -> Chip:
     """`values` has a `name`, a `base` chip or a `family`, and figures. Raises `InputError`."""
     given = {key.strip().lower(): raw for key, raw in values.items() if not is_blank(raw)}
     if unknown := [key for key in given if key not in KEYS]:

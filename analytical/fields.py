@@ -11,6 +11,7 @@ from tilewright.analytical.errors import InputError
 Value = int | float | str | bool | None
 
 MAX_SIZE = 1 << 24
+_MAX_TEXT = 200
 
 # "8192", "8192.0" and "8,192". Not "8.000", which is 8 in one locale and 8000 in another.
 _WHOLE = re.compile(r"\+?(\d{1,18}|[1-9]\d{0,2}(?:[, '\u00a0\u202f]\d{3}){1,5})(?:\.00?)?", re.ASCII)
@@ -97,6 +98,16 @@ def size(name: str, help: str, low: int = 1, high: int = MAX_SIZE) -> Field:
 
 def number(name: str, help: str) -> Field:
     return Field(name, "number", help, lambda raw: real_number(name, raw))
+
+
+def text_field(name: str, help: str) -> Field:
+    def parse(raw: object) -> str:
+        text = str(raw).strip()
+        if len(text) > _MAX_TEXT or not text.isprintable():
+            raise InputError(f"{name} must be up to {_MAX_TEXT} printable characters, not {quote(raw)}")
+        return text
+
+    return Field(name, "string", help, parse)
 
 
 def flag(name: str, help: str) -> Field:

@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tilewright.analytical.chips import DEFAULT_CHIP, Calibration, Catalogue, Chip
+from tilewright.analytical.chips import DEFAULT_CHIP, Calibration, Chip, Chips, other_device
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import Field, Value, is_blank, quote
 from tilewright.analytical.fixes import describe
@@ -107,6 +107,9 @@ class Operator:
     kernel_parameters: Mapping[str, Parameters] = field(default_factory=dict)
     """The fields of a tiling for each `Problem.kernel_name` that does not have the usual `parameters`."""
     allowances: tuple[str, ...] = ()
+    default_chip: str = DEFAULT_CHIP
+    any_device: bool = False
+    """Whether a problem may name a device that the catalogue does not have, such as a GPU."""
     version: int = 1
     """Raised with every change to the cost model's equations, which makes simulated results stale."""
     constants: Mapping[str, Mapping[str, Constant]] = field(default_factory=dict)
@@ -137,12 +140,6 @@ class Operator:
     @property
     def tiling_fields(self) -> tuple[Field, ...]:
         return self.all_parameters.fields
-
-    def tiling_key(self, tiling: Tiling) -> str:
-        return self.all_parameters.key(tiling)
-
-    def whole_tiling(self, stored: Mapping[str, Any]) -> Tiling:
-        return self.all_parameters.whole(stored)
 
     @cached_property
     def _defaults(self) -> dict[str, Value]:
@@ -176,10 +173,15 @@ class Operator:
     def parse_tiling(self, values: Mapping[str, object]) -> Tiling:
         return self.all_parameters.parse(values)
 
+    def find_chip(self, name: object, chips: Chips) -> Chip:
+        """Return the chip of this name, or the default one if the name is blank. Raises `InputError`."""
+        name = self.default_chip if is_blank(name) else name
+        return other_device(str(name)) if self.any_device and name not in chips else chips.find(name)
+
     def task(
         self,
         values: Mapping[str, object],
-        chips: Catalogue,
+        chips: Chips,
         pins: Mapping[str, object] | None = None,
         allow: Iterable[str] = (),
     ) -> "Task":
@@ -193,7 +195,7 @@ class Operator:
             raise InputError(
                 f"{', '.join(missing)} missing: {self.name} needs {', '.join(self.shape_fields)}"
             )
-        chip = chips.find(DEFAULT_CHIP if is_blank(values.get("chip")) else values["chip"])
+        chip = self.find_chip(values.get("chip"), chips)
         allowed = {part.strip().lower() for each in allow for part in each.split(",")} - {""}
         if unknown := allowed.difference(self.allowances):
             choices = ", ".join(self.allowances) or "none"

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 from tilewright.analytical.calibration import Observation, errors
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.service.calibrating import fit_families, table_observations
 from tilewright.service.request import Options
 from tilewright.tuner.readers.table import read_rows

@@ -54,7 +54,6 @@ def run(scratch: Path, store: str, *arguments: str) -> Run:
 def tuning_ms(scratch: Path, shapes: list[Shape]) -> list[float]:
     """The CPU time to tune and store each shape, in a warm process."""
     # Not at the top: a child's peak memory starts from its parent's.
-    from tilewright.analytical.operators import parse_task
     from tilewright.service.tuning import tune
     from tilewright.service.workspace import Workspace
     from tilewright.tuner.runners.simulator import SimulatorRunner
@@ -63,7 +62,7 @@ def tuning_ms(scratch: Path, shapes: list[Shape]) -> list[float]:
     times = []
     with closing(Workspace(f"sqlite:///{scratch / 'each.db'}")) as workspace:
         for shape in [(256, 256, 256), *shapes]:
-            task = parse_task(dict(zip("MNK", shape, strict=True)), workspace.chips)
+            task = workspace.catalogue.task(dict(zip("MNK", shape, strict=True)))
             started = time.process_time()
             tune(workspace, task, SimulatorRunner(), Budget())
             times.append(1e3 * (time.process_time() - started))

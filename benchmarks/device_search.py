@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.long_search import true_best
 from benchmarks.peer_tuners import PEER_RUNS, PEERS, top_picks
 from benchmarks.stand_in_chips import SEEN, UNSEEN, StandIn, StandInRunner
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.matmul.operator import MATMUL
 from tilewright.analytical.operator import Task
 from tilewright.service.tuning import tune
@@ -145,7 +145,7 @@ def main() -> None:
     options = parser.parse_args()
     print("Shares of the true best speed, on stand-in chips. Our own time is CPU time in a warm process.")
     groups = defaultdict(list)
-    for chip in map(chips.__getitem__, options.chips):
+    for chip in map(chips.__getitem__, options.catalogue):
         for kernel in KERNELS if options.full else [KERNELS[list(chips).index(chip.name) % len(KERNELS)]]:
             related, results = teach(chip, kernel), []
             for index, shape in enumerate(SHAPES):

@@ -71,16 +71,15 @@ def fill(store: Path, count: int) -> None:
     parent's, so this has a process of its own.
     """
     from tilewright.analytical.evidence import Evidence, Setting
-    from tilewright.analytical.operators import parse_task
     from tilewright.service.results import result
     from tilewright.service.workspace import Workspace
 
     with closing(Workspace(f"sqlite:///{store}")) as workspace:
         for at in range(count):
             sizes = {"M": 1 + at % 500, "N": 512 * (1 + at // 500), "K": 4096}
-            task = parse_task({**sizes, "dtype": "bf16"}, workspace.chips)
+            task = workspace.catalogue.task({**sizes, "dtype": "bf16"})
             model = task.model()
-            document = result(task, model, model.estimate(), Evidence.SIMULATED)
+            document = result(task, model.estimate(), Evidence.SIMULATED)
             workspace.store.add_result(
                 task, Setting(Evidence.SIMULATED, task.model_version, "", "cold"), document
             )

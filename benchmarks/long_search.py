@@ -157,7 +157,7 @@ def true_best(
 ) -> Pick:
     """The fastest of about `chains * rounds` legal tilings. `time_of_rows` defaults to the simulator."""
     time_of_rows = time_of_rows or task.model().simulate_rows
-    names, w, rng = task.operator.tiling_names, workload(task.problem), np.random.default_rng(seed)
+    names, w, rng = task.parameters.names, workload(task.problem), np.random.default_rng(seed)
     fixed = _fixed(task, w)
     pins = np.array([fixed.get(name, FREE) for name in names])
     smallest = dict.fromkeys(names, 1) | {"unitFlag": 0, "l1Buffers": 2}

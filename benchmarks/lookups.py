@@ -26,7 +26,6 @@ from fastapi import FastAPI
 from sqlalchemy import select
 
 from tests.support.postgres import find_programs, running_postgres
-from tilewright.analytical.operators import parse_task
 from tilewright.service.tokens import READ_VARIABLE, WRITE_VARIABLE
 from tilewright.service.tuning import tune
 from tilewright.service.workspace import Workspace
@@ -74,7 +73,7 @@ def random_shapes(count: int) -> list[Shape]:
 def fill(url: str, shapes: Sequence[Shape]) -> None:
     """One real result, copied under each shape: tuning them all would take a quarter of an hour."""
     with closing(Workspace(url)) as workspace:
-        first = parse_task({"M": 9000, "N": 7168, "K": 2048}, workspace.chips)
+        first = workspace.catalogue.task({"M": 9000, "N": 7168, "K": 2048})
         document = tune(workspace, first, SimulatorRunner(), Budget())
         with workspace.store.database.transaction() as connection:
             row = dict(connection.execute(select(tables.results)).mappings().one())

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from tests.support.matmul_files import full_product
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.matmul.operator import MATMUL
 from tilewright.analytical.operator import Task
 from tilewright.tuner.numerics import make_case

@@ -67,7 +67,7 @@ class ExpertSpace:
             "unitFlag": t.drain == 1,
             "tailSplit": 0,
         }
-        rows = np.column_stack(np.broadcast_arrays(*(columns[name] for name in task.operator.tiling_names)))
+        rows = np.column_stack(np.broadcast_arrays(*(columns[name] for name in task.parameters.names)))
         legal = _are_legal(w, as_records(rows)) & (t.gridM <= np.minimum(t.cores, -(-problem.M // 16)))
         self.rows = dict(
             zip(map(tuple, configs[legal].tolist()), map(tuple, rows[legal].tolist()), strict=True)
@@ -96,7 +96,7 @@ class ExpertSpace:
 
 def top_picks(task: Task, runner: StandInRunner, seed: int) -> Tiling:
     rows = task.model().prune(task.error_band, 16).rows.tolist()
-    tilings = (dict(zip(task.operator.tiling_names, row, strict=True)) for row in rows)
+    tilings = (dict(zip(task.parameters.names, row, strict=True)) for row in rows)
     return min(tilings, key=lambda each: runner.run(task, each).time_us)
 
 

@@ -4,11 +4,10 @@ import argparse
 import random
 from collections.abc import Iterator
 
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
-from tilewright.analytical.operators import parse_task
 from tilewright.tuner.history import Known
 from tilewright.tuner.search import search
 from tilewright.tuner.study import Budget
@@ -51,7 +50,7 @@ def main() -> None:
     parser.add_argument("--stores", type=int, default=100, help="how many first tunes, for each budget")
     parser.add_argument("--trials", type=int, nargs="+", default=[8, 16, 32])
     options = parser.parse_args()
-    task = parse_task({"M": 128, "N": 512, "K": 2048}, Catalogue())
+    task = Catalogue().task({"M": 128, "N": 512, "K": 2048})
     for trials in options.trials:
         for title, gain, stores in (
             ("equal tilings (target: 1 in 50 at most)", 0.0, options.stores),

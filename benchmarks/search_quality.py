@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.long_search import true_best
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import NoTilingError
 from tilewright.analytical.matmul.operator import MATMUL
 from tilewright.analytical.operator import Task

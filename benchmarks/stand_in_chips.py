@@ -156,7 +156,7 @@ class StandIn:
         constants = task.operator.calibration(problem.chip).constants
         chip = replace(problem.chip, **{name: off(getattr(problem.chip, name)) for name in _RATES})
         model = task.on_chip(chip).with_constants({name: off(constants[name]) for name in constants}).model()
-        names = task.operator.tiling_names
+        names = task.parameters.names
         mixers = rng.integers(1 << 62, size=len(names))
 
         def time_of_rows(rows: NDArray[np.int64]) -> NDArray[np.float64]:

@@ -9,7 +9,7 @@ from statistics import fmean, median, quantiles
 from benchmarks.accuracy import MEASUREMENTS, observations
 from tests.support.swiglu_tasks import every_legal_tiling, random_tasks
 from tilewright.analytical.calibration import errors
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.operator import Task
 from tilewright.analytical.swiglu.operator import SWIGLU
 from tilewright.service.calibrating import fit_families

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.matmul.operator import MATMUL
 from tilewright.analytical.model import Tiling

@@ -11,7 +11,6 @@ from tilewright.analytical.chips import Chip
 from tilewright.analytical.custom_chips import chip_name
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Outcome
-from tilewright.analytical.operators import parse_task
 from tilewright.service.request import Options
 from tilewright.service.timings import parse_timed_row
 from tilewright.service.workspace import Workspace
@@ -42,7 +41,7 @@ def table_observations(rows: Iterable[Row], options: Options, name: str) -> list
 
 def stored_observations(workspace: Workspace, options: Options, label: str | None) -> list[Observation]:
     """The median of each tiling that a device ran and that never failed. `options` may name a chip."""
-    chip = options.chips.find(options.values["chip"]) if "chip" in options.values else None
+    chip = options.catalogue.find(options.values["chip"]) if "chip" in options.values else None
     repeats: dict[object, list[DeviceRun]] = {}
     for run in device_runs(workspace.store.database):
         if label in (None, run.identity) and run.outcome is not Outcome.REJECTED:
@@ -54,14 +53,14 @@ def stored_observations(workspace: Workspace, options: Options, label: str | Non
         values = {**last.problem, "chip": chip.name} if chip else last.problem
         try:
             # The profiles of one device share its runs. Those of other hardware have another key.
-            if parse_task(values, options.chips).problem_key != last.problem_key:
+            if options.catalogue.task(values).problem_key != last.problem_key:
                 continue
         except InputError:
             continue
-        task = parse_task({**values, "l2": last.cache}, options.chips)
+        task = options.catalogue.task({**values, "l2": last.cache})
         times_us = [run.time_us for run in runs if run.time_us and not implausibility(task, run.time_us)]
         if times_us and all(run.outcome is Outcome.OK for run in runs):
-            tiling = task.operator.whole_tiling(last.tiling)
+            tiling = task.parameters.whole(last.tiling)
             observations.append(Observation(task, tiling, median(times_us), last.pipes_us))
     if not observations:
         raise InputError("the store has no such device measurements; give a FILE, or tune on a device first")
@@ -145,7 +144,9 @@ def save_profiles(workspace: Workspace, fits: Iterable[Fit], names: dict[Chip, s
     profiles: dict[str, Chip] = {}
     for fit in (each for each in fits if each.is_better):
         for chip in fit.chips:
-            earlier = (each for each in workspace.chips if (each.name, each.soc) == (names[chip], chip.soc))
+            earlier = (
+                each for each in workspace.catalogue if (each.name, each.soc) == (names[chip], chip.soc)
+            )
             # The profile keeps what an earlier run fitted for other operators.
             kept = (profiles.get(names[chip]) or next(earlier, chip)).calibrations
             calibrations = {**chip.calibrations, **kept, fit.op: fit.validated.calibration}

@@ -42,7 +42,7 @@ def diagnose(
         nonlocal options
         cann.find_program("npu-smi")
         watch = Watch(cann.host_device(runner.device or 0), _never)
-        chip = options.chips.find(options.values.get("chip", watch.soc))
+        chip = options.catalogue.find(options.values.get("chip", watch.soc))
         watch.require_soc(chip.soc)
         options = replace(options, values={**options.values, "chip": chip.name})
         with device_lock(watch.number, partial(_refuse_to_wait, watch.number)):

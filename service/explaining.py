@@ -46,9 +46,9 @@ def explain(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[st
         }
     else:
         pick = Pick(tiling, model.simulate(tiling).task_us)
-        document = {**result(task, model, pick, Evidence.SIMULATED), "origin": "given"}
+        document = {**result(task, pick, Evidence.SIMULATED), "origin": "given"}
         marks = workspace.store.records.marks(task.problem_key)
-        if why := refusal(marks.get(task.operator.tiling_key(tiling), ()), filters):
+        if why := refusal(marks.get(task.parameters.key(tiling), ()), filters):
             document["withheld"] = [Withheld(tiling=tiling, state=why.state, reason=why.reason)]
     return {**document, "explanation": asdict(model.explain(document["tiling"]))}
 

@@ -11,7 +11,7 @@ from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fields import choice, quote
 from tilewright.analytical.operator import Task
-from tilewright.analytical.operators import OP_FIELD, OPERATORS
+from tilewright.analytical.operators import OP_FIELD
 from tilewright.service.lookup import lookup, stored_json
 from tilewright.service.request import Options, Wanted, attempt, parse_values
 from tilewright.service.results import Failure
@@ -114,7 +114,9 @@ def export(
             text = header(outcomes(), target.namespace or "tilewright")
         case "csv":
             used = {item.task.operator for item in items if isinstance(item, Wanted)}
-            text = csv_table(outcomes(), [each for each in OPERATORS.values() if each in used])
+            text = csv_table(
+                outcomes(), [each for each in workspace.catalogue.operators.values() if each in used]
+            )
         case "json":
             text = json_table(outcomes())
         case _:
@@ -160,15 +162,17 @@ def stored_problems(workspace: Workspace, options: Options, filters: Filters = A
     from tilewright.storage.listing import FACETS, Criteria
 
     given = options.values
-    for operator in OPERATORS.values():
-        fields = (OP_FIELD, *operator.fields)
+    for operator in options.catalogue.operators.values():
+        fields = options.catalogue.widened((OP_FIELD, *operator.fields))
         try:
             wanted = parse_values(fields, given)
             pins = tuple(sorted(operator.parse_tiling(options.pins).items()))
         except InputError:
             continue  # Such as a dtype that only another operator has.
         if "chip" in given:
-            wanted["chip"] = options.chips.find(given["chip"]).name
+            wanted["chip"] = (
+                options.catalogue.operator_of(given).find_chip(given["chip"], options.catalogue).name
+            )
         if wanted.keys() != given.keys() or wanted.setdefault("op", operator.name) != operator.name:
             continue
         allow = {part.strip().lower() for each in options.allow for part in each.split(",")} - {""}

@@ -181,7 +181,7 @@ def _find(workspace: Workspace, result_id: int) -> tuple[Task, _Row]:
 
 def _withdrawal(task: Task, row: _Row) -> Withdrawal:
     return {
-        "tiling": task.operator.whole_tiling(json.loads(row["tiling_key"])),
+        "tiling": task.parameters.whole(json.loads(row["tiling_key"])),
         "reason": row["reason"],
         "created_at": moment(row["created_at"]),
         "restored_at": row["restored_at"] and moment(row["restored_at"]),
@@ -192,7 +192,7 @@ def _trial(task: Task, row: _Row) -> Trial:
     return {
         "id": row["id"],
         "created_at": moment(row["created_at"]),
-        "tiling": task.operator.whole_tiling(row["tiling"]),
+        "tiling": task.parameters.whole(row["tiling"]),
         "outcome": Outcome(row["outcome"]),
         "time_us": row["time_us"],
         "checked": row["checked"],

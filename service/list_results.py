@@ -7,18 +7,18 @@ from functools import partial
 
 from typing_extensions import TypedDict
 
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fields import MAX_SIZE, choice, is_blank, quote, size, whole_number
 from tilewright.analytical.keys import hardware_key
 from tilewright.analytical.operator import Task
-from tilewright.analytical.operators import OP_FIELD, OPERATORS
+from tilewright.analytical.operators import OP_FIELD
 from tilewright.service.lookup import marked_stale, stored_answer
 from tilewright.service.request import (
     CHIP_FIELD,
     first_accepted,
     parse_values,
-    problem_fields,
     refuse_unknown,
     text_field,
 )
@@ -34,7 +34,7 @@ PAGE_FIELDS = (
     size("offset", "How many to skip. Default: 0.", 0, 2**31 - 1),
     size("limit", f"The most to return, up to {MAX_PAGE}. Default: 50.", 1, MAX_PAGE),
 )
-_SIZE_NAMES = dict.fromkeys(name for each in OPERATORS.values() for name in each.shape_fields)
+_SIZE_NAMES = Catalogue().size_names
 SEARCH_FIELDS = (
     replace(OP_FIELD, help="Default: any, or the one that has the sizes given."),
     replace(CHIP_FIELD, help="A CANN SoC name. Default: any."),
@@ -76,7 +76,7 @@ def parse_page(values: Mapping[str, object]) -> tuple[int, int]:
 def search_results(workspace: Workspace, values: Mapping[str, object]) -> ResultPage:
     """`values` are `SEARCH_FIELDS` as a user gives them. Raises `InputError`."""
     refuse_unknown(values, [each.name for each in SEARCH_FIELDS], "parameter")
-    given = parse_values(SEARCH_FIELDS, values)
+    given = parse_values(workspace.catalogue.widened(SEARCH_FIELDS), values)
     criteria, order = _criteria(workspace, given), given.get("order", "newest")
     total, page = listed_tasks(workspace, criteria, order, *parse_page(values))
     tasks = [served_task(workspace, each, criteria) for each in page]
@@ -97,8 +97,10 @@ def listed_tasks(
     """How many tasks with a servable result match, and one page of them. Raises `InputError`."""
     workspace.judge_all()
     if "chip" in (facets := dict(criteria.facets)):
-        chip = workspace.chips.find(facets.pop("chip"))
-        if sum(hardware_key(each) == hardware_key(chip) for each in workspace.chips) > 1:
+        chip = workspace.catalogue.operator(facets.get("op")).find_chip(
+            facets.pop("chip"), workspace.catalogue
+        )
+        if sum(hardware_key(each) == hardware_key(chip) for each in workspace.catalogue) > 1:
             criteria = criteria._replace(facets=facets, profile=chip)
         else:
             criteria = criteria._replace(facets={**facets, "chip": chip.name})
@@ -107,7 +109,7 @@ def listed_tasks(
 
 def matching_tasks(workspace: Workspace, values: Mapping[str, object]) -> Iterator[Task]:
     """The problems on every page of `search_results`, but for those that no lookup serves."""
-    given = parse_values(SEARCH_FIELDS, values)
+    given = parse_values(workspace.catalogue.widened(SEARCH_FIELDS), values)
     criteria, order = _criteria(workspace, given), given.get("order", "newest")
     _, found = listed_tasks(workspace, criteria, order)
     return filter(None, (served_task(workspace, each, criteria) for each in found))
@@ -125,13 +127,15 @@ def result_groups(workspace: Workspace) -> list[Group]:
 def _criteria(workspace: Workspace, given: Mapping[str, str]) -> Criteria:
     facets = {name: given[name] for name in FACETS if name in given}
     if "dtype" in facets:
-        parsers = (each.parse for each in problem_fields()["dtype"].values())
+        parsers = (each.parse for each in workspace.catalogue.problem_fields["dtype"].values())
         facets["dtype"] = str(first_accepted(parsers, facets["dtype"]))
     if "kernel" in facets:
         facets["kernel"] = facets["kernel"].lower()
     spans = []
     if sized := [name for name in _SIZE_NAMES if name in given]:
-        candidates = [OPERATORS[facets["op"]]] if "op" in facets else OPERATORS.values()
+        candidates = [
+            each for name, each in workspace.catalogue.operators.items() if facets.get("op", name) == name
+        ]
         operator = next((each for each in candidates if set(sized) <= set(each.shape_fields)), None)
         if operator is None:
             raise InputError(f"no {facets.get('op', 'operator')} has the sizes {', '.join(sized)}")

@@ -141,7 +141,7 @@ def full_answer(workspace: Workspace, task: Task, record: Record, filters: Filte
 def estimate(task: Task) -> Result:
     """The model's own pick, whatever the store holds."""
     model = task.model()
-    return result(task, model, model.estimate(), Evidence.ESTIMATED)
+    return result(task, model.estimate(), Evidence.ESTIMATED)
 
 
 def pick_avoiding(task: Task, suspects: Iterable[Tiling]) -> Pick:
@@ -183,7 +183,7 @@ def _neighbours(workspace: Workspace, task: Task) -> Iterator[Task]:
         values: dict[str, Any] = task.fields() | dict(zip(operator.shape_fields, sizes, strict=True))
         # It was valid when it was stored, but today's checks may refuse it.
         with suppress(InputError):
-            yield operator.task(values, workspace.chips, dict(task.pins), task.allow).on_chip(
+            yield operator.task(values, workspace.catalogue, dict(task.pins), task.allow).on_chip(
                 task.problem.chip
             )
 
@@ -209,7 +209,7 @@ def _fastest(task: Task, loans: tuple[_Loan, ...], suspects: frozenset[_Frozen])
         raise NoTilingError("the model's picks were all withdrawn, or failed on a device; see their history")
     # At equal times, a tiling whose like has run on a device is the safer one.
     pick, lender = min(offers, key=lambda offer: (_ranking_time(task, offer[0]), _doubt(offer[1])))
-    document = result(task, model, pick, Evidence.ESTIMATED)
+    document = result(task, pick, Evidence.ESTIMATED)
     if lender:
         document["origin"] = "neighbour"
         document["neighbour"] = {"shape": lender.shape, "evidence": lender.evidence}
@@ -232,7 +232,7 @@ def _own_picks(task: Task, model: Model, suspects: frozenset[_Frozen]) -> Iterat
         return
     rows = model.neighbours(pick.tiling)
     for row, time_us in zip(rows.tolist(), model.simulate_rows(rows).tolist(), strict=True):
-        tiling = dict(zip(task.operator.tiling_names, row, strict=True))
+        tiling = dict(zip(task.parameters.names, row, strict=True))
         if _frozen(tiling) not in suspects:
             yield Pick(tiling, time_us)
 

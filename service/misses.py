@@ -45,10 +45,10 @@ def tune_most_wanted(workspace: Workspace, values: Mapping[str, object]) -> Subm
 
 
 def _misses(workspace: Workspace, values: Mapping[str, object]) -> Iterator[tuple[Task, StoredMiss]]:
-    fields = parse_values(MISS_FIELDS, values)
+    fields = parse_values(workspace.catalogue.widened(MISS_FIELDS), values)
     limit = fields.pop("limit", DEFAULT_MISSES)
     if "chip" in fields:
-        fields["chip"] = workspace.chips.find(fields["chip"]).name
+        fields["chip"] = workspace.catalogue.find(fields["chip"]).name
     for miss in workspace.store.misses.most_wanted(limit, fields):
         # Its chip may have been redefined since, without this dtype.
         with suppress(InputError):

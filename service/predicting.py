@@ -18,7 +18,7 @@ def predict(rows: Iterable[Row], options: Options) -> Iterator[Mapping[str, Any]
         try:
             yield _predict_row(parse_timed_row(row, options))
         except (InputError, NoTilingError) as error:
-            yield row_failure(error, row)
+            yield row_failure(error, row, options)
 
 
 def _predict_row(row: TimedRow) -> dict[str, Any]:

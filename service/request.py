@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from tilewright.analytical.chips import DEFAULT_CHIP, Catalogue
+from tilewright.analytical.catalogue import Catalogue
+from tilewright.analytical.chips import CHIP_FIELD as CHIP_FIELD
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fields import Field, Value, choice, is_blank, quote, size
+from tilewright.analytical.fields import text_field as text_field
 from tilewright.analytical.operator import Operator, Task
-from tilewright.analytical.operators import OP_FIELD, OPERATORS, operator_of, parse_task
+from tilewright.analytical.operators import OP_FIELD
 from tilewright.service.planning.fields import CONFIG_FIELDS
 from tilewright.service.results import Failure, failure
 from tilewright.storage.best import Filters
@@ -20,20 +21,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_MAX_TEXT = 200
-
-
-def text_field(name: str, help: str) -> Field:
-    def parse(raw: object) -> str:
-        text = str(raw).strip()
-        if len(text) > _MAX_TEXT or not text.isprintable():
-            raise InputError(f"{name} must be up to {_MAX_TEXT} printable characters, not {quote(raw)}")
-        return text
-
-    return Field(name, "string", help, parse)
-
-
-CHIP_FIELD = text_field("chip", f"A CANN SoC name, such as 950PR or 910B4. Default: {DEFAULT_CHIP}.")
 LABEL_FIELD = text_field("label", "Your kernel's label or source hash. Another's result is marked stale.")
 FILTER_FIELDS = (
     choice("evidence", "Only results that rest on this evidence.", (each.value for each in Evidence)),
@@ -49,16 +36,6 @@ MISS_FIELDS = (
 )
 PINS_HELP = "Pin a tiling field, as in baseM=256. Repeat it, or separate with commas."
 ALLOW_HELP = "Also search what not every kernel has: {}. Repeat it, or separate with commas."
-
-
-@cache
-def problem_fields() -> dict[str, dict[str, Field]]:
-    """Every field of every operator: by its name, then by the operators that have it."""
-    fields: dict[str, dict[str, Field]] = {}
-    for operator in OPERATORS.values():
-        for each in (OP_FIELD, CHIP_FIELD, *operator.fields):
-            fields.setdefault(each.name, {})[operator.name] = each
-    return fields
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str], what: str) -> None:
@@ -102,7 +79,7 @@ class Wanted(NamedTuple):
 class Options:
     """What holds for every problem of a request. A row's own value wins over one of `values`."""
 
-    chips: Catalogue
+    catalogue: Catalogue
     values: Mapping[str, object] = field(default_factory=dict)
     pins: Mapping[str, object] = field(default_factory=dict)
     allow: tuple[str, ...] = ()
@@ -111,16 +88,20 @@ class Options:
 
     def check(self) -> None:
         """Refuse what no row could use, so that one bad option does not fail each row in turn."""
-        fields = problem_fields()
+        fields = self.catalogue.problem_fields
         for name, raw in self.values.items():
             first_accepted([each.parse for each in fields[name].values()], raw)
-        self.chips.find(self.values.get("chip", DEFAULT_CHIP))
+        if "chip" in self.values:
+            self.catalogue.operator_of(self.values).find_chip(self.values["chip"], self.catalogue)
         pinned = {name.strip().lower() for name in self.pins}
-        owners = [each for each in OPERATORS.values() if pinned <= set(map(str.lower, each.tiling_names))]
-        first_accepted([each.parse_tiling for each in owners or OPERATORS.values()], self.pins)
-        known = dict.fromkeys(name for each in OPERATORS.values() for name in each.allowances)
+        owners = [
+            each
+            for each in self.catalogue.operators.values()
+            if pinned <= set(map(str.lower, each.tiling_names))
+        ]
+        first_accepted([each.parse_tiling for each in owners or self.catalogue.operators.values()], self.pins)
         for name in filter(str.strip, ",".join(self.allow).split(",")):
-            choice("allowance", "", known).parse(name)
+            choice("allowance", "", self.catalogue.allowances).parse(name)
 
     def task(self, row: Mapping[str, object]) -> Task:
         if self.config_values:
@@ -128,15 +109,15 @@ class Options:
         given = {name: raw for name, raw in row.items() if not is_blank(raw)}
         if "shape" in given:
             # A plain list, or a column of SHAPEs. Columns of sizes win over it.
-            operator = operator_of({**self.values, **given})
+            operator = self.catalogue.operator_of({**self.values, **given})
             if not given.keys() >= set(operator.shape_fields):
                 given = operator.parse_shape(str(given["shape"])) | given
-        return parse_task({**self.values, **given}, self.chips, self.pins, self.allow)
+        return self.catalogue.task({**self.values, **given}, self.pins, self.allow)
 
     def shape_task(self, shape: str | None) -> Task:
         """The task of a SHAPE such as `128x7168x2048`, or of the options alone."""
-        operator = operator_of(self.values)
-        fields = problem_fields()
+        operator = self.catalogue.operator_of(self.values)
+        fields = self.catalogue.problem_fields
         if foreign := [name for name in self.values if operator.name not in fields[name]]:
             raise InputError(f"{operator.name} has no {', '.join(foreign)}")
         sizes = {} if shape is None else operator.parse_shape(shape)
@@ -148,7 +129,7 @@ class Options:
 
     def listed_tasks(self, shapes: Iterable[object]) -> Iterator[Wanted | Failure]:
         """Each a SHAPE, a list of sizes or a problem's fields. One that cannot be read fails alone."""
-        known = problem_fields()
+        known = self.catalogue.problem_fields
         for shape in shapes:
             try:
                 if isinstance(shape, dict):
@@ -160,20 +141,20 @@ class Options:
                 yield failure(error)
 
 
-def parse_options(values: Mapping[str, object], chips: Catalogue) -> Options:
+def parse_options(values: Mapping[str, object], catalogue: Catalogue) -> Options:
     """From the problem fields, `set` and `allow` among a request's `values`. Raises `InputError`."""
-    fields = problem_fields()
+    fields = catalogue.problem_fields
     given = {name: raw for name, raw in values.items() if name in fields and not is_blank(raw)}
     pins, allow = parse_pins(_texts(values.get("set"))), _texts(values.get("allow"))
-    options = Options(chips, given, pins, allow, parse_values(CONFIG_FIELDS, values))
+    options = Options(catalogue, given, pins, allow, parse_values(CONFIG_FIELDS, values))
     options.check()
     return options
 
 
-def request_task(operator: Operator, values: Mapping[str, str], chips: Catalogue) -> Task:
+def request_task(operator: Operator, values: Mapping[str, str], catalogue: Catalogue) -> Task:
     """The one task of a URL's parameters, with `set` and `allow` as lists with commas."""
     pins = parse_pins([values["set"]]) if "set" in values else None
-    return operator.task(values, chips, pins, [values["allow"]] if "allow" in values else ())
+    return operator.task(values, catalogue, pins, [values["allow"]] if "allow" in values else ())
 
 
 def _texts(raw: object) -> tuple[str, ...]:
@@ -194,9 +175,9 @@ def first_accepted(parsers: Iterable[Callable[[T], object]], raw: T) -> object:
     raise InputError("; or ".join(dict.fromkeys(errors)))
 
 
-def row_failure(error: InputError | NoTilingError, row: "Row") -> Failure:
+def row_failure(error: InputError | NoTilingError, row: "Row", options: Options) -> Failure:
     """A failed result that quotes the row's problem as it was written."""
-    fields = problem_fields()
+    fields = options.catalogue.problem_fields
     written: dict[str, Value] = {name: raw for name, raw in row.values.items() if name in fields and raw}
     return failure(error, written, row.line)
 

@@ -1,6 +1,7 @@
 """The documents that every interface returns. Their docstrings are the OpenAPI descriptions."""
 
-from typing import Literal, NotRequired
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NotRequired
 
 # Pydantic reads the standard library's TypedDict only from Python 3.12.
 from typing_extensions import TypedDict
@@ -8,14 +9,15 @@ from typing_extensions import TypedDict
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fields import Value
-from tilewright.analytical.model import Model, Pick
+from tilewright.analytical.model import Pick
 from tilewright.analytical.operator import Task
+from tilewright.analytical.operators import OPERATORS
 
 
 class Baseline(TypedDict):
     """The tiling that a careful engineer would carry over from the vendor's sample."""
 
-    tiling: dict[str, int]
+    tiling: dict[str, int | bool | str]
     time_us: float
     evidence: Evidence
     requires: list[str]
@@ -43,8 +45,10 @@ class Subject(TypedDict):
     """Every field of the problem, defaults filled in, with the chip's full name."""
     chip_cores: dict[str, int]
     """The chip's `cube` and `vector` cores."""
-    pins: dict[str, int]
+    pins: dict[str, int | bool | str]
     allow: list[str]
+    shape_fields: NotRequired[list[str]]
+    """For an operator that is not shipped: the fields of `problem` that make up its shape, in order."""
 
 
 class Neighbour(TypedDict):
@@ -57,7 +61,7 @@ class Neighbour(TypedDict):
 class Withheld(TypedDict):
     """A stored tiling that is not served, and why."""
 
-    tiling: dict[str, int]
+    tiling: dict[str, int | bool | str]
     state: str
     """As in the problem's history: `withdrawn`, `wrong`, `failed`, `illegal` or `implausible`."""
     reason: str
@@ -67,7 +71,7 @@ class Result(Subject):
     """A tiling that is legal for exactly this problem, and what its time rests on."""
 
     status: Literal["ok"]
-    tiling: dict[str, int]
+    tiling: dict[str, int | bool | str]
     time_us: float
     evidence: Evidence
     origin: Literal["stored", "model", "neighbour"]
@@ -79,8 +83,8 @@ class Result(Subject):
     """With an estimate: other parameters, such as `{"kernel": "tiles"}`, with which this shape is tuned."""
     error_band: float | None
     """The relative error within which our model's time is expected to lie; null if it is not our model's."""
-    bound_us: float
-    """The time that no tiling can beat, from the chip's peak rates."""
+    bound_us: float | None
+    """The time that no tiling can beat, from the chip's peak rates; null with no cost model."""
     checked: bool
     """Whether anything compared the kernel's output with a reference."""
     stale: bool
@@ -97,7 +101,7 @@ class Result(Subject):
     cache: NotRequired[str]
     pipes_us: NotRequired[dict[str, float]]
     """Busy time per pipe, as a mean over the cores."""
-    held: NotRequired[dict[str, int]]
+    held: NotRequired[dict[str, int | bool | str]]
     """The tiling fields that the benchmark was not given. They were held at these values, not measured."""
     baseline: NotRequired[Baseline]
     search: NotRequired[Search]
@@ -120,16 +124,27 @@ class NotFoundError(InputError):
 
 
 def subject(task: Task) -> Subject:
-    chip = task.problem.chip
-    return {
+    chip, operator = task.problem.chip, task.operator
+    document: Subject = {
         "problem": task.fields(),
         "chip_cores": {"cube": chip.cube_cores, "vector": chip.vector_cores},
         "pins": dict(task.pins),
         "allow": list(task.allow),
     }
+    if operator.name not in OPERATORS:
+        document["shape_fields"] = list(operator.shape_fields)
+    return document
 
 
-def result(task: Task, model: Model, pick: Pick, evidence: Evidence) -> Result:
+def shape_fields(document: Mapping[str, Any]) -> Sequence[str]:
+    """Return the names of the sizes in a document's `problem`. It needs no store, so a client can call it."""
+    shipped = OPERATORS.get(document["problem"]["op"])
+    return shipped.shape_fields if shipped else list(document.get("shape_fields", ()))
+
+
+def result(task: Task, pick: Pick, evidence: Evidence) -> Result:
+    """Return the document of a tiling and its time."""
+    cost, is_predicted = task.cost(), evidence in (Evidence.ESTIMATED, Evidence.SIMULATED)
     document: Result = {
         "status": "ok",
         **subject(task),  # type: ignore[typeddict-item]  # mypy cannot tell that it has no optional keys
@@ -137,8 +152,8 @@ def result(task: Task, model: Model, pick: Pick, evidence: Evidence) -> Result:
         "time_us": pick.time_us,
         "evidence": evidence,
         "origin": "model" if evidence == Evidence.ESTIMATED else "stored",
-        "error_band": task.error_band if evidence in (Evidence.ESTIMATED, Evidence.SIMULATED) else None,
-        "bound_us": model.bound_us(),
+        "error_band": task.error_band if cost and is_predicted else None,
+        "bound_us": cost.bound_us() if cost else None,
         "checked": False,
         "stale": False,
         "requires": list(task.problem.requires(pick.tiling)),

@@ -59,9 +59,10 @@ def rank(workspace: Workspace, workload: Workload) -> Ranking:
 
 
 def _opportunity(workspace: Workspace, workload: Workload, per_second: bool, task: Task) -> Opportunity:
+    model = task.model()
     load, best = workload.load(task), lookup(workspace, task)
     calls = (load.calls_per_second or 0.0) if per_second else load.calls
-    current_us = load.measured_us or task.model().library_us()
+    current_us = load.measured_us or model.library_us()
     return {
         "status": "ok",
         **subject(task),
@@ -73,9 +74,9 @@ def _opportunity(workspace: Workspace, workload: Workload, per_second: bool, tas
         "best_us": best["time_us"],
         "best_evidence": best["evidence"],
         "error_band": best["error_band"],
-        "bound_us": best["bound_us"],
+        "bound_us": model.bound_us(),
         "total_us": calls * current_us,
         "saving_us": calls * max(0.0, current_us - best["time_us"]),
-        "saving_limit_us": calls * max(0.0, current_us - best["bound_us"]),
+        "saving_limit_us": calls * max(0.0, current_us - model.bound_us()),
         "assumed": workload.assumed.get(task.key, "").split(),
     }

@@ -88,7 +88,7 @@ def read_source(
         # A profile has been read to its end before it gives its first row.
         if (device := workload.remarks.device) is not known:
             known = device
-            workload.likely_chips = device.likely_chips(options.chips) if device else []
+            workload.likely_chips = device.likely_chips(options.catalogue) if device else []
             if profiled_chip and workload.likely_chips and "chip" not in options.values:
                 options = replace(options, values={**options.values, "chip": workload.likely_chips[0]})
                 workload.chip_guessed = True
@@ -101,7 +101,7 @@ def read_source(
             if assumed := [name for name in unsure if name not in told]:
                 workload.assumed[task.key] = " ".join(assumed)
         except InputError as error:
-            workload.items.append(row_failure(error, row))
+            workload.items.append(row_failure(error, row, options))
         if len(workload.items) > limit:
             raise InputError(f"{name} holds over {limit:,} distinct shapes; split it")
     return workload

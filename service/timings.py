@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import is_blank, quote, real_number
-from tilewright.analytical.model import Model, Tiling
+from tilewright.analytical.model import Space, Tiling
 from tilewright.analytical.operator import Task
 from tilewright.service.request import Options
 from tilewright.tuner.readers.table import Row
@@ -25,13 +25,13 @@ class TimedRow:
     task_us: float | None
     pipes_us: dict[str, float]
 
-    def completed(self, model: Model) -> Tiling | None:
+    def completed(self, space: Space) -> Tiling | None:
         """The whole tiling that ran; None for a library's run, whose tiling is unknown.
 
         A blank tiling is the vendor's default, if the model can work that out. Raises `InputError`.
         """
         try:
-            return model.complete(self.tiling)
+            return space.complete(self.tiling)
         except InputError:
             if self.tiling:
                 raise
@@ -42,7 +42,6 @@ def parse_timed_row(row: Row, options: Options) -> TimedRow:
     """Raises `InputError`."""
     values = {name: raw for name, raw in row.values.items() if not is_blank(raw)}
     task = options.task(values)
-    operator = task.operator
 
     def time_us(name: str, low: float) -> float:
         number = real_number(name, values[name])
@@ -55,7 +54,7 @@ def parse_timed_row(row: Row, options: Options) -> TimedRow:
         id=values.get("id", ""),
         group=values.get("group", ""),
         task=task,
-        tiling=operator.parse_tiling({name: values.get(name) for name in operator.tiling_names}),
+        tiling=task.parameters.parse({name: values.get(name) for name in task.parameters.names}),
         task_us=time_us("task_us", _TIME_RANGE_US[0]) if "task_us" in values else None,
         pipes_us={pipe: time_us(f"{pipe}_us", 0) for pipe in PIPES if f"{pipe}_us" in values},
     )

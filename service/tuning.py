@@ -196,7 +196,7 @@ def _opening_failures(runs: list[Measurement]) -> int:
 
 def _document(task: Task, setting: Setting, found: SearchResult, runs: int, seed: int) -> Result:
     document: Result = {
-        **result(task, task.model(), Pick(found.tiling, found.time_us), setting.evidence),
+        **result(task, Pick(found.tiling, found.time_us), setting.evidence),
         "checked": found.checked,
         "toolchain": setting.toolchain,
         "label": setting.identity,

@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.operators import OPERATORS
 

@@ -1,15 +1,16 @@
-"""The state that use cases share: the store and the chips."""
+"""The state that use cases share: the store and the catalogue."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError
-from tilewright.analytical.operator import Task
-from tilewright.analytical.operators import OPERATORS, parse_task
+from tilewright.analytical.fields import quote
+from tilewright.analytical.operator import Operator, Task
+from tilewright.service.results import NotFoundError
 from tilewright.storage.errors import StoreError
 
 if TYPE_CHECKING:
@@ -36,18 +37,29 @@ class Workspace:
         return Store(self._database_url)
 
     @cached_property
-    def chips(self) -> Catalogue:
-        """The shipped and the stored chips. A refresh replaces it, so ask anew for each request."""
-        return Catalogue(self.store.chips())
+    def catalogue(self) -> Catalogue:
+        """The shipped and the stored chips and operators. A refresh replaces it, so ask for each request."""
+        return Catalogue(self.store.chips(), self.added_operators())
 
-    def refresh_chips(self) -> None:
+    def added_operators(self) -> Sequence[Operator]:
+        """Return the operators that are not shipped. While one is unchanged, it must be the same object."""
+        return ()
+
+    def refresh_catalogue(self) -> None:
         # The same object while nothing changes, because caches key on it.
-        if list(chips := Catalogue(self.store.chips())) != list(self.chips):
-            self.chips = chips
+        old, new = self.catalogue, Catalogue(self.store.chips(), self.added_operators())
+        if (list(new), new.operators) != (list(old), old.operators):
+            self.catalogue = new
+
+    def operator(self, name: str) -> Operator:
+        """Return the operator that a URL's path names. Raises `NotFoundError`."""
+        if operator := self.catalogue.operators.get(name):
+            return operator
+        raise NotFoundError(f"unknown op {quote(name)}; allowed: {', '.join(self.catalogue.operators)}")
 
     def task(self, definition: Mapping[str, Any]) -> Task:
         """From its `problem`, `pins` and `allow`, as any result has them. Raises `InputError`."""
-        return parse_task(definition["problem"], self.chips, definition["pins"], definition["allow"])
+        return self.catalogue.task(definition["problem"], definition["pins"], definition["allow"])
 
     def record(self, task: Task) -> "Record":
         """`Store.record`. If that has to load the model, it judges some other results too while it can."""
@@ -60,7 +72,7 @@ class Workspace:
 
     def judge_some(self) -> bool:
         """Judge a batch of the results that today's rules have not seen. Returns whether more may be left."""
-        versions = [each.rules_version for each in OPERATORS.values()]
+        versions = [each.rules_version for each in self.catalogue.operators.values()]
         up_to, definitions = self.store.records.unjudged(versions, self._judged_up_to, _JUDGED_AT_ONCE)
         tasks = []
         for each in definitions:
@@ -76,9 +88,9 @@ class Workspace:
         while self.judge_some():
             pass
 
-    def watch_chips(self) -> None:
-        """For a process that lives long: until `close`, a thread refreshes `chips` and stores the misses."""
-        self.refresh_chips()
+    def watch_catalogue(self) -> None:
+        """Keep `catalogue` up to date. Until `close`, a thread refreshes it and stores the misses."""
+        self.refresh_catalogue()
         if self._watcher is None:
             self._closing.clear()
             self._watcher = threading.Thread(target=self._watch, name="chips", daemon=True)
@@ -88,7 +100,7 @@ class Workspace:
         while not self._closing.wait(_WATCH_SECONDS):
             # Requests report an outage. Until it ends, the last known chips hold.
             with suppress(StoreError):
-                self.refresh_chips()
+                self.refresh_catalogue()
                 self.store.misses.flush()
 
     def close(self) -> None:

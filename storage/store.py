@@ -10,7 +10,8 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select
 
-from tilewright.analytical.chips import Catalogue, Chip
+from tilewright.analytical.catalogue import Catalogue
+from tilewright.analytical.chips import Chip
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
 from tilewright.analytical.keys import hardware_key
@@ -99,19 +100,19 @@ class Store:
             on_device = caller.evidence != Evidence.SIMULATED
             caller = Filters(toolchain=caller.toolchain, label=caller.identity) if on_device else ANY
         keys = refused_tilings(self.records.marks(task.problem_key), caller or ANY)
-        return [task.operator.whole_tiling(json.loads(key)) for key in keys]
+        return [task.parameters.whole(json.loads(key)) for key in keys]
 
     def withdrawn_tilings(self, task: Task) -> list[Tiling]:
         """The tilings that no search may choose for the task's problem, and no lookup may serve."""
         return [
-            task.operator.whole_tiling(json.loads(key))
+            task.parameters.whole(json.loads(key))
             for key, marks in self.records.marks(task.problem_key).items()
             if any(each.outcome == WITHDRAWN for each in marks)
         ]
 
     def withdraw(self, task: Task, tiling: Tiling, reason: str) -> None:
         """Stop serving this tiling for the task's problem, in any setting, present or future."""
-        row = {"problem_key": task.problem_key, "tiling_key": task.operator.tiling_key(tiling)}
+        row = {"problem_key": task.problem_key, "tiling_key": task.parameters.key(tiling)}
         with self.database.transaction() as connection:
             self._lock_problem(connection, task)
             if not connection.execute(select(withdrawals.c.id).filter_by(**row).where(IN_FORCE)).all():
@@ -120,7 +121,7 @@ class Store:
 
     def restore(self, task: Task, tiling: Tiling) -> None:
         """Undo `withdraw`. The withdrawal stays on record."""
-        row = {"problem_key": task.problem_key, "tiling_key": task.operator.tiling_key(tiling)}
+        row = {"problem_key": task.problem_key, "tiling_key": task.parameters.key(tiling)}
         found = withdrawals.update().filter_by(**row)
         with self.database.transaction() as connection:
             self._lock_problem(connection, task)
@@ -145,7 +146,7 @@ class Store:
             "task_key": task.key,
             **asdict(setting),
             **{name: document[name] for name in ("tiling", "time_us", "checked")},
-            "tiling_key": task.operator.tiling_key(document["tiling"]),
+            "tiling_key": task.parameters.key(document["tiling"]),
             "supersedes": supersedes,
             "document": compact(document),
         }
@@ -180,7 +181,7 @@ class Store:
             rows = connection.execute(query.order_by(measurements.c.id)).all()
         runs = []
         for row in rows:
-            tiling = task.operator.whole_tiling(row.tiling)
+            tiling = task.parameters.whole(row.tiling)
             run = Measurement(
                 tiling,
                 Outcome(row.outcome),
@@ -221,7 +222,7 @@ class Store:
             # A reason quotes a program's output, and PostgreSQL's text cannot hold NUL.
             shared
             | vars(run)
-            | {"tiling_key": task.operator.tiling_key(run.tiling), "reason": run.reason.replace("\0", "")}
+            | {"tiling_key": task.parameters.key(run.tiling), "reason": run.reason.replace("\0", "")}
             for run in runs
         ]
         if rows:

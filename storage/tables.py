@@ -79,7 +79,7 @@ tasks = Table(
     # The shape, as `pack_sizes` writes it, and the same with its last size first.
     Column("sizes", Text, nullable=False),
     Column("reversed_sizes", Text, nullable=False),
-    # `problem`, `pins` and `allow`: what `parse_task` needs to make the task again.
+    # `problem`, `pins` and `allow`: what `Catalogue.task` needs to make the task again.
     Column("definition", JSON, nullable=False),
     # These two follow from what may be served, so that a search reads no result: the highest rung of
     # evidence, and the highest id among the task's own results. Both are 0 if none of its own is served.

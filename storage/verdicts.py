@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
 def judge(task: Task, evidence: str, text: str) -> Verdict:
     """The verdict on a result of the task's problem. `text` is its JSON."""
     operator, document = task.operator, json.loads(text)
-    tiling = operator.whole_tiling(document["tiling"])
+    tiling = task.parameters.whole(document["tiling"])
     state, reason, needs = "illegal", illegality(task, tiling), None
     if not reason:
         reason = "" if evidence == Evidence.SIMULATED else implausibility(task, document["time_us"])
@@ -42,15 +42,15 @@ def judge(task: Task, evidence: str, text: str) -> Verdict:
 
 def illegality(task: Task, tiling: Tiling) -> str:
     """Why today's rules forbid the tiling; empty if they allow it."""
-    if differing := tiling.keys() ^ set(task.operator.tiling_names):
+    if differing := tiling.keys() ^ set(task.parameters.names):
         return f"its fields are not today's, and have no default: {', '.join(sorted(differing))}"
-    broken = "; ".join(each.message for each in task.model().violations(tiling))
+    broken = "; ".join(each.message for each in task.space().violations(tiling))
     return broken and f"today's rules forbid it: {broken}"
 
 
 def implausibility(task: Task, time_us: float) -> str:
     """Why a device cannot have taken this time; empty if it can."""
-    if time_us >= (bound_us := task.model().bound_us()):
+    if not (cost := task.cost()) or time_us >= (bound_us := cost.bound_us()):
         return ""
     return (
         f"its time, {time_us:.4g} us, is under the physical bound of {bound_us:.4g} us; "
@@ -63,7 +63,7 @@ def in_space(task: Task, tiling: Tiling) -> bool:
     if any(tiling.get(name) != value for name, value in task.pins) or illegality(task, tiling):
         return False
     try:
-        return task.model().refit(tiling) == tiling
+        return task.space().refit(tiling) == tiling
     except (InputError, NoTilingError):
         return False
 
@@ -88,6 +88,6 @@ def _up_to_date(task: Task, document: Mapping[str, Any], tiling: Tiling) -> dict
     else:
         today.pop("caution", None)
     if baseline := today.get("baseline"):
-        theirs = task.operator.whole_tiling(baseline["tiling"])
+        theirs = task.parameters.whole(baseline["tiling"])
         today["baseline"] = {**baseline, "tiling": theirs, "requires": list(task.problem.requires(theirs))}
     return today

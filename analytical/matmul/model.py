@@ -88,14 +88,15 @@ class MatmulModel(Model):
 
     def legal(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
         pins = np.array(self._pins.item())
-        return space.obey_rules(self._w, as_records(rows)) & ((rows == pins) | (pins == FREE)).all(axis=1)
+        honours_pins: NDArray[np.bool_] = ((rows == pins) | (pins == FREE)).all(axis=1)
+        return honours_pins & space.obey_rules(self._w, as_records(rows))
 
     def sample(self, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
         drawn, _ = space.draw(self._w, self._pins, rng, max(space.DRAWS, 50 * count))
         # Where legal tilings are rare, the draws may all miss. Pruning finds some by construction.
         found = np.concatenate([drawn, self._prune(1.0, pruning.INSTANT).tilings])
         rows = as_rows(found[pruning.first_occurrences(found)])
-        return cast(NDArray[np.int64], rows[self.legal(rows)][:count])
+        return rows[self.legal(rows)][:count]
 
     def estimate(self) -> Pick:
         pruned = self._prune(0.0, pruning.INSTANT)

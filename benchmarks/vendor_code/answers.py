@@ -3,7 +3,7 @@
 import random
 from typing import Any, NamedTuple
 
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.matmul.operator import MATMUL
 from tilewright.analytical.model import Tiling
@@ -50,7 +50,7 @@ def _tiling(rng: random.Random, task: Task, source: str) -> Tiling:
     tiling = model.baseline() if source == "baseline" else model.estimate().tiling
     for _ in range(rng.randint(1, 4) if source == "neighbour" else 0):
         if len(rows := model.neighbours(tiling)):
-            tiling = dict(zip(task.operator.tiling_names, rng.choice(rows).tolist(), strict=True))
+            tiling = dict(zip(task.parameters.names, rng.choice(rows).tolist(), strict=True))
     return tiling
 
 

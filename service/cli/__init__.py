@@ -10,13 +10,23 @@ import click
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.fields import MAX_SIZE
 from tilewright.service.cli import commands
+from tilewright.service.cli.options import with_added_options
 from tilewright.service.cli.text import printable
 from tilewright.service.discovery import modules_of
 from tilewright.service.workspace import Workspace
 from tilewright.storage.errors import StoreError
 
 
+class _Commands(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        return name, command and with_added_options(command, ctx, rest), rest
+
+
 @click.group(
+    cls=_Commands,
     commands=[each.command for each in modules_of(commands)],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="TILEWRIGHT_DATABASE_URL names the store. The default is SQLite in your data directory.",
@@ -31,8 +41,7 @@ def tilewright(context: click.Context) -> None:
         handler.setFormatter(logging.Formatter("\r\x1b[K%(message)s"))  # over any progress bar
         notices.handlers, notices.propagate = [handler], False
         notices.setLevel(logging.INFO)
-    context.obj = Workspace()
-    context.call_on_close(context.obj.close)
+    context.call_on_close(context.ensure_object(Workspace).close)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

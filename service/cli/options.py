@@ -3,17 +3,18 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import Field, is_blank, quote
 from tilewright.analytical.operator import Task
-from tilewright.analytical.operators import OPERATORS
 from tilewright.service.cli.text import printable
 from tilewright.service.planning.fields import CONFIG_FIELDS
 from tilewright.service.request import (
@@ -24,7 +25,6 @@ from tilewright.service.request import (
     Wanted,
     parse_filters,
     parse_pins,
-    problem_fields,
 )
 from tilewright.service.results import Failure
 from tilewright.service.workspace import Workspace
@@ -37,6 +37,8 @@ Command = Callable[..., int]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print exact JSON, and nothing else.")
 
+_SHIPPED = Catalogue()
+_ADDED_VALUES = "tilewright.added_values"
 _FILE_NAME = re.compile(r"[/\\]|\.[A-Za-z]\w*$")
 
 
@@ -44,13 +46,13 @@ def _describe(field: Field) -> str:
     return f"{field.help} One of: {', '.join(field.choices)}." if field.choices else field.help
 
 
-def _field_option(field: Field, key: str, help: str, multiple: bool = False) -> Callable[[Command], Command]:
+def _field_option(field: Field, key: str, help: str, **settings: Any) -> Callable[[Command], Command]:
     """Values stay text here: the field's own parser judges them, as it does a column or a parameter."""
     name = field.name.replace("_", "-")
     if field.kind == "boolean":
-        return click.option(f"--{name}/--no-{name}", key, default=None, help=help)
+        return click.option(f"--{name}/--no-{name}", key, default=None, help=help, **settings)
     metavar = {"integer": "N", "number": "X", "string": "NAME"}[field.kind]
-    return click.option(f"--{name}", key, metavar=metavar, help=help, multiple=multiple)
+    return click.option(f"--{name}", key, metavar=metavar, help=help, **settings)
 
 
 def sources_argument(command: Command) -> Command:
@@ -61,24 +63,26 @@ def sources_argument(command: Command) -> Command:
 
 def problem_options(command: Command) -> Command:
     """Adds an option for each field of each operator, and passes them on as `options: Options`."""
-    fields = problem_fields()
+    fields = _SHIPPED.problem_fields
     # Click folds the case of the names that it passes on, and `M` is not `m`.
     keys = {name: f"field_{position}" for position, name in enumerate(fields)}
 
     @wraps(command)
     def run(**given: Any) -> int:
         values = {name: raw for name, key in keys.items() if not is_blank(raw := given.pop(key))}
-        workspace: Workspace = click.get_current_context().obj
+        context = click.get_current_context()
+        workspace: Workspace = context.obj
+        values |= context.meta.get(_ADDED_VALUES, {})
         config = {each.name: raw for each in CONFIG_FIELDS if not is_blank(raw := given.pop(each.name, None))}
         pins, allow = parse_pins(given.pop("pins", ())), given.pop("allow", ())
-        options = Options(workspace.chips, values, pins, allow, config)
+        options = Options(workspace.catalogue, values, pins, allow, config)
         options.check()
         return command(options=options, **given)
 
     decorated: Command = run
     for name, owners in reversed(fields.items()):
         helps = {op: _describe(field) for op, field in owners.items()}
-        if len(owners) == len(OPERATORS) and len(set(helps.values())) == 1:
+        if len(owners) == len(_SHIPPED.operators) and len(set(helps.values())) == 1:
             help = next(iter(helps.values()))
         else:
             help = " ".join(f"[{op}] {text}" for op, text in helps.items())
@@ -86,9 +90,34 @@ def problem_options(command: Command) -> Command:
     return decorated
 
 
+def with_added_options(command: click.Command, context: click.Context, arguments: list[str]) -> click.Command:
+    """Return the command with options for the fields of the user's operators, if the arguments need them.
+
+    Those operators are in the store, which is not opened for a command line that has only known options.
+    """
+    known = {"--help", *(name for each in command.params for name in (*each.opts, *each.secondary_opts))}
+    unknown = {each.partition("=")[0] for each in arguments if each.startswith("--")} - known
+    if not unknown or "--op" not in known:
+        return command
+
+    def keep(name: str, context: click.Context, _: click.Parameter, raw: object) -> None:
+        if not is_blank(raw):
+            context.meta.setdefault(_ADDED_VALUES, {})[name] = raw
+
+    command = copy(command)
+    command.params = list(command.params)
+    for name, owners in context.ensure_object(Workspace).catalogue.problem_fields.items():
+        if name not in _SHIPPED.problem_fields and f"--{name.replace('_', '-')}" not in known:
+            field, key = next(iter(owners.values())), f"added_{len(command.params)}"
+            _field_option(field, key, _describe(field), expose_value=False, callback=partial(keep, name))(
+                command
+            )
+    return command
+
+
 def task_options(command: Command) -> Command:
     """`problem_options`, with pins and allowances."""
-    allowances = ", ".join(dict.fromkeys(name for each in OPERATORS.values() for name in each.allowances))
+    allowances = ", ".join(_SHIPPED.allowances)
     pins = click.option("--set", "pins", multiple=True, metavar="FIELD=N", help=PINS_HELP)
     allow = click.option("--allow", multiple=True, metavar="NAME", help=ALLOW_HELP.format(allowances))
     return problem_options(pins(allow(command)))
@@ -112,7 +141,7 @@ def field_options(
 
     def decorate(command: Command) -> Command:
         for each in reversed(fields):
-            command = _field_option(each, each.name, _describe(each), each in repeated)(command)
+            command = _field_option(each, each.name, _describe(each), multiple=each in repeated)(command)
         return command
 
     return decorate
@@ -164,8 +193,7 @@ def show_remarks(workload: "Workload") -> None:
 
 
 def single_task(shape: str | None, options: Options) -> Task:
-    sizes = (name for each in OPERATORS.values() for name in each.shape_fields)
-    if shape is None and options.values.keys().isdisjoint(sizes):
+    if shape is None and options.values.keys().isdisjoint(options.catalogue.size_names):
         raise InputError("give a SHAPE, such as 8192x8192x8192")
     return options.shape_task(shape)
 

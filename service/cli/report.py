@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
 
 from tilewright.analytical.fixes import describe
-from tilewright.analytical.operators import OPERATORS
 from tilewright.service.cli.text import Document, microseconds, say, say_entry, say_json_list, say_table
+from tilewright.service.results import shape_fields
 from tilewright.service.views.results import hints
 
 EVIDENCE_MEANINGS = {
@@ -50,7 +50,7 @@ def show_failures(documents: Sequence[Document]) -> None:
 
 def shape_text(document: Document) -> str:
     problem = document["problem"]
-    return OPERATORS[problem["op"]].shape_text(problem)
+    return "x".join(str(problem[name]) for name in shape_fields(document))
 
 
 def chip_text(document: Document) -> str:
@@ -61,7 +61,7 @@ def chip_text(document: Document) -> str:
 def setting_text(document: Document) -> str:
     """All that was asked, but for the shape."""
     problem = document["problem"]
-    skipped = ("op", "chip", *OPERATORS[problem["op"]].shape_fields)
+    skipped = ("op", "chip", *shape_fields(document))
     fields = [
         name if value is True else f"{name}={value}"
         for name, value in problem.items()

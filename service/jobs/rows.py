@@ -48,7 +48,7 @@ def row_texts(workspace: Workspace, rows: Sequence[FinishedRow]) -> list[str]:
 
 def _served(task: Task, record: Record, document: Mapping[str, Any]) -> str:
     """The row's own result if that may still be served, else the problem's stored best, else a failure."""
-    key, reason = task.operator.tiling_key(document["tiling"]), "its chip has been redefined"
+    key, reason = task.parameters.key(document["tiling"]), "its chip has been redefined"
     wanted = (key, *(document.get(name) for name in _IDENTIFYING))
     for each in sorted(record.results, key=lambda each: (each.task_key == task.key, each.id), reverse=True):
         if (each.tiling_key, each.evidence, each.toolchain, each.identity, each.time_us) == wanted:

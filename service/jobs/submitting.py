@@ -16,7 +16,7 @@ from tilewright.service.jobs.settings import (
 )
 from tilewright.service.jobs.status import job_status
 from tilewright.service.planning.fields import CONFIG_FIELDS
-from tilewright.service.request import Options, Wanted, parse_options, problem_fields, refuse_unknown
+from tilewright.service.request import Options, Wanted, parse_options, refuse_unknown
 from tilewright.service.results import Failure
 from tilewright.service.sources import Workload, read_config, read_source
 from tilewright.service.workspace import Workspace
@@ -87,6 +87,11 @@ def submit_config(
 
 
 def _parse_values(workspace: Workspace, values: Mapping[str, object]) -> tuple[Options, Submission]:
-    known = [*(each.name for each in (*SUBMISSION_FIELDS, *CONFIG_FIELDS)), *problem_fields(), "set", "allow"]
+    known = [
+        *(each.name for each in (*SUBMISSION_FIELDS, *CONFIG_FIELDS)),
+        *workspace.catalogue.problem_fields,
+        "set",
+        "allow",
+    ]
     refuse_unknown(values, known, "field")
-    return parse_options(values, workspace.chips), parse_submission(values)
+    return parse_options(values, workspace.catalogue), parse_submission(values)

@@ -36,7 +36,7 @@ class _App(FastAPI):
 def create_app(workspace: Workspace) -> FastAPI:
     """With the environment's tokens. Raises `StoreError`, and `InputError` for a bad token."""
     tokens = Tokens()
-    workspace.watch_chips()
+    workspace.watch_catalogue()
     async_lookups = AsyncLookups(workspace)
 
     @asynccontextmanager

@@ -73,7 +73,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
             error,
             form=form,
             common=[
-                forms.chip_menu(workspace.chips),
+                forms.chip_menu(workspace.catalogue),
                 *(each for each in PLAN_FIELDS if each.name in _COMMON),
             ],
             rare=[each for each in PLAN_FIELDS if each.name not in _COMMON],

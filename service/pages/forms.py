@@ -9,12 +9,12 @@ from typing import BinaryIO, NamedTuple
 from fastapi import Request
 from starlette.datastructures import UploadFile
 
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import Field
 from tilewright.analytical.operator import Operator
 from tilewright.service.jobs.settings import MAX_UPLOAD_BYTES
-from tilewright.service.request import CHIP_FIELD, problem_fields, text_field
+from tilewright.service.request import CHIP_FIELD, text_field
 from tilewright.service.web.requests import gathered, limited
 
 MAX_TEXT_BYTES = 1 << 20
@@ -29,7 +29,7 @@ def chip_menu(chips: Catalogue) -> Field:
 
 def shared_menu(name: str) -> Field:
     """A field with the choices of every operator that has it."""
-    owners = problem_fields()[name].values()
+    owners = Catalogue().problem_fields[name].values()
     choices = tuple(dict.fromkeys(choice for each in owners for choice in each.choices))
     return replace(next(iter(owners)), help="For the rows that do not name their own.", choices=choices)
 

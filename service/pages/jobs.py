@@ -46,7 +46,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
             values=values,
             page=page,
             form=form,
-            common=[forms.chip_menu(workspace.chips), *_COMMON],
+            common=[forms.chip_menu(workspace.catalogue), *workspace.catalogue.widened(_COMMON)],
             search=[replace(each, choices=recipes) if each.name == "recipe" else each for each in _SEARCH],
             config=CONFIG_FIELDS,
         )

@@ -9,7 +9,6 @@ from fastapi import APIRouter, Request, Response
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.fields import choice
 from tilewright.analytical.operator import Task
-from tilewright.analytical.operators import OPERATORS, operator_of
 from tilewright.service import history
 from tilewright.service.exporting import FORMATS, Target, export
 from tilewright.service.list_results import (
@@ -49,10 +48,19 @@ def _add_search(routes: APIRouter, workspace: Workspace) -> None:
             found = {**search_results(workspace, values), "page": parse_page(values)}
         except InputError as refusal:
             error = refusal
-        menus = (forms.chip_menu(workspace.chips), forms.shared_menu("dtype"), forms.shared_menu("kernel"))
-        fields = {each.name: each for each in SEARCH_FIELDS}
+        menus = (
+            forms.chip_menu(workspace.catalogue),
+            forms.shared_menu("dtype"),
+            forms.shared_menu("kernel"),
+        )
+        fields = {each.name: each for each in workspace.catalogue.widened(SEARCH_FIELDS)}
         fields |= {each.name: replace(fields[each.name], choices=each.choices) for each in menus}
-        context = {"values": values, "fields": fields, "operators": OPERATORS, "formats": _FORMAT.choices}
+        context = {
+            "values": values,
+            "fields": fields,
+            "operators": workspace.catalogue.operators,
+            "formats": _FORMAT.choices,
+        }
         return render_form(request, "results.html", error, found=found, **context)
 
     @routes.get("/results/download")
@@ -67,9 +75,9 @@ def _add_search(routes: APIRouter, workspace: Workspace) -> None:
 
 def _add_history(routes: APIRouter, workspace: Workspace) -> None:
     def asked(request: Request) -> tuple[Task, Mapping[str, str]]:
-        operator = operator_of(request.query_params)
+        operator = workspace.catalogue.operator_of(request.query_params)
         values = query_values(request, [*task_parameters(operator), *(each.name for each in PAGE_FIELDS)])
-        return request_task(operator, values, workspace.chips), values
+        return request_task(operator, values, workspace.catalogue), values
 
     @routes.get("/results/history")
     def past(request: Request) -> Response:
@@ -95,7 +103,7 @@ def _add_misses(routes: APIRouter, workspace: Workspace) -> None:
     @routes.get("/results/misses")
     def misses(request: Request) -> Response:
         values = query_values(request, _MISS_NAMES)
-        chips = forms.chip_menu(workspace.chips).choices
+        chips = forms.chip_menu(workspace.catalogue).choices
         fields = [replace(each, choices=chips) if each.name == "chip" else each for each in MISS_FIELDS]
         return render(
             request, "misses.html", misses=most_wanted(workspace, values), values=values, fields=fields

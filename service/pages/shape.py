@@ -7,12 +7,11 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.fields import Field, number
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Operator, Task
-from tilewright.analytical.operators import OPERATORS, operator_of
 from tilewright.service.explaining import explain, trace
 from tilewright.service.exporting import FORMATS, snippets
 from tilewright.service.jobs.submitting import submit
@@ -46,15 +45,15 @@ _EXAMPLES = {
 def add_routes(routes: APIRouter, workspace: Workspace) -> None:
     @routes.get("/")
     def page(request: Request) -> Response:
-        operator, values = _asked(request)
+        operator, values = _asked(workspace, request)
         sizes = [each for each in operator.fields if each.name in operator.shape_fields]
         common = [each for each in operator.fields if each.name in _COMMON_FIELDS]
         rare = [each for each in operator.fields if each not in (*sizes, *common)]
         found, error = None, None
         if values.keys() & set(operator.shape_fields):
             try:
-                task = request_task(operator, values, workspace.chips)
-                values = _without_defaults(task, values, rare, workspace.chips)
+                task = request_task(operator, values, workspace.catalogue)
+                values = _without_defaults(task, values, rare, workspace.catalogue)
                 found = _found(workspace, task, values)
             except (InputError, NoTilingError) as refusal:
                 error = refusal
@@ -63,10 +62,10 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
             "shape.html",
             error,
             operator=operator,
-            operators=OPERATORS,
+            operators=workspace.catalogue.operators,
             values=values,
             sizes=sizes,
-            common=[forms.chip_menu(workspace.chips), *common],
+            common=[forms.chip_menu(workspace.catalogue), *common],
             rare=[*rare, forms.PINS_FIELD, *forms.allow_field([operator]), *FILTER_FIELDS],
             examples=_EXAMPLES.get(operator.name, {}),
             found=found,
@@ -76,8 +75,8 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
 
     @routes.get("/trace")
     def trace_file(request: Request) -> Response:
-        operator, values = _asked(request)
-        task = request_task(operator, values, workspace.chips)
+        operator, values = _asked(workspace, request)
+        task = request_task(operator, values, workspace.catalogue)
         document: Mapping[str, Any] = lookup(workspace, task, parse_filters(values))
         if changes := _changes(operator, values, document["tiling"]):
             document = _changed(workspace, task, document["tiling"] | changes)
@@ -87,12 +86,12 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
 
     @routes.post("/tune")
     def tune(request: Request) -> Response:
-        job = submit(workspace, [request_task(*_asked(request), workspace.chips)])
+        job = submit(workspace, [request_task(*_asked(workspace, request), workspace.catalogue)])
         return redirect(f"/jobs/{job['id']}")
 
 
-def _asked(request: Request) -> tuple[Operator, dict[str, str]]:
-    operator = operator_of(request.query_params)
+def _asked(workspace: Workspace, request: Request) -> tuple[Operator, dict[str, str]]:
+    operator = workspace.catalogue.operator_of(request.query_params)
     others = (each.name for each in (*operator.tiling_fields, *FILTER_FIELDS, *_WINDOW_FIELDS))
     return operator, query_values(request, [*task_parameters(operator), *others])
 
@@ -126,7 +125,7 @@ def _found(workspace: Workspace, task: Task, values: Mapping[str, str]) -> dict[
     filters, model = parse_filters(values), task.model()
     best = lookup(workspace, task, filters)
     views: dict[str, Any] = {"Best": {**best, "explanation": asdict(model.explain(best["tiling"]))}}
-    tiling_names, window_names = task.operator.tiling_names, [each.name for each in _WINDOW_FIELDS]
+    tiling_names, window_names = task.parameters.names, [each.name for each in _WINDOW_FIELDS]
     problem_values = {name: raw for name, raw in values.items() if name not in (*tiling_names, *window_names)}
     found: dict[str, Any] = {"best": best, "views": views, "problem_values": problem_values}
     try:

@@ -22,7 +22,7 @@ def answer(
 
     `values` are as for `parse_request`. Raises `InputError`; a plan that cannot work is an answer.
     """
-    request = parse_request(values, workspace.chips)
+    request = parse_request(values, workspace.catalogue)
     if (config := find_config(file)) is not None:
         return plan_model(workspace, parse_config(config), request)
 

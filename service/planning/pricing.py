@@ -12,7 +12,7 @@ from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.matmul.operator import MATMUL
 from tilewright.analytical.operator import Task
-from tilewright.analytical.operators import OPERATORS, operator_of
+from tilewright.analytical.operators import OPERATORS
 from tilewright.service.lookup import pick_avoiding, stored_best
 from tilewright.service.request import Options
 from tilewright.storage.best import EVIDENCE_RANK, Stored
@@ -31,13 +31,13 @@ class LibraryOptions(Options):
 
     def task(self, row: Mapping[str, object]) -> Task:
         values = dict(self.values)
-        if operator_of({**values, **row}) is not MATMUL:
+        if self.catalogue.operator_of({**values, **row}) is not MATMUL:
             # Pins, allowances and dtypes that only a matmul has are meant for a table's matmuls.
             if values.get("dtype") not in ("fp16", "bf16"):
                 values.pop("dtype", None)
-            return Options(self.chips, values).task(row)
+            return Options(self.catalogue, values).task(row)
         allow = self.allow if self.allow or values.get("kernel") or row.get("kernel") else _EVERY_ALLOWANCE
-        return Options(self.chips, {"kernel": "tiles", **values}, self.pins, allow).task(row)
+        return Options(self.catalogue, {"kernel": "tiles", **values}, self.pins, allow).task(row)
 
     def call_task(self, call: Call) -> Task:
         row = {"op": call.op, "dtype": call.dtype, **dict(call.fields)}
@@ -46,7 +46,7 @@ class LibraryOptions(Options):
             return self.task(row | dict(call.wishes))
         # The named kernel cannot run it, as `api` cannot run groups, so the library does.
         values = {name: raw for name, raw in self.values.items() if name != "kernel"}
-        return LibraryOptions(self.chips, values).task(row)
+        return LibraryOptions(self.catalogue, values).task(row)
 
 
 def _is_library(task: Task) -> bool:

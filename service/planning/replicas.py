@@ -10,7 +10,8 @@ from tilewright.analytical.capacity.layouts import Layout, layout_fault, layouts
 from tilewright.analytical.capacity.rates import chip_notes, chip_rates
 from tilewright.analytical.capacity.serving import Demand, Point, Replica, choose
 from tilewright.analytical.capacity.shard import Dtypes, Shard
-from tilewright.analytical.chips import Catalogue, Chip
+from tilewright.analytical.catalogue import Catalogue
+from tilewright.analytical.chips import Chip
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.service.planning import fields
 from tilewright.service.planning.documents import Placement, Refused, RefusedStatus

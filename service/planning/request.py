@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tilewright.analytical.chips import DEFAULT_CHIP, Catalogue, Chip
+from tilewright.analytical.catalogue import Catalogue
+from tilewright.analytical.chips import DEFAULT_CHIP, Chip
 from tilewright.analytical.custom_chips import custom_chip
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import Field, is_blank

@@ -26,7 +26,7 @@ def config_tasks(config: Config, options: Options) -> tuple[Counter[Task], str]:
         raise InputError(f"{', '.join(foreign)}: a model's config decides that for each of its shapes")
     values = {**options.values, **parse_values(fields.CONFIG_FIELDS, options.config_values)}
     asked = fields.listed([values.pop("batch_sizes", None), values.pop("batch", None)], fields.BATCH.parse)
-    request = parse_request({**values, "set": options.pins, "allow": options.allow}, options.chips)
+    request = parse_request({**values, "set": options.pins, "allow": options.allow}, options.catalogue)
     # Without the store, so that the same command means the same shapes after tuning too.
     planner = Planner(parse_config(config), request, Prices(None))
     variant, *others = planner.variants()

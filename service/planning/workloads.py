@@ -7,7 +7,8 @@ from itertools import chain, product
 from tilewright.analytical.capacity.costs import Cost, Line, Price
 from tilewright.analytical.capacity.rates import chip_notes
 from tilewright.analytical.capacity.serving import Demand
-from tilewright.analytical.chips import Catalogue, Chip
+from tilewright.analytical.catalogue import Catalogue
+from tilewright.analytical.chips import Chip
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.evidence import Evidence
 from tilewright.service.planning import fields
@@ -127,12 +128,12 @@ def plan_workload(
     for chip, dtype in product(request.chips, request.each("dtype")):
         asked = ({"chip": chip.name} if request.names_chip else {}) | ({"dtype": dtype} if dtype else {})
         values = {**request.given((*fields.KERNEL, *fields.ROW_DEFAULTS)), **asked}
-        options = LibraryOptions(Catalogue([*workspace.chips, chip]), values, request.pins, request.allow)
+        options = LibraryOptions(Catalogue([*workspace.catalogue, chip]), values, request.pins, request.allow)
         options.check()
         workload = read(options)
         if request.variants == 1:
-            return _plan(_Priced(workload, workspace.chips, request, prices), prices)
-        priced = _Priced(workload, workspace.chips, request, prices) if workload.wanted else None
+            return _plan(_Priced(workload, workspace.catalogue, request, prices), prices)
+        priced = _Priced(workload, workspace.catalogue, request, prices) if workload.wanted else None
         if priced and not priced.failures:
             compared.append(priced)
         else:

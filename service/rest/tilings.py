@@ -10,7 +10,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.operator import Operator, Task
 from tilewright.analytical.operators import OPERATORS
@@ -47,6 +47,7 @@ _MAX_BODY_BYTES = 400 * MAX_SHAPES
 # Other requests get their turn after each of these.
 _SHAPES_AT_ONCE = 64
 _REMEMBERED_URLS = 2048
+_REMEMBERED_OPERATORS = 256
 _FILTER_NAMES = frozenset(Filters._fields)
 _SHAPES = {
     "type": "array",
@@ -103,6 +104,19 @@ def router(workspace: Workspace, async_lookups: AsyncLookups) -> tuple[APIRouter
             response_model=list[Result | Failure],
             openapi_extra=in_body(properties, example, ["shapes"]),
         )(_many(workspace, async_lookups, operator, dict.fromkeys(properties)))
+
+    @lru_cache(maxsize=_REMEMBERED_OPERATORS)
+    def endpoints_of(operator: Operator) -> dict[str, Endpoint]:
+        known = dict.fromkeys(task_schemas(operator) | schemas(FILTER_FIELDS))
+        return {
+            "GET": _one(workspace, async_lookups, operator, known),
+            "POST": _many(workspace, async_lookups, operator, {"shapes": None, **known}),
+        }
+
+    @routes.api_route("/v1/tilings/{op}", methods=["GET", "POST"], include_in_schema=False)
+    async def of_added_operator(op: str, request: Request) -> Response:
+        return await endpoints_of(workspace.operator(op))[request.method](request)
+
     return routes, endpoints
 
 
@@ -119,7 +133,7 @@ def _one(
     async def endpoint(request: Request) -> Response:
         """The stored best, or else an instant estimate. A lookup never measures."""
         started = perf_counter()
-        task, key, filters = parse(request.scope["query_string"], workspace.chips)
+        task, key, filters = parse(request.scope["query_string"], workspace.catalogue)
         text = await async_lookups.answer(task, await async_lookups.read_one(key), filters)
         LOOKUP_SECONDS.observe(perf_counter() - started)
         return Response(text, media_type="application/json")
@@ -136,7 +150,7 @@ def _many(
         if not isinstance(shapes := values.get("shapes"), list) or len(shapes) > MAX_SHAPES:
             example = "x".join(operator.shape_fields)
             raise InputError(f'the body must be like {{"shapes": ["{example}"]}}, with up to {MAX_SHAPES:,}')
-        options = parse_options({**values, "op": operator.name}, workspace.chips)
+        options = parse_options({**values, "op": operator.name}, workspace.catalogue)
         texts = [text async for text in _answers(async_lookups, options, shapes, parse_filters(values))]
         return Response(f"[{','.join(texts)}]", media_type="application/json")
 

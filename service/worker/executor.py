@@ -72,7 +72,7 @@ class Executor:
             if started := retry_on_outage(partial(self._batches.start, batch)):
                 job, rows = started
                 self._current = batch
-                retry_on_outage(self._workspace.refresh_chips)
+                retry_on_outage(self._workspace.refresh_catalogue)
                 self._run_rows(batch, rows, cast(JobSettings, job.settings))
         finally:
             self._current = None

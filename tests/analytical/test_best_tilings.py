@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.matmul.operator import MATMUL
 
 SNAPSHOT = Path(__file__).with_name("best_tilings.txt")

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.support.shared import SHARED, needs_shared
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.matmul.operator import MATMUL
 
 SLOWER = {"launch_us": 2.5, "hbm_efficiency": 0.82, "core_l2_bytes_per_cycle": 88, "row_cycles": 2.2}

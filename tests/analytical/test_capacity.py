@@ -10,7 +10,7 @@ from tilewright.analytical.capacity.blocks import Step
 from tilewright.analytical.capacity.layouts import Layout, layout_fault, layouts
 from tilewright.analytical.capacity.rates import chip_rates
 from tilewright.analytical.capacity.shard import Call, Dtypes, Shard
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.tuner.readers.model_config import parse_config
 
 

@@ -5,7 +5,6 @@ from contextlib import closing
 import pytest
 
 from tilewright.analytical.evidence import Evidence, Setting
-from tilewright.analytical.operators import parse_task
 from tilewright.service.lookup import estimate
 from tilewright.service.workspace import Workspace
 
@@ -44,7 +43,7 @@ def add_measured(sqlite_url):
 
     def add(shape, label="v1", **changes):
         with closing(Workspace(sqlite_url)) as workspace:
-            task = parse_task(dict(zip("MNK", shape.split("x"), strict=True)), workspace.chips)
+            task = workspace.catalogue.task(dict(zip("MNK", shape.split("x"), strict=True)))
             found = estimate(task)
             setting = {"evidence": "measured", "toolchain": "9.1.0", "label": label, "cache": "cold"}
             document = {**found, **setting, "tiling": found["tiling"] | changes, "error_band": None}

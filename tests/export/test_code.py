@@ -4,8 +4,7 @@ import subprocess
 
 import pytest
 
-from tilewright.analytical.chips import Catalogue
-from tilewright.analytical.operators import parse_task
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.service.exporting import snippets
 from tilewright.tuner.runners.placeholders import values_of
 from tilewright.tuner.runners.recipe import patch_source, recipe_for
@@ -239,7 +238,7 @@ def test_the_loops_of_a_swiglu_cover_its_input_exactly(cli):
 
 
 def test_pages_get_each_block_that_suits_the_kernel(cli, workspace):
-    task = parse_task({"M": 64, "N": 512, "K": 512, "kernel": "api"}, workspace.chips)
+    task = workspace.catalogue.task({"M": 64, "N": 512, "K": 512, "kernel": "api"})
     exports = {
         name: cli("export", task.shape, "--kernel", "api", "--format", name).out
         for name in ("snippet", "static")
@@ -259,7 +258,7 @@ def test_a_patch_applies_and_leaves_what_the_runner_builds_less_its_harness(cli,
     assert (folder / "mmad_mx.asc").read_bytes() == original
     subprocess.run(["git", "apply", tmp_path / "tuned.patch"], cwd=folder, check=True, capture_output=True)
 
-    task = parse_task({"M": 128, "N": 7168, "K": 2048}, Catalogue())
+    task = Catalogue().task({"M": 128, "N": 7168, "K": 2048})
     text, tiling = original.decode("latin-1"), best_tiling(cli, task.shape)
     expected = patch_source(recipe_for(task), "mmad_mx.asc", text, values_of(task, tiling))
     assert (folder / "mmad_mx.asc").read_bytes() == expected.encode("latin-1") != original

@@ -50,7 +50,7 @@ def batches(store):
 
 
 def test_identical_open_submissions_merge_even_when_they_race(workspace):
-    workspace.refresh_chips()
+    workspace.refresh_catalogue()
     with ThreadPoolExecutor(8) as pool:
         jobs = list(pool.map(lambda _: submitted(workspace, shapes(20)), range(8)))
     assert len({each["id"] for each in jobs}) == 1

@@ -79,7 +79,7 @@ def test_a_server_sees_new_results_and_chips_and_keeps_them_through_a_crash(cli,
         (tuned,) = cli("tune", SHAPE, "--json").json
         assert client.get(URL, params=SIZES).json() == tuned
         for cores in (3, 5):
-            workspace.store.add_chip(replace(workspace.chips.find("950PR"), name="lab", cube_cores=cores))
+            workspace.store.add_chip(replace(workspace.catalogue.find("950PR"), name="lab", cube_cores=cores))
             deadline = time.monotonic() + 20
             query = {**SIZES, "chip": "lab"}
             while client.get(URL, params=query).json().get("chip_cores", {}).get("cube") != cores:

@@ -119,7 +119,7 @@ def test_predict_gives_every_row_a_time_and_its_error(cli, tmp_path):
 
 
 def test_a_stored_chip_is_listed_and_tuned_for(cli, workspace):
-    workspace.store.add_chip(replace(workspace.chips.find("950PR"), name="Lab", cube_cores=3))
+    workspace.store.add_chip(replace(workspace.catalogue.find("950PR"), name="Lab", cube_cores=3))
     assert {"Lab", "Ascend910B4"} <= {each["name"] for each in cli("chips", "--json").json}
     assert "Lab" in cli("chips").out
     assert cli("tune", SHAPE, "--chip", "lab", "--json").json[0]["tiling"]["cores"] <= 3
@@ -127,7 +127,7 @@ def test_a_stored_chip_is_listed_and_tuned_for(cli, workspace):
 
 def test_a_result_for_a_chip_whose_rates_changed_is_called_stale(cli, workspace):
     cli("tune", SHAPE)
-    workspace.store.add_chip(replace(workspace.chips.find("950PR"), mhz=1000))
+    workspace.store.add_chip(replace(workspace.catalogue.find("950PR"), mhz=1000))
     assert "stale" in cli("best", SHAPE).out
     cli("tune", SHAPE)
     assert cli("best", SHAPE, "--json").json[0]["stale"] is False

@@ -74,7 +74,7 @@ def test_a_search_goes_on_after_a_hung_kernel(cli, host, runs):
 
 def test_a_timeout_too_short_for_any_tiling_loses_none_of_them(cli, runs, tmp_path):
     (script := tmp_path / "slow.sh").write_text("""sleep 0.1; echo '{"time_us": 9, "correct": true}'""")
-    fields = " ".join(f"{{{name}}}" for name in TASK.operator.tiling_names)
+    fields = " ".join(f"{{{name}}}" for name in TASK.parameters.names)
 
     def tune_within(seconds):
         options = ("--runner=command", f"--command=sh {script} {fields}", "--trials=1")

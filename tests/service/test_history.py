@@ -15,7 +15,7 @@ TASK = matmul(*SIZES.values())
 
 def tilings(count):
     rows = TASK.model().prune(0.1, count).rows.tolist()
-    return [dict(zip(TASK.operator.tiling_names, row, strict=True)) for row in rows]
+    return [dict(zip(TASK.parameters.names, row, strict=True)) for row in rows]
 
 
 def states(history):
@@ -109,6 +109,6 @@ def test_a_result_of_a_redefined_chip_is_listed_as_stale(client, workspace, stor
     chip = replace(TASK.problem.chip, name="lab")
     put(store, TASK.on_chip(chip))
     store.add_chip(replace(chip, cube_cores=4))
-    workspace.refresh_chips()
+    workspace.refresh_catalogue()
     (listed,) = client.get("/v1/results").json()["results"]
     assert "redefined" in listed["stale_reason"]

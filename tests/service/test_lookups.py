@@ -46,7 +46,7 @@ def test_after_an_upgrade_the_old_result_comes_back_stale_until_it_is_tuned_agai
 def test_a_stale_result_seeds_the_next_search(workspace, store):
     model = TASK.model()
     rows = model.prune(0.1, 200).rows
-    favourite = dict(zip(TASK.operator.tiling_names, rows[-1].tolist(), strict=True))
+    favourite = dict(zip(TASK.parameters.names, rows[-1].tolist(), strict=True))
     put(store, TASK, measured("9.0.0"), favourite)
 
     class Device:

@@ -13,9 +13,8 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from tests.support.model_configs import DEEPSEEK_V3, LLAMA_8B
 from tests.support.results import measured, put
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.evidence import Measurement, Outcome
-from tilewright.analytical.operators import parse_task
 from tilewright.service.launch.server import create_app
 from tilewright.service.pages.charts.coverage import coverage
 from tilewright.service.tokens import READ_VARIABLE
@@ -35,7 +34,7 @@ def words(response):
 
 
 def task_of(**values):
-    return parse_task(values, Catalogue())
+    return Catalogue().task(values)
 
 
 @pytest.fixture
@@ -126,7 +125,7 @@ def test_a_changed_tiling_that_gave_a_wrong_output_is_not_just_called_legal(clie
     task = task_of(**SHAPE)
     model = task.model()
     row = model.neighbours(model.estimate().tiling)[0].tolist()
-    tiling = dict(zip(task.operator.tiling_names, row, strict=True))
+    tiling = dict(zip(task.parameters.names, row, strict=True))
     assert "failed on a device" not in words(client.get("/", params=SHAPE | tiling))
     store.add_measurement(task, measured(), Measurement(tiling, Outcome.WRONG))
     assert "failed on a device" in words(client.get("/", params=SHAPE | tiling))

@@ -8,7 +8,6 @@ from tests.support.model_configs import DEEPSEEK_V3, GPT_OSS, LLAMA_8B, LLAMA_70
 from tests.support.shared import SHARED, needs_shared
 from tilewright.analytical.capacity.serving import BATCH_SIZES
 from tilewright.analytical.evidence import Evidence, Setting
-from tilewright.analytical.operators import parse_task
 from tilewright.service.lookup import estimate
 from tilewright.service.planning.answering import answer
 from tilewright.service.workspace import Workspace
@@ -195,7 +194,7 @@ def test_a_table_gives_shares_a_bottleneck_and_chips(plan, cli, tmp_path):
 
 
 def test_a_measured_time_replaces_the_estimate_on_its_own_chip_only(plan, workspace):
-    task = parse_task({"M": 128, "N": 7168, "K": 2048, "dtype": "bf16"}, workspace.chips)
+    task = workspace.catalogue.task({"M": 128, "N": 7168, "K": 2048, "dtype": "bf16"})
     result = {**estimate(task), "time_us": 100.0, "evidence": "measured"}
     workspace.store.add_result(task, Setting(Evidence.MEASURED, "9.0", "", "cold"), result)
     document = plan(TABLE, "--json").json

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.profiles import HEADER, launch, linear, profile_text
 from tests.support.shared import SHARED, needs_shared
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError
 from tilewright.service.request import Options
 from tilewright.service.sources import read_source

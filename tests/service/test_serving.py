@@ -12,14 +12,14 @@ import pytest
 from tests.support.matmul_tasks import matmul
 from tests.support.results import measured, put
 from tests.support.shared import ROOT
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.evidence import Measurement, Outcome
 from tilewright.analytical.fields import choice, size
 from tilewright.analytical.matmul.model import MatmulModel
 from tilewright.analytical.matmul.operator import MATMUL
 from tilewright.analytical.matmul.problem import Matmul
 from tilewright.analytical.model import Violation
-from tilewright.analytical.operators import OPERATORS, parse_task
+from tilewright.analytical.operators import OPERATORS
 from tilewright.analytical.parameters import Parameters
 from tilewright.service.history import history
 from tilewright.service.jobs.status import result_pages
@@ -72,7 +72,7 @@ def test_no_interface_hands_out_a_tiling_that_failed_or_was_withdrawn(workspace,
     stored = put(store, TASK, tiling=estimate(TASK)["tiling"])
     bad, job = stored["tiling"], finished_job(workspace, stored)
     store.add_chip(replace(TASK.problem.chip, name="lab", mhz=1500))
-    workspace.refresh_chips()
+    workspace.refresh_catalogue()
 
     def handed_out():
         variants = [{}, {"set": f"baseM={bad['baseM']}"}, {"allow": "split-k"}, {"chip": "lab"}]
@@ -148,8 +148,8 @@ def test_the_profiles_of_one_device_share_its_measurements_but_another_soc_does_
     assert cli("best", task.shape, "--chip", "tuned", "--json").json == [expected]
     (exported,) = cli("export", "--all", "--chip", "tuned", "--format", "json").json
     assert exported.items() >= expected.items()
-    workspace.refresh_chips()
-    put(store, task.on_chip(workspace.chips.find("tuned")), time_us=11.0)
+    workspace.refresh_catalogue()
+    put(store, task.on_chip(workspace.catalogue.find("tuned")), time_us=11.0)
     assert search_results(workspace, {"chip": "tuned"}) == {"total": 1, "results": [expected]}
     assert lookup(workspace, matmul(512, 512, 512, chip="910B4"))["evidence"] == "estimated"
 
@@ -222,25 +222,26 @@ def test_new_fields_with_defaults_hide_nothing(workspace, store, monkeypatch):
             return tiling
 
     monkeypatch.setitem(OPERATORS, "matmul", later)
-    task = later.task(SIZES, workspace.chips)
+    workspace.refresh_catalogue()
+    task = later.task(SIZES, workspace.catalogue)
     answer = lookup(workspace, task)
     assert (answer["tiling"], answer["problem"]["epilogue"]) == (kept | {"swizzle": 1}, "none")
     assert history(workspace, task)["withdrawals"][0]["tiling"] == withdrawn | {"swizzle": 1}
     assert [each.tiling for each in store.measurements(task, measured())] == [answer["tiling"]]
     store.withdraw(task, answer["tiling"], "slow too")
     assert not store.results(TASK)
-    assert not store.record(later.task(SIZES | {"epilogue": "relu"}, workspace.chips)).results
+    assert not store.record(later.task(SIZES | {"epilogue": "relu"}, workspace.catalogue)).results
 
 
 def test_keys_are_those_that_stores_hold():
     """If this fails, stored results have been lost. Give a new field a default, and change no other's."""
-    swiglu = parse_task({"rows": 8, "cols": 64}, Catalogue())
+    swiglu = Catalogue().task({"rows": 8, "cols": 64})
     hardware = "Ascend950PR_9589:830f0e81c1"
     assert TASK.problem_key == f"2|matmul|{hardware}|dtype=mxfp4,kernel=basic,out_dtype=bf16|{SHAPE}"
     settings = "activation_scale=True,dst_type=int8,dtype=int32,round_mode=rint,weight_scale=True"
     assert swiglu.problem_key == f"2|swiglu|{hardware}|{settings}|8x64"
     for task, count in ((TASK, 16), (swiglu, 4)):
-        assert len(json.loads(task.operator.tiling_key(task.model().baseline()))) == count
+        assert len(json.loads(task.parameters.key(task.model().baseline()))) == count
 
 
 @pytest.mark.parametrize("shape_fields", [("M",), ("M", "N", "K", "batch")])

@@ -252,7 +252,7 @@ def test_a_field_that_only_repeats_a_given_one_moves_with_it(local):
 
 
 def test_nothing_is_held_when_every_field_is_given(local):
-    assert "held" not in tune(local, TASK, given(*TASK.operator.tiling_names), Budget(2))
+    assert "held" not in tune(local, TASK, given(*TASK.parameters.names), Budget(2))
 
 
 def test_a_study_that_is_told_its_times_stores_them_and_its_winner(local):

@@ -11,9 +11,8 @@ from alembic.migration import MigrationContext
 from sqlalchemy import select
 
 from tests.support.results import put
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
-from tilewright.analytical.operators import parse_task
 from tilewright.storage import tables
 from tilewright.storage.best import Filters
 from tilewright.storage.database import VERSION_TABLE
@@ -26,7 +25,7 @@ CHIP = Catalogue().find("950PR")
 
 def make_task(chips=(), pins=None, allow=(), **fields):
     values = {"M": 128, "N": 512, "K": 1024, "kernel": "tiles", **fields}
-    return parse_task(values, Catalogue(chips), pins, allow)
+    return Catalogue(chips).task(values, pins, allow)
 
 
 TASK = make_task()

@@ -2,7 +2,7 @@
 
 import random
 
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.matmul.operator import MATMUL
 

@@ -13,7 +13,7 @@ def put(store, task, setting=None, tiling=None, time_us=None, checked=False, **o
     """Stores and returns a result: by default the baseline's tiling, as if a device had timed it."""
     model, setting = task.model(), setting or measured()
     time_us = time_us or max(10.0, model.bound_us())
-    document = result(task, model, Pick(tiling or model.baseline(), time_us), setting.evidence)
+    document = result(task, Pick(tiling or model.baseline(), time_us), setting.evidence)
     document |= {"toolchain": setting.toolchain, "label": setting.identity, "cache": setting.cache}
     document["checked"] = checked
     store.add_result(task, setting, document, **options)

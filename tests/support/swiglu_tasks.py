@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
 from tilewright.analytical.swiglu.operator import SWIGLU

@@ -2,7 +2,6 @@ import pytest
 
 from tests.support.swiglu_tasks import CHIPS, random_tasks, swiglu
 from tilewright.analytical.errors import InputError
-from tilewright.analytical.operators import parse_task
 from tilewright.analytical.swiglu.operator import SWIGLU
 
 A2 = {"chip": "910B2"}
@@ -94,14 +93,14 @@ def test_two_spellings_of_a_problem_share_a_key(one, other):
 
 def test_a_problem_is_read_back_from_its_fields_and_has_a_key_of_its_own():
     tasks = list(random_tasks(300, seed=0))
-    assert all(parse_task(task.fields(), CHIPS) == task for task in tasks)
+    assert all(CHIPS.task(task.fields()) == task for task in tasks)
     assert len({task.key for task in tasks}) == len(set(tasks))
 
 
 def test_sizes_name_the_operator_unless_op_does():
-    assert parse_task({"rows": 8, "cols": 64}, CHIPS).operator is SWIGLU
+    assert CHIPS.task({"rows": 8, "cols": 64}).operator is SWIGLU
     both = {"rows": 8, "cols": 64, "M": 16, "N": 16, "K": 64}
-    assert parse_task(both, CHIPS).operator.name == "matmul"
-    assert parse_task({**both, "op": "swiglu"}, CHIPS).operator is SWIGLU
+    assert CHIPS.task(both).operator.name == "matmul"
+    assert CHIPS.task({**both, "op": "swiglu"}).operator is SWIGLU
     with pytest.raises(InputError, match="cols missing"):
-        parse_task({"rows": 8}, CHIPS)
+        CHIPS.task({"rows": 8})

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.shared import SHARED, needs_shared
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.tuner.readers.chip_file import read_chip
 
 INI = """\

@@ -6,10 +6,9 @@ import shlex
 import pytest
 
 from tests.support.matmul_tasks import matmul
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.evidence import Outcome
-from tilewright.analytical.operators import parse_task
 from tilewright.tuner.runners.placeholders import every_name, values_of
 
 TASK = matmul(64, 64, 256)
@@ -65,7 +64,7 @@ def test_a_bad_command_is_refused_before_any_run(host, command, words):
 
 
 def test_every_placeholder_passes_the_check_of_the_command():
-    swiglu = parse_task({"op": "swiglu", "rows": 8, "cols": 64}, Catalogue())
+    swiglu = Catalogue().task({"op": "swiglu", "rows": 8, "cols": 64})
     assert {*values_of(TASK), *values_of(swiglu)} == set(every_name())
 
 

@@ -8,10 +8,9 @@ import pytest
 from tests.support.devices import SETTING, Device, failed
 from tests.support.matmul_tasks import random_tasks
 from tests.support.results import timed_baseline
-from tilewright.analytical.chips import Catalogue
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import NoTilingError
 from tilewright.analytical.evidence import Evidence, Measurement, Outcome
-from tilewright.analytical.operators import parse_task
 from tilewright.tuner.history import Known, PriorRuns
 from tilewright.tuner.runners.simulator import SimulatorRunner
 from tilewright.tuner.search import search
@@ -19,7 +18,7 @@ from tilewright.tuner.study import DEFAULT_TRIALS, Budget
 
 
 def make_task(m=1024, n=4096, k=7168, pins=None, **fields):
-    return parse_task({"M": m, "N": n, "K": k, **fields}, Catalogue(), pins)
+    return Catalogue().task({"M": m, "N": n, "K": k, **fields}, pins)
 
 
 def test_simulated_runs_are_legal_and_distinct_and_the_winner_is_no_slower_than_the_baseline():
@@ -31,11 +30,11 @@ def test_simulated_runs_are_legal_and_distinct_and_the_winner_is_no_slower_than_
         assert not any(task.model().violations(each.tiling) for each in runs)
         assert len({str(each.tiling) for each in runs}) == len(runs) == result.runs <= 8
         assert result.time_us <= 1.01 * min(result.baseline.time_us, *(each.time_us for each in runs))
-        assert tuple(result.tiling) == task.operator.tiling_names
+        assert tuple(result.tiling) == task.parameters.names
 
 
 def test_device_runs_are_legal_and_keep_pins_and_budget_and_only_finalists_repeat():
-    swiglu = [parse_task({"op": "swiglu", "rows": rows, "cols": 4096}, Catalogue()) for rows in (1, 2048)]
+    swiglu = [Catalogue().task({"op": "swiglu", "rows": rows, "cols": 4096}) for rows in (1, 2048)]
     searched = 0
     for task in [*random_tasks(14, seed=3), *swiglu]:
         model, device = task.model(), Device(noise=0.03)

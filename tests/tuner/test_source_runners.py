@@ -16,7 +16,7 @@ TASK = matmul(64, 64, 256)
 
 
 def tilings(count):
-    names = TASK.operator.tiling_names
+    names = TASK.parameters.names
     rows = TASK.model().neighbours(TASK.model().baseline())[:count].tolist()
     return [dict(zip(names, row, strict=True)) for row in rows]
 

@@ -148,7 +148,7 @@ def _table(name: str, table: _Table) -> Iterator[str]:
 
 def _row(entry: Entry) -> str:
     result = entry.result
-    numbers = [*(entry.tiling[name] for name in entry.task.operator.tiling_names), *derived(entry).values()]
+    numbers = [*(entry.tiling[name] for name in entry.task.parameters.names), *derived(entry).values()]
     cells = (
         f"{{{', '.join(map(str, _shape(entry)))}}}",
         *map(str, numbers),

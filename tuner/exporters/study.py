@@ -32,7 +32,7 @@ def journal(task: Task, searches: Mapping[str, Sequence[Document]]) -> str:
 
 
 def _space(task: Task, runs: Sequence[Document]) -> dict[str, BaseDistribution]:
-    values = {name: [each["tiling"][name] for each in runs] for name in task.operator.tiling_names}
+    values = {name: [each["tiling"][name] for each in runs] for name in task.parameters.names}
     return {name: IntDistribution(min(each), max(each)) for name, each in values.items()}
 
 

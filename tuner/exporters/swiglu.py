@@ -20,7 +20,7 @@ def derived(task: Task, tiling: Tiling) -> dict[str, int]:
 
 
 def _tile(task: Task, tiling: Tiling) -> Tile:
-    return Tile(*(tiling[name] for name in task.operator.tiling_names))
+    return Tile(*(tiling[name] for name in task.parameters.names))
 
 
 def _workspace_bytes(problem: Swiglu, tile: Tile) -> int:

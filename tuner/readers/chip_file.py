@@ -5,7 +5,8 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from tilewright.analytical.chips import Catalogue, Chip, ini_clock_corrections
+from tilewright.analytical.catalogue import Catalogue
+from tilewright.analytical.chips import Chip, ini_clock_corrections
 from tilewright.analytical.custom_chips import custom_chip
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import quote, real_number

@@ -18,7 +18,7 @@ def values_of(task: Task, tiling: Tiling | None = None, device: int = 0, mode: s
     """Return every placeholder's text. With no tiling, the tiling's fields read 0."""
     chip = task.problem.chip
     host = {"soc": chip.soc, "family": chip.family, "arch": _ARCHITECTURES[chip.family]}
-    fields = {**task.fields(), **(tiling or dict.fromkeys(task.operator.tiling_names, 0))}
+    fields = {**task.fields(), **(tiling or dict.fromkeys(task.parameters.names, 0))}
     return {**host, "device": str(device), "mode": mode} | {name: text_of(v) for name, v in fields.items()}
 
 

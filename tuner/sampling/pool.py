@@ -59,7 +59,7 @@ def _spread(rows: NDArray[np.int64]) -> NDArray[np.int64]:
 
 def _best_per_value(task: Task, rows: NDArray[np.int64]) -> Iterator[Point]:
     """Yield the model's picks with one field held at a value that the device may like better."""
-    model, names = task.model(), task.operator.tiling_names
+    model, names = task.model(), task.parameters.names
     best = dict(zip(names, rows[0].tolist(), strict=True))
     for name, column in zip(names, rows.T, strict=True):
         for value in _values_to_hold(column):

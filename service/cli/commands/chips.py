@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from tilewright.analytical.chips import DEFAULT_CHIP, Catalogue
+from tilewright.analytical.catalogue import Catalogue
+from tilewright.analytical.chips import DEFAULT_CHIP
 from tilewright.service.cli.options import json_option
 from tilewright.service.cli.text import say, say_json_list, say_table
 from tilewright.service.request import parse_pins
@@ -20,10 +21,10 @@ def command(context: click.Context, as_json: bool) -> None:
         return
     workspace: Workspace = context.obj
     if as_json:
-        say_json_list(chip.to_json() for chip in workspace.chips)
+        say_json_list(chip.to_json() for chip in workspace.catalogue)
         return
     rows = [["chip", "Cube", "vector", "MHz", "L2 MiB", "HBM GiB", "HBM TB/s"]]
-    for chip in workspace.chips:
+    for chip in workspace.catalogue:
         figures = (chip.cube_cores, chip.vector_cores, chip.mhz, chip.l2_mib, chip.hbm_gib, chip.hbm_tb_per_s)
         rows.append([chip.name, *(f"{each:g}" for each in figures)])
     say_table(rows, "<>>>>>>")
@@ -40,8 +41,8 @@ def add(workspace: Workspace, file: Path, name: str | None, figures: tuple[str, 
     """Register a CANN platform .ini, or your own TOML file, as a chip."""
     from tilewright.tuner.readers.chip_file import read_chip
 
-    chip = read_chip(file, workspace.chips, parse_pins(figures) | ({"name": name} if name else {}))
-    known = list(workspace.chips)
+    chip = read_chip(file, workspace.catalogue, parse_pins(figures) | ({"name": name} if name else {}))
+    known = list(workspace.catalogue)
     replaces = len(list(Catalogue([*known, chip]))) == len(known)
     workspace.store.add_chip(chip)
     say(

@@ -6,7 +6,6 @@ from functools import partial
 import click
 
 from tilewright.analytical.operator import Task
-from tilewright.analytical.operators import find_operator
 from tilewright.service.cli.options import json_option, problem_options
 from tilewright.service.cli.runner_options import source_options
 from tilewright.service.cli.text import say
@@ -64,7 +63,7 @@ def command(
 
 
 def _task(shape: str | None, options: Options) -> Task:
-    sizes = find_operator(options.values.get("op")).shape_fields
+    sizes = options.catalogue.operator(options.values.get("op")).shape_fields
     if shape is None and options.values.keys().isdisjoint(sizes):
         shape = "x".join(_SIDE for _ in sizes)
     return options.shape_task(shape)

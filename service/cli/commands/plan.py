@@ -45,7 +45,7 @@ def command(
     path = existing_file(file)
     if path.is_dir():
         path /= "config.json"
-    values["chip"] += tuple(read_chip(each, workspace.chips) for each in chip_file)
+    values["chip"] += tuple(read_chip(each, workspace.catalogue) for each in chip_file)
     try:
         stream = path.open("rb")
     except OSError as error:

@@ -62,7 +62,7 @@ def command(
 
     if lease < _SHORTEST_LEASE_S:
         raise InputError(f"--lease must be at least {_SHORTEST_LEASE_S} seconds")
-    offer = worker_config(runner, name, config, chip and workspace.chips.find(chip).name)
+    offer = worker_config(runner, name, config, chip and workspace.catalogue.find(chip).name)
     if devices is not None and (runner.device is not None or offer.device is None):
         raise InputError("--devices needs a runner that uses a device, and no --device")
     numbers = [] if devices is None else device_numbers(devices)

@@ -12,6 +12,6 @@ def router(workspace: Workspace) -> APIRouter:
     @routes.get("/v1/chips", operation_id="list_chips")
     def list_chips() -> list[Chip]:
         """Every chip that `chip` can name, with its cores, buffers and rates."""
-        return list(workspace.chips)
+        return list(workspace.catalogue)
 
     return routes

@@ -68,12 +68,12 @@ def router(workspace: Workspace) -> APIRouter:
     @routes.get("/export", operation_id="export", openapi_extra=in_query(query))
     def get_export(request: Request) -> Response:
         """Code to paste for one problem, or a table of many that works with the service down."""
-        return _download(workspace, query_values(request, query))
+        return _download(workspace, query_values(request, query | workspace.catalogue.problem_fields))
 
     @routes.post("/export", operation_id="export_many", openapi_extra=in_body(body, example))
     async def post_export(request: Request) -> Response:
         """The same, for more shapes than fit in a URL."""
-        values = await json_values(request, body, _MAX_BODY_BYTES)
+        values = await json_values(request, body | workspace.catalogue.problem_fields, _MAX_BODY_BYTES)
         return await run_in_threadpool(_download, workspace, values)
 
     return routes
@@ -92,7 +92,7 @@ def _problem_schemas() -> Schemas:
 
 def _download(workspace: Workspace, values: Mapping[str, object]) -> Response:
     given, filters = parse_values(_FIELDS, values), parse_filters(values)
-    options, shapes = parse_options(values, workspace.chips), values.get("shapes") or None
+    options, shapes = parse_options(values, workspace.catalogue), values.get("shapes") or None
     many = bool(given.get("all") or shapes or "namespace" in given)
     target = Target(given.get("format", "header" if many else "snippet"), given.get("namespace"))
     if given.get("all") and shapes:

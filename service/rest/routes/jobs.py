@@ -55,7 +55,7 @@ def _add_submitting(routes: APIRouter, workspace: Workspace) -> None:
         """Tune a list of shapes, or a model's `config`. If an identical job is open, that one answers."""
         if request.headers.get("content-type", "").startswith("multipart/"):
             raise InputError("files go to /v1/jobs/upload")
-        values = await json_values(request, listed, MAX_UPLOAD_BYTES)
+        values = await json_values(request, listed | workspace.catalogue.problem_fields, MAX_UPLOAD_BYTES)
         if (config := values.pop("config", None)) is not None:
             if not isinstance(config, dict):
                 raise InputError("config must be the content of a model's config.json, as an object")

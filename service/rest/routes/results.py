@@ -3,7 +3,8 @@
 from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 
-from tilewright.analytical.operator import Operator
+from tilewright.analytical.fields import Field
+from tilewright.analytical.operator import Task
 from tilewright.analytical.operators import OPERATORS
 from tilewright.service import history, list_results
 from tilewright.service.history import REASON_FIELD, PastResult, TaskHistory, TrialPage
@@ -44,26 +45,27 @@ def router(workspace: Workspace) -> APIRouter:
         """Undo a withdrawal."""
         return history.restore(workspace, id)
 
-    for operator in OPERATORS.values():
-        _add_history(routes, workspace, operator)
+    _add_history(routes, workspace)
     return routes
 
 
-def _add_history(routes: APIRouter, workspace: Workspace, operator: Operator) -> None:
-    name, sizes = operator.name, operator.shape_fields
-    task = task_schemas(operator)
-    paged = task | schemas(PAGE_FIELDS)
+def _add_history(routes: APIRouter, workspace: Workspace) -> None:
+    def asked(request: Request, *more: Field) -> tuple[Task, dict[str, str]]:
+        operator = workspace.operator(request.url.path.rpartition("/")[2])
+        values = query_values(request, task_schemas(operator) | schemas(more))
+        return request_task(operator, values, workspace.catalogue), values
 
-    @routes.get(f"/history/{name}", operation_id=f"history_{name}", openapi_extra=in_query(task, sizes))
     def get_history(request: Request) -> TaskHistory:
         """Every result and withdrawal of one problem."""
-        return history.history(
-            workspace, request_task(operator, query_values(request, task), workspace.chips)
-        )
+        return history.history(workspace, asked(request)[0])
 
-    @routes.get(f"/trials/{name}", operation_id=f"trials_{name}", openapi_extra=in_query(paged, sizes))
     def get_trials(request: Request) -> TrialPage:
         """The runs of one problem, failed ones included, a page at a time."""
-        values = query_values(request, paged)
-        wanted = request_task(operator, values, workspace.chips)
-        return history.trials(workspace, wanted, *list_results.parse_page(values))
+        task, values = asked(request, *PAGE_FIELDS)
+        return history.trials(workspace, task, *list_results.parse_page(values))
+
+    for path, endpoint, more in (("history", get_history, ()), ("trials", get_trials, PAGE_FIELDS)):
+        for name, operator in OPERATORS.items():
+            extra = in_query(task_schemas(operator) | schemas(more), operator.shape_fields)
+            routes.get(f"/{path}/{name}", operation_id=f"{path}_{name}", openapi_extra=extra)(endpoint)
+        routes.get(f"/{path}/{{op}}", include_in_schema=False)(endpoint)

@@ -1,0 +1,64 @@
+"""The catalogue: the operators and chips that a request can name, the user's own included."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from tilewright.analytical.chips import CHIP_FIELD, Chip, Chips
+from tilewright.analytical.fields import Field, choice, is_blank
+from tilewright.analytical.operator import Operator, Task
+from tilewright.analytical.operators import OP_FIELD, OPERATORS
+
+
+class Catalogue(Chips):
+    """What is shipped, with the added chips and operators. It never changes, so caches may key on it."""
+
+    def __init__(self, chips: Iterable[Chip] = (), operators: Iterable[Operator] = ()) -> None:
+        super().__init__(chips)
+        self.operators = {**OPERATORS, **{each.name: each for each in operators}}
+        self._op_field = choice("op", OP_FIELD.help, self.operators)
+
+    @cached_property
+    def problem_fields(self) -> dict[str, dict[str, Field]]:
+        """Every field of every operator: by its name, then by the operators that have it."""
+        fields: dict[str, dict[str, Field]] = {}
+        for operator in self.operators.values():
+            for each in (self._op_field, CHIP_FIELD, *operator.fields):
+                fields.setdefault(each.name, {})[operator.name] = each
+        return fields
+
+    @cached_property
+    def size_names(self) -> tuple[str, ...]:
+        """The names of the sizes of all operators' shapes."""
+        return tuple(dict.fromkeys(name for each in self.operators.values() for name in each.shape_fields))
+
+    @cached_property
+    def allowances(self) -> tuple[str, ...]:
+        """The allowances of all operators."""
+        return tuple(dict.fromkeys(name for each in self.operators.values() for name in each.allowances))
+
+    def widened(self, fields: Iterable[Field]) -> list[Field]:
+        """Return the fields, with an `op` that accepts every operator in this catalogue."""
+        return [replace(self._op_field, help=each.help) if each.name == "op" else each for each in fields]
+
+    def operator(self, name: object = None) -> Operator:
+        """Return the operator of this name, or the first if the name is blank. Raises `InputError`."""
+        return self.operator_of({"op": name})
+
+    def operator_of(self, values: Mapping[str, object]) -> Operator:
+        """Return the operator that `op` names or, with none, the one that has the most of the given sizes."""
+        if not is_blank(values.get("op")):
+            return self.operators[str(self._op_field.parse(values["op"]))]
+        return max(
+            self.operators.values(),
+            key=lambda each: sum(not is_blank(values.get(name)) for name in each.shape_fields),
+        )
+
+    def task(
+        self,
+        values: Mapping[str, object],
+        pins: Mapping[str, object] | None = None,
+        allow: Iterable[str] = (),
+    ) -> Task:
+        """Return the task that a user's values describe. Raises `InputError`."""
+        return self.operator_of(values).task(values, self, pins, allow)
