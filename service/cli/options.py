@@ -15,7 +15,7 @@ from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import Field, is_blank, quote
 from tilewright.analytical.operator import Task
-from tilewright.service.cli.text import printable
+from tilewright.service.cli.text import tell
 from tilewright.service.planning.fields import CONFIG_FIELDS
 from tilewright.service.request import (
     ALLOW_HELP,
@@ -189,7 +189,7 @@ def read_sources(sources: Sequence[str], options: Options) -> list[Wanted | Fail
 
 def show_remarks(workload: "Workload") -> None:
     for note in workload.notes():
-        click.echo(printable(note), err=True)
+        tell(note)
 
 
 def single_task(shape: str | None, options: Options) -> Task:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from tilewright.service.cli.text import Document, say, say_entry, say_table
+from tilewright.service.cli.text import say, say_entry, show_table
 from tilewright.service.views import plans
+from tilewright.service.views.tables import Document, Table
 
 _MOST_REASONS = 10
 
@@ -31,15 +32,11 @@ def show_answer(plan: Document) -> None:
         _show_list(title, items)
 
 
-def _show_table(table: plans.Table, title: str = "") -> None:
+def _show_table(table: Table, title: str = "") -> None:
     say()
     if title:
         say(title, bold=True)
-    say_table(
-        [table.header, *(row.cells for row in table.rows)], table.align, (row.note for row in table.rows)
-    )
-    if table.more:
-        say(table.more)
+    show_table(table)
 
 
 def _show_list(title: str, items: Sequence[str]) -> None:

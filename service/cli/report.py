@@ -1,23 +1,12 @@
-"""Results for a person to read: a card for one, a table for many."""
+"""Printing results: one result gets a card, and many get tables."""
 
-import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from statistics import geometric_mean
+from collections.abc import Sequence
 
-from tilewright.analytical.fixes import describe
-from tilewright.service.cli.text import Document, microseconds, say, say_entry, say_json_list, say_table
-from tilewright.service.results import shape_fields
-from tilewright.service.views.results import hints
-
-EVIDENCE_MEANINGS = {
-    "estimated": "an instant pick, not tuned; `tilewright tune` searches further",
-    "simulated": "our pipeline simulator; not run on a chip",
-    "cann-sim": "CANN's simulator; not run on a chip",
-    "measured": "timed on a device",
-}
-_HELD = "held still and NOT measured, because the benchmark is not given them"
-_IMPOSSIBLE = "faster than this chip can be; check --chip, and that the time is the kernel's, in microseconds"
+from tilewright.service.cli.text import say, say_entry, say_json_list, show_table
+from tilewright.service.views import results
+from tilewright.service.views.history import results_table, withdrawal_text
+from tilewright.service.views.results import setting_text, shape_text, tiling_text
+from tilewright.service.views.tables import Document
 
 
 def show_results(documents: Sequence[Document], as_json: bool) -> None:
@@ -32,8 +21,14 @@ def show_results(documents: Sequence[Document], as_json: bool) -> None:
         for each in good:
             kinds.setdefault(setting_text(each), []).append(each)
         for kind, members in kinds.items():
-            _show_table(kind, members)
-        _show_totals(good)
+            table, legend = results.table(members)
+            say(kind, rest="  ", bold=True)
+            show_table(table)
+            say(legend)
+            say()
+        say(f"{len(good)} results", bold=True)
+        for label, text in results.totals(good):
+            say_entry(label, text)
     show_failures(documents)
 
 
@@ -48,182 +43,24 @@ def show_failures(documents: Sequence[Document]) -> None:
         say(f"{shape}{each['reason']}", rest="    ")
 
 
-def shape_text(document: Document) -> str:
-    problem = document["problem"]
-    return "x".join(str(problem[name]) for name in shape_fields(document))
-
-
-def chip_text(document: Document) -> str:
-    cores = document["chip_cores"]
-    return f"{document['problem']['chip']} ({cores['cube']} Cube, {cores['vector']} vector cores)"
-
-
-def setting_text(document: Document) -> str:
-    """All that was asked, but for the shape."""
-    problem = document["problem"]
-    skipped = ("op", "chip", *shape_fields(document))
-    fields = [
-        name if value is True else f"{name}={value}"
-        for name, value in problem.items()
-        if name not in skipped and value is not None and value is not False
-    ]
-    text = f"{problem['op']} on {chip_text(document)}: {' '.join(fields)}"
-    if document["pins"]:
-        text += f"; pinned {tiling_text(document['pins'])}"
-    if document["allow"]:
-        text += f"; allowing {', '.join(document['allow'])}"
-    return text
-
-
-def tiling_text(tiling: Mapping[str, int]) -> str:
-    return " ".join(f"{name}={value}" for name, value in tiling.items())
-
-
-def requires_text(document: Document) -> str:
-    """Return the words to put after a tiling that needs fixes to the kernel's source; empty for any other."""
-    requires = document.get("requires")
-    return f"; requires {', '.join(requires)}" if requires else ""
-
-
 def show_heading(document: Document) -> None:
-    say(f"{shape_text(document)} {setting_text(document)}", rest="  ", bold=True)
+    say(results.heading(document), rest="  ", bold=True)
     say_entry("tiling", tiling_text(document["tiling"]))
 
 
 def show_card(result: Document) -> None:
     show_heading(result)
-    band = f" +/- {result['error_band']:.0%}" if result["error_band"] else ""
-    say_entry("time", f"{microseconds(result['time_us'])} us{band}")
-    evidence = f"{result['evidence']}: {EVIDENCE_MEANINGS[result['evidence']]}"
-    if not band:
-        evidence += f"; {result['cache']} L2; output {'checked' if result['checked'] else 'NOT checked'}"
-    say_entry("evidence", evidence + (f"; label {result['label']}" if result.get("label") else ""))
-    if neighbour := result.get("neighbour"):
-        say_entry("origin", f"re-fitted from the {neighbour['evidence']} best of {neighbour['shape']}")
-    for hint in hints(result):
-        say_entry("hint", hint)
-    if result["stale"]:
-        say_entry("warning", _stale_text(result))
-    if requires := result.get("requires"):
-        say_entry("requires", f"{', '.join(requires)} in the kernel's source")
-    if caution := result.get("caution"):
-        say_entry("caution", caution)
-    if held := result.get("held"):
-        say_entry("held", f"{tiling_text(held)}: {_HELD}")
-    if baseline := result.get("baseline"):
-        takes = f"{microseconds(baseline['time_us'])} us, {baseline['evidence']}"
-        if baseline["speedup"]:
-            say_entry("baseline", f"{_gain_name([result])} {baseline['speedup']:.3f}x; it takes {takes}")
-        else:
-            say_entry("baseline", f"no gain is known: it failed here or was not run; it takes {takes}")
-    bound = f"{microseconds(result['bound_us'])} us"
-    say_entry("bound", f"the time is {_over_bound(result)} the physical bound of {bound}")
-    if _is_impossible(result):
-        say_entry("warning", _IMPOSSIBLE)
-    if search := result.get("search"):
-        ended = "; the budget ended it, and tuning again goes on" if search["cut_short"] else ""
-        say_entry("search", f"{_stages_text(search['stages'])}; runs: {search['runs']}{ended}")
+    for label, text in results.card(result):
+        say_entry(label, text)
 
 
-def _stale_text(result: Document) -> str:
-    return f"stale: {result['stale_reason']}; tune it again"
-
-
-def _over_bound(result: Document) -> str:
-    ratio = result["time_us"] / result["bound_us"]
-    return f"{ratio:,.{3 if ratio < 10 else 0}f}x"
-
-
-def _is_impossible(result: Document) -> bool:
-    return bool(result["evidence"] == "measured" and result["time_us"] < result["bound_us"])
-
-
-def _gain_name(results: Sequence[Document]) -> str:
-    return "gain" if all(each["evidence"] == "measured" for each in results) else "predicted gain"
-
-
-def _speedup(result: Document) -> float | None:
-    speedup: float | None = result.get("baseline", {}).get("speedup")
-    return speedup
-
-
-def _stages_text(stages: Mapping[str, int]) -> str:
-    return ", ".join(f"{name} {n:,}" if n < 10**9 else f"{name} {n:.2e}" for name, n in stages.items())
-
-
-def tiling_families(names: Sequence[str]) -> dict[str, list[str]]:
-    """`baseM`, `baseN` and `baseK` are the family `base`."""
-    families: dict[str, list[str]] = {}
-    for name in names:
-        families.setdefault(re.sub(r"[A-Z][a-z]?$", "", name), []).append(name)
-    return families
-
-
-def _show_table(kind: str, results: Sequence[Document]) -> None:
-    first = results[0]["tiling"]
-    families = tiling_families(list(first))
-    varying = {
-        family: names
-        for family, names in families.items()
-        if len(names) > 1 or any(each["tiling"][names[0]] != first[names[0]] for each in results)
-    }
-    rows = [["shape", "time us", "+/-", "evidence", _gain_name(results), "time / bound"]]
-    tilings = []
-    for each in results:
-        speedup = _speedup(each)
-        rows.append(
-            [
-                shape_text(each),
-                microseconds(each["time_us"]),
-                f"{each['error_band']:.0%}" if each["error_band"] else "",
-                each["evidence"] + "*" * each["stale"] + "!" * ("caution" in each),
-                f"{speedup:.3f}x" if speedup else "",
-                _over_bound(each),
-            ]
-        )
-        values = {
-            family: "/".join(str(each["tiling"][n]) for n in names) for family, names in varying.items()
-        }
-        tilings.append(
-            " ".join(f"{family}={value}" for family, value in values.items()) + requires_text(each)
-        )
-    say(kind, rest="  ", bold=True)
-    say_table(rows, "<>><>>", tilings)
-    legend = [f"{family} is {'/'.join(names)}" for family, names in varying.items() if len(names) > 1]
-    if shared := {names[0]: first[names[0]] for family, names in families.items() if family not in varying}:
-        legend.append(f"all have {tiling_text(shared)}")
-    say("; ".join(legend) + ".")
-    say()
-
-
-def _show_totals(results: Sequence[Document]) -> None:
-    say(f"{len(results)} results", bold=True)
-    for evidence, count in Counter(each["evidence"] for each in results).items():
-        say_entry(evidence, f"{count}: {EVIDENCE_MEANINGS[evidence]}")
-    if unchecked := sum(each["error_band"] is None and not each["checked"] for each in results):
-        say_entry("unchecked", f"{unchecked}: nothing compared the output with a reference")
-    if held := dict.fromkeys(name for each in results for name in each.get("held", ())):
-        say_entry("held", f"{', '.join(held)}: {_HELD}")
-    if impossible := sum(map(_is_impossible, results)):
-        say_entry("warning", f"{impossible}: {_IMPOSSIBLE}")
-    if borrowed := sum("neighbour" in each for each in results):
-        say_entry("neighbour", f"{borrowed}: re-fitted from a tuned shape nearby, which --json names")
-    for text, count in Counter(hint for each in results for hint in hints(each)).most_common(5):
-        say_entry("hint", f"{count}: {text}")
-    for text in dict.fromkeys(_stale_text(each) for each in results if each["stale"]):
-        say_entry("*", text)
-    for name in dict.fromkeys(name for each in results for name in each.get("requires", ())):
-        say_entry("!", f"{name}: {describe([name])}")
-    others = (each["caution"] for each in results if "caution" in each and not each.get("requires"))
-    for text in dict.fromkeys(others):
-        say_entry("!", text)
-    if speedups := [speedup for each in results if (speedup := _speedup(each))]:
-        mean = f"{geometric_mean(speedups):.3f}x (geometric mean), up to {max(speedups):.3f}x"
-        say_entry("baseline", f"{_gain_name(results)} {mean}")
-    if searches := [each["search"] for each in results if "search" in each]:
-        stages: Counter[str] = Counter()
-        for each in searches:
-            stages.update(each["stages"])
-        cut = sum(each["cut_short"] for each in searches)
-        runs = f"runs: {sum(each['runs'] for each in searches):,}"
-        say_entry("search", f"in all, {_stages_text(stages)}; {runs}" + (f"; {cut} cut short" if cut else ""))
+def show_history(history: Document) -> None:
+    say(results.heading(history), rest="  ", bold=True)
+    show_table(results_table(history), empty="No result is stored.")
+    for each in history["withdrawals"]:
+        say()
+        say(withdrawal_text(each), rest="    ")
+        say(tiling_text(each["tiling"]), "    ", "    ")
+    if history["trials"]:
+        say()
+        say(f"Runs stored: {history['trials']:,}. `tilewright history --trials` lists them.")

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from tilewright.analytical.fields import is_blank
 from tilewright.analytical.operator import Operator
-from tilewright.service.cli.text import Document
+from tilewright.service.views.tables import Document
 from tilewright.tuner.exporters.entry import pins_text
 
 

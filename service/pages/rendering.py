@@ -14,10 +14,9 @@ from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from tilewright.service.cli import history_report, job_report, report, text
 from tilewright.service.pages import links
 from tilewright.service.tokens import Access
-from tilewright.service.views.results import hints
+from tilewright.service.views import history, jobs, results, units
 from tilewright.service.web import errors
 
 _HEADERS = {
@@ -92,12 +91,6 @@ def _prose(message: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))
 
 
-def _default(help: str) -> str:
-    """The default that a field's help names, if it is short enough to stand in the empty control."""
-    found = re.search(r"Default: ([\w.-]{1,20})\.$", help)
-    return found[1] if found and found[1] != "likewise" else ""
-
-
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -110,19 +103,23 @@ _TEMPLATES.globals |= {
     "static": _static,
     "url": links.url,
     "task_url": links.task_url,
-    "EVIDENCE": report.EVIDENCE_MEANINGS,
+    "EVIDENCE": results.EVIDENCE_MEANINGS,
 }
 _TEMPLATES.filters |= {
-    "hints": hints,
+    "remarks": results.remarks,
     "prose": _prose,
-    "default_of": _default,
     "commas": "{:,}".format,
     "percent": lambda share, digits=0: f"{share:.{digits}%}",
-    "us": text.microseconds,
-    "bytes": text.byte_size,
-    "moment": history_report.short_time,
-    "progress": job_report.progress_text,
-    "shape": report.shape_text,
-    "setting": report.setting_text,
-    "families": report.tiling_families,
+    "us": units.microseconds,
+    "bytes": units.byte_size,
+    "moment": units.short_time,
+    "progress": jobs.progress_text,
+    "job_settings": jobs.settings_text,
+    "workers_table": jobs.workers_table,
+    "results_table": history.results_table,
+    "trials_table": history.trials_table,
+    "withdrawal": history.withdrawal_text,
+    "shape": results.shape_text,
+    "setting": results.setting_text,
+    "families": results.tiling_families,
 }

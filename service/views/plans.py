@@ -1,13 +1,11 @@
 """A plan's document as sentences and tables. The command line and the Capacity page both show these."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 from tilewright.analytical.operators import OPERATORS
-from tilewright.service.cli.text import microseconds
-
-Document = Mapping[str, Any]
+from tilewright.service.views.tables import Document, Row, Table
+from tilewright.service.views.units import microseconds
 
 MOST_ROWS = 50
 """Of a table or a list. The JSON has them all."""
@@ -19,24 +17,6 @@ FIGURES = {
     "tpot_ms": ("Time per output token", "ms"),
 }
 """The main figures of a model's plan, each with its title and its unit."""
-
-
-class Row(NamedTuple):
-    cells: list[str]
-    share: float | None = None
-    """How long a bar beside it is, from 0 to 1."""
-    note: str = ""
-    source: Document | None = None
-    """The plan's line that it shows."""
-
-
-class Table(NamedTuple):
-    header: list[str]
-    align: str
-    """`<` or `>` for each column."""
-    rows: list[Row]
-    more: str = ""
-    """A sentence on the rows that were cut off, if there are any."""
 
 
 def number(value: float | None) -> str:

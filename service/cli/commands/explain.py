@@ -8,9 +8,11 @@ import click
 from tilewright.service.cli.options import exit_status, filter_options, json_option, single_task, task_options
 from tilewright.service.cli.output import write_output
 from tilewright.service.cli.report import show_card, show_failures, show_heading
-from tilewright.service.cli.text import Document, byte_size, microseconds, say, say_entry, say_table
+from tilewright.service.cli.text import say, say_entry, say_table
 from tilewright.service.explaining import MAX_TRACED, explain, trace
 from tilewright.service.request import Options, Wanted, attempt
+from tilewright.service.views.tables import Document
+from tilewright.service.views.units import byte_size, microseconds
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import Filters
 

@@ -1,14 +1,13 @@
 """`tilewright history`."""
 
-import json
-
 import click
 
-from tilewright.service.cli.history_report import show_history, show_trials
 from tilewright.service.cli.options import json_option, single_task, task_options
 from tilewright.service.cli.output import write_output
-from tilewright.service.cli.text import say_json_list
+from tilewright.service.cli.report import show_history
+from tilewright.service.cli.text import show, show_table, tell
 from tilewright.service.request import Options
+from tilewright.service.views.history import trials_table
 from tilewright.service.workspace import Workspace
 
 
@@ -35,11 +34,10 @@ def command(
     task = single_task(shape, options)
     if study:
         write_output(optuna_study(workspace, task).encode(), study)
-        click.echo(f"Wrote the runs of {task.shape}; `optuna-dashboard FILE` opens them.", err=True)
+        tell(f"Wrote the runs of {task.shape}; `optuna-dashboard FILE` opens them.")
     elif of_trials:
-        (say_json_list if as_json else show_trials)(trials(workspace, task, 0, MAX_ID)["trials"])
-    elif as_json:
-        click.echo(json.dumps(history(workspace, task), indent=2))
+        runs = trials(workspace, task, 0, MAX_ID)["trials"]
+        show(runs, as_json, lambda runs: show_table(trials_table(runs), empty="No run is stored."))
     else:
-        show_history(history(workspace, task))
+        show(history(workspace, task), as_json, show_history)
     return 0

@@ -1,16 +1,17 @@
-"""`tilewright jobs`. The use cases are imported in each command, because they load SQLAlchemy."""
+"""`tilewright jobs`."""
 
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from pathlib import PurePath
 from typing import Any
 
 import click
 
-from tilewright.service.cli.job_report import progress_text, show_job, show_jobs, show_workers
 from tilewright.service.cli.options import (
+    field_options,
     json_option,
     read_workload,
     show_remarks,
@@ -18,10 +19,22 @@ from tilewright.service.cli.options import (
     task_options,
 )
 from tilewright.service.cli.report import show_results
-from tilewright.service.cli.text import Document, printable, say, say_json_list
+from tilewright.service.cli.text import say, say_entry, say_json_list, show, show_table, tell
 from tilewright.service.jobs.documents import OPEN_STATES, STATES, Job
 from tilewright.service.jobs.settings import SUBMISSION_FIELDS, parse_submission
+from tilewright.service.jobs.status import (
+    cancel_job,
+    job_status,
+    list_jobs,
+    list_workers,
+    result_pages,
+    retry_job,
+    set_priority,
+)
 from tilewright.service.request import Options
+from tilewright.service.retry import retry_on_outage
+from tilewright.service.views.jobs import progress_text, settings_text, workers_table
+from tilewright.service.views.tables import Document, Row, Table
 from tilewright.service.workspace import Workspace
 
 _POLL_S = 0.2
@@ -41,19 +54,10 @@ def command(context: click.Context, as_json: bool) -> Any:
         raise click.UsageError(f"--json goes after `{context.invoked_subcommand}`")
 
 
-def _submission_options(callback: Callable[..., int]) -> Callable[..., int]:
-    for field in reversed(SUBMISSION_FIELDS):
-        metavar = {"integer": "N", "number": "SECONDS"}.get(field.kind, "NAME")
-        name = f"--{field.name.replace('_', '-')}"
-        option = click.option(name, is_flag=field.kind == "boolean", metavar=metavar, help=field.help)
-        callback = option(callback)
-    return callback
-
-
 @command.command("submit")
 @sources_argument
 @task_options
-@_submission_options
+@field_options(SUBMISSION_FIELDS)
 @click.option("--wait", is_flag=True, help="Follow the job to its end, and print its results.")
 @json_option
 @click.pass_obj
@@ -69,23 +73,20 @@ def submit(
     """Queue shapes and files, as `tune` takes them, and print the job's id."""
     from tilewright.service.jobs.submitting import submit_workload
 
-    name = given["name"] or " ".join(PurePath(each).name for each in sources[:3]) + " ..." * (
-        len(sources) > 3
-    )
-    submission = parse_submission({**given, "name": name})
+    name = " ".join(PurePath(each).name for each in sources[:3]) + " ..." * (len(sources) > 3)
+    submission = parse_submission({**given, "name": given["name"] or name})
     workload = read_workload(sources, options)
     show_remarks(workload)
     job = submit_workload(workspace, workload, submission)
-    _tell(
-        f"{'Joined the identical open' if job['merged'] else 'Queued'} job {job['id']}: {progress_text(job)}"
-    )
+    verb = "Joined the identical open" if job["merged"] else "Queued"
+    tell(f"{verb} job {job['id']}: {progress_text(job)}")
     if wait:
         status = _exit_status(_follow(workspace, job["id"]))
         return _show_results(workspace, job["id"], False, as_json) or status
     for each in workload.failures[:3]:
-        _tell(f"  {each['reason']}")
+        tell(f"  {each['reason']}")
     if job["blocked"]:
-        _tell(f"Waiting: {job['blocked']}")
+        tell(f"Waiting: {job['blocked']}")
     click.echo(json.dumps(job) if as_json else job["id"])
     return int(bool(workload.failures))
 
@@ -97,20 +98,23 @@ def submit(
 @click.pass_obj
 def list_(workspace: Workspace, state: str | None, limit: int, as_json: bool) -> None:
     """List the jobs, newest first."""
-    from tilewright.service.jobs.status import list_jobs
-
-    (say_json_list if as_json else show_jobs)(list_jobs(workspace, state, limit=limit))
+    show(list_jobs(workspace, state, limit=limit), as_json, _show_jobs)
 
 
-@command.command("show")
-@_id_argument
-@json_option
-@click.pass_obj
-def show(workspace: Workspace, job_id: str, as_json: bool) -> None:
-    """A job's state, progress and settings."""
-    from tilewright.service.jobs.status import job_status
+def _add_job_command(name: str, use_case: Callable[[Workspace, str], Job], help: str) -> None:
+    """Add a command that takes a job's id, calls the use case and prints the job."""
 
-    show_job(job_status(workspace, job_id), as_json)
+    @command.command(name, help=help)
+    @_id_argument
+    @json_option
+    @click.pass_obj
+    def run(workspace: Workspace, job_id: str, as_json: bool) -> None:
+        show(use_case(workspace, job_id), as_json, _show_job, indent=None)
+
+
+_add_job_command("show", job_status, "Show a job's state, progress and settings.")
+_add_job_command("cancel", cancel_job, "Stop a job, running trials included. Its results are kept.")
+_add_job_command("retry", retry_job, "Queue a job's failed and cancelled rows again.")
 
 
 @command.command("wait")
@@ -120,7 +124,7 @@ def show(workspace: Workspace, job_id: str, as_json: bool) -> None:
 def wait_(workspace: Workspace, job_id: str, as_json: bool) -> int:
     """Follow a job to its end. The status is 1 unless every row succeeded."""
     job = _follow(workspace, job_id)
-    show_job(job, as_json)
+    show(job, as_json, _show_job, indent=None)
     return _exit_status(job)
 
 
@@ -130,36 +134,12 @@ def wait_(workspace: Workspace, job_id: str, as_json: bool) -> int:
 @json_option
 @click.pass_obj
 def results(workspace: Workspace, job_id: str, failed: bool, as_json: bool) -> int:
-    """The results so far, in the submission's order."""
-    from tilewright.service.jobs.status import job_status
-
+    """Show the results so far, in the submission's order."""
     job = job_status(workspace, job_id)
     status = _show_results(workspace, job_id, failed, as_json)
     if job["state"] != "done":
-        _tell(f"Job {job['id']} is {job['state']}: {progress_text(job)}")
+        tell(f"Job {job['id']} is {job['state']}: {progress_text(job)}")
     return status or _exit_status(job)
-
-
-@command.command("cancel")
-@_id_argument
-@json_option
-@click.pass_obj
-def cancel(workspace: Workspace, job_id: str, as_json: bool) -> None:
-    """Stop a job, running trials included. Its results are kept."""
-    from tilewright.service.jobs.status import cancel_job
-
-    show_job(cancel_job(workspace, job_id), as_json)
-
-
-@command.command("retry")
-@_id_argument
-@json_option
-@click.pass_obj
-def retry(workspace: Workspace, job_id: str, as_json: bool) -> None:
-    """Queue a job's failed and cancelled rows again."""
-    from tilewright.service.jobs.status import retry_job
-
-    show_job(retry_job(workspace, job_id), as_json)
 
 
 # So that a negative number is not taken for an option.
@@ -170,9 +150,7 @@ def retry(workspace: Workspace, job_id: str, as_json: bool) -> None:
 @click.pass_obj
 def priority(workspace: Workspace, job_id: str, number: str, as_json: bool) -> None:
     """Set a job's priority, from -100 to 100. Higher goes first."""
-    from tilewright.service.jobs.status import set_priority
-
-    show_job(set_priority(workspace, job_id, number), as_json)
+    show(set_priority(workspace, job_id, number), as_json, _show_job, indent=None)
 
 
 @command.command("workers")
@@ -180,13 +158,8 @@ def priority(workspace: Workspace, job_id: str, number: str, as_json: bool) -> N
 @click.pass_obj
 def workers(workspace: Workspace, as_json: bool) -> None:
     """List the live workers, and what each can do."""
-    from tilewright.service.jobs.status import list_workers
-
-    (say_json_list if as_json else show_workers)(list_workers(workspace))
-
-
-def _tell(text: str) -> None:
-    click.echo(printable(text), err=True)
+    nobody = "No live workers. `tilewright serve` or `tilewright worker` starts one."
+    show(list_workers(workspace), as_json, lambda live: show_table(workers_table(live), empty=nobody))
 
 
 def _exit_status(job: Job) -> int:
@@ -194,20 +167,17 @@ def _exit_status(job: Job) -> int:
 
 
 def _follow(workspace: Workspace, job_id: str) -> Job:
-    """A bar on a terminal, and a few plain lines in a log."""
-    from tilewright.service.jobs.status import job_status
-    from tilewright.service.retry import retry_on_outage
-
+    """Wait for the job to end, and return it. A terminal gets a progress bar, and a log a few lines."""
     job = job_status(workspace, job_id)
     terminal, blocked, shown = sys.stderr.isatty(), None, 0
     with click.progressbar(length=job["total"], show_pos=True, file=sys.stderr, hidden=not terminal) as bar:
         while True:
             bar.update(job["done"] - bar.pos)
             if job["blocked"] not in (None, blocked):
-                _tell(f"Waiting: {job['blocked']}")
+                tell(f"Waiting: {job['blocked']}")
             blocked, filled = job["blocked"], job["done"] * _LOG_LINES // job["total"]
             if filled > shown and not terminal:
-                _tell(f"Job {job_id}: {progress_text(job)}")
+                tell(f"Job {job_id}: {progress_text(job)}")
                 shown = filled
             if job["state"] not in OPEN_STATES:
                 return job
@@ -215,14 +185,12 @@ def _follow(workspace: Workspace, job_id: str) -> Job:
                 time.sleep(_POLL_S)
                 job = retry_on_outage(lambda: job_status(workspace, job_id))
             except KeyboardInterrupt:
-                _tell(f"The job goes on; `tilewright jobs cancel {job_id}` stops it")
+                tell(f"The job goes on; `tilewright jobs cancel {job_id}` stops it")
                 raise
 
 
 def _show_results(workspace: Workspace, job_id: str, failed_only: bool, as_json: bool) -> int:
     """Print the rows, and return 1 if one has no tiling, as when a tiling was withdrawn after the job."""
-    from tilewright.service.jobs.status import result_pages
-
     statuses: set[str] = set()
 
     def documents() -> Iterator[Document]:
@@ -238,3 +206,31 @@ def _show_results(workspace: Workspace, job_id: str, failed_only: bool, as_json:
     else:
         say("No row has failed." if failed_only else "No row has a result.")
     return int(bool(statuses - {"ok"}))
+
+
+def _show_job(job: Job) -> None:
+    say(f"Job {job['id']}" + (f": {job['name']}" if job["name"] else ""), bold=True)
+    say_entry("state", f"{job['state']}; {progress_text(job)}")
+    if job["blocked"]:
+        say_entry("waiting", job["blocked"])
+    say_entry("settings", settings_text(job))
+    moments = {"submitted": job["created_at"], "started": job["started_at"], "ended": job["finished_at"]}
+    for name, moment in moments.items():
+        if moment:
+            say_entry(name, _local_time(moment))
+    if job["failed"]:
+        say_entry("failures", f"`tilewright jobs results {job['id']} --failed` lists them")
+
+
+def _show_jobs(jobs: Sequence[Job]) -> None:
+    rows = []
+    for job in jobs:
+        counts = (f"{job['done']:,}/{job['total']:,}", f"{job['failed']:,}", str(job["priority"]))
+        cells = [job["id"], job["state"], *counts, job["settings"]["recipe"], _local_time(job["created_at"])]
+        rows.append(Row(cells, note="; ".join(filter(None, (job["name"], job["blocked"])))))
+    header = ["id", "state", "done", "failed", "priority", "runner", "submitted"]
+    show_table(Table(header, "<<>>><<", rows), "No jobs. `tilewright jobs submit SHAPE...|FILE` queues one.")
+
+
+def _local_time(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"

@@ -6,9 +6,12 @@ from statistics import fmean, median
 import click
 
 from tilewright.service.cli.options import exit_status, file_rows, json_option, problem_options
-from tilewright.service.cli.report import chip_text, shape_text, show_failures
-from tilewright.service.cli.text import Document, microseconds, say, say_json_list, say_table
+from tilewright.service.cli.report import show_failures
+from tilewright.service.cli.text import say, say_json_list, say_table
 from tilewright.service.request import Options
+from tilewright.service.views.results import chip_text, shape_text
+from tilewright.service.views.tables import Document
+from tilewright.service.views.units import microseconds
 
 
 @click.command("predict")

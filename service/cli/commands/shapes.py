@@ -13,9 +13,11 @@ from tilewright.service.cli.options import (
     sources_argument,
     task_options,
 )
-from tilewright.service.cli.report import chip_text, shape_text, show_failures
-from tilewright.service.cli.text import microseconds, say, say_entry, say_json_list, say_table
+from tilewright.service.cli.report import show_failures
+from tilewright.service.cli.text import say, say_entry, say_json_list, say_table
 from tilewright.service.request import Options
+from tilewright.service.views.results import chip_text, shape_text
+from tilewright.service.views.units import microseconds
 from tilewright.service.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -18,10 +18,11 @@ from tilewright.service.cli.options import (
 from tilewright.service.cli.progress import progress
 from tilewright.service.cli.report import show_results
 from tilewright.service.cli.runner_options import runner_options
-from tilewright.service.cli.text import microseconds, printable
+from tilewright.service.cli.text import printable
 from tilewright.service.request import LABEL_FIELD, Options, Wanted, attempt
 from tilewright.service.results import Failure, Result
 from tilewright.service.runners import RunnerOptions, open_runner, seconds
+from tilewright.service.views.units import microseconds
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.runners.base import HostFault
 from tilewright.tuner.sampling import SAMPLERS

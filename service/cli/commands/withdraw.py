@@ -1,12 +1,11 @@
 """`tilewright withdraw`."""
 
-import json
-
 import click
 
 from tilewright.analytical.errors import InputError
-from tilewright.service.cli.history_report import show_history
 from tilewright.service.cli.options import json_option, single_task, task_options
+from tilewright.service.cli.report import show_history
+from tilewright.service.cli.text import show
 from tilewright.service.request import Options
 from tilewright.service.workspace import Workspace
 
@@ -50,8 +49,5 @@ def command(
     elif shape or options.values:
         raise InputError("give a problem or --result, not both")
     after = restore(workspace, result_id) if undo else withdraw(workspace, result_id, reason)
-    if as_json:
-        click.echo(json.dumps(after, indent=2))
-    else:
-        show_history(after)
+    show(after, as_json, show_history)
     return 0

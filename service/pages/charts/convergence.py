@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from tilewright.service.cli.report import tiling_text
-from tilewright.service.cli.text import microseconds
 from tilewright.service.history import Trial
 from tilewright.service.pages.charts.plot import Axis, Chart, Plot, Point
+from tilewright.service.views.results import tiling_text
+from tilewright.service.views.units import microseconds
 
 
 def convergence(runs: Sequence[Trial]) -> Chart | None:

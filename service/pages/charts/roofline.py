@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from tilewright.analytical.chips import Chip
-from tilewright.service.cli.text import Document
 from tilewright.service.pages.charts.plot import Axis, Chart, Plot
 from tilewright.service.views import plans
+from tilewright.service.views.tables import Document
 
 _UNITS = {"cube": "Cube", "vector": "Vector"}
 
