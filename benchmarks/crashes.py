@@ -15,7 +15,6 @@ from tests.support.fleet import Fleet, finished, wait_for
 from tests.support.postgres import running_postgres
 from tilewright.service.jobs.status import count_jobs, list_jobs, list_workers
 from tilewright.service.workspace import Workspace
-from tilewright.storage.device_runs import device_runs
 
 TRIALS = 4
 RUN_S = 0.3
@@ -80,7 +79,7 @@ class Site:
         return {(job["id"], row["row"]): row for row in reply.json()}
 
     def note_acknowledged(self) -> None:
-        self.measurements.append(list(device_runs(self.workspace.store.database)))
+        self.measurements.append(list(self.workspace.store.device_runs.all()))
         for job in self.jobs[-3:]:
             self.results = self.rows(job) | self.results
 
@@ -90,7 +89,7 @@ def verdict(site: Site, interruptions: int) -> bool:
     good = sum(each["state"] == "done" and not each["failed"] for each in ends)
     rows = {key: row for job in site.jobs for key, row in site.rows(job).items()}
     changed = sum(rows.get(key) != row for key, row in site.results.items())
-    stored = list(device_runs(site.workspace.store.database))
+    stored = list(site.workspace.store.device_runs.all())
     lost = len({repr(run) for seen in site.measurements for run in seen} - set(map(repr, stored)))
     over = sum(runs > TRIALS for runs in Counter(run.problem_key for run in stored).values())
     repeated = len(site.fleet.runs()) - len(stored)

@@ -14,7 +14,7 @@ from tilewright.analytical.evidence import Outcome
 from tilewright.service.request import Options
 from tilewright.service.timings import parse_timed_row
 from tilewright.service.workspace import Workspace
-from tilewright.storage.device_runs import DeviceRun, device_runs
+from tilewright.storage.device_runs import DeviceRun
 from tilewright.storage.verdicts import implausibility
 from tilewright.tuner.readers.table import Row
 
@@ -43,7 +43,7 @@ def stored_observations(workspace: Workspace, options: Options, label: str | Non
     """The median of each tiling that a device ran and that never failed. `options` may name a chip."""
     chip = options.catalogue.find(options.values["chip"]) if "chip" in options.values else None
     repeats: dict[object, list[DeviceRun]] = {}
-    for run in device_runs(workspace.store.database):
+    for run in workspace.store.device_runs.all():
         if label in (None, run.identity) and run.outcome is not Outcome.REJECTED:
             key = (run.problem_key, run.toolchain, run.identity, run.cache, *sorted(run.tiling.items()))
             repeats.setdefault(key, []).append(run)

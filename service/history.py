@@ -16,8 +16,7 @@ from tilewright.service.request import text_field
 from tilewright.service.results import NotFoundError, Result, Subject, subject
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import ANY, Stored, is_superseded
-from tilewright.storage.history import History
-from tilewright.storage.rows import in_utc
+from tilewright.storage.documents import in_utc
 from tilewright.storage.serving import Record, refusal
 
 REASON_FIELD = text_field("reason", "Why the result must not be served.")
@@ -85,7 +84,7 @@ class TrialPage(TypedDict):
 
 def history(workspace: Workspace, task: Task) -> TaskHistory:
     """All that is stored of the task's problem, under any pins, allowances and chip profile."""
-    records, record = _records(workspace), workspace.record(task)
+    records, record = workspace.store.history, workspace.record(task)
     times, best_id = records.result_times(task), _served_id(workspace, task, record)
     refusals = {each.id: refusal(record.marks.get(each.tiling_key, ()), ANY, each) for each in record.results}
     standing = [each for each in record.results if not refusals[each.id]]
@@ -120,7 +119,7 @@ def _served_id(workspace: Workspace, task: Task, record: Record) -> int | None:
 
 
 def trials(workspace: Workspace, task: Task, offset: int, limit: int) -> TrialPage:
-    records = _records(workspace)
+    records = workspace.store.history
     page = [_trial(task, row) for row in records.trials(task, offset, limit)]
     return {"total": records.count_trials(task), "trials": page}
 
@@ -165,12 +164,8 @@ def moment(time: datetime) -> str:
     return in_utc(time).isoformat(timespec="seconds")
 
 
-def _records(workspace: Workspace) -> History:
-    return History(workspace.store.database)
-
-
 def _find(workspace: Workspace, result_id: int) -> tuple[Task, _Row]:
-    row = _records(workspace).result(result_id) if 0 < result_id <= MAX_ID else None
+    row = workspace.store.history.result(result_id) if 0 < result_id <= MAX_ID else None
     if row is None:
         raise NotFoundError(f"no result has the id {result_id}")
     task = workspace.task(row["definition"])

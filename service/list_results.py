@@ -25,7 +25,7 @@ from tilewright.service.request import (
 from tilewright.service.results import Result
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import best_of
-from tilewright.storage.listing import FACETS, ORDERS, Criteria, Listed, count_by_facets, find_tasks
+from tilewright.storage.listing import FACETS, ORDERS, Criteria, Listed
 from tilewright.storage.serving import Narrowing, servable
 
 MAX_PAGE = 1000
@@ -104,7 +104,7 @@ def listed_tasks(
             criteria = criteria._replace(facets=facets, profile=chip)
         else:
             criteria = criteria._replace(facets={**facets, "chip": chip.name})
-    return find_tasks(workspace.store.database, criteria, order, offset, limit)
+    return workspace.store.listing.find(criteria, order, offset, limit)
 
 
 def matching_tasks(workspace: Workspace, values: Mapping[str, object]) -> Iterator[Task]:
@@ -120,7 +120,7 @@ def result_groups(workspace: Workspace) -> list[Group]:
     workspace.judge_all()
     return [
         Group(op=op, chip=chip, dtype=dtype, kernel=kernel, problems=count)
-        for op, chip, dtype, kernel, count in count_by_facets(workspace.store.database)
+        for op, chip, dtype, kernel, count in workspace.store.listing.count_by_facets()
     ]
 
 

@@ -16,7 +16,6 @@ from tilewright.service.lookup import as_answer
 from tilewright.service.results import Result, result
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import EVIDENCE_RANK, Filters, Stored, best_of
-from tilewright.storage.device_runs import claimed_runs, relatives, result_since
 from tilewright.tuner.agenda import SearchResult
 from tilewright.tuner.history import Known, PriorRuns
 from tilewright.tuner.runners.base import HasTimeout, Runner, ShouldStop, cache_state
@@ -61,7 +60,9 @@ class StoredStudy(Study):
             # Simulated runs are cheap and repeatable: one write for all, and no history to sway the seed.
             self._begun[task] = _Begun(setting)
             return Known(seeds=_seeds(task, stored), banned=store.suspect_tilings(task))
-        unclaimed = store.measurements(task, setting, own=True)[claimed_runs(store.database, task, setting) :]
+        unclaimed = store.measurements(task, setting, own=True)[
+            store.device_runs.count_claimed(task, setting) :
+        ]
         # A whole budget of failures was a search that ended, with an error.
         trials = self.plan.budget.trials or DEFAULT_TRIALS
         ended = _opening_failures(unclaimed) // trials * trials
@@ -120,7 +121,7 @@ def tune(
     try, and gets back a device result stored since then without any further run.
     """
     if resume_since and (
-        text := result_since(workspace.store, task, _setting(task, runner, label), resume_since)
+        text := workspace.store.result_since(task, _setting(task, runner, label), resume_since)
     ):
         return cast(Result, json.loads(text))
     study = StoredStudy(workspace, [task], Plan(budget, seed=seed), runner, label)
@@ -173,7 +174,7 @@ def _seeds(task: Task, stored: list[Stored]) -> list[Tiling]:
 
 def _related(workspace: Workspace, task: Task, setting: Setting) -> list[PriorRuns]:
     store, related = workspace.store, []
-    for each in relatives(store.database, task, setting, _RELATED_TASKS):
+    for each in store.device_runs.related_problems(task, setting, _RELATED_TASKS):
         # A chip's name may since have gone to hardware that lacks the task's dtype.
         with suppress(InputError):
             other = workspace.task(each)

@@ -1,4 +1,4 @@
-"""What devices gave: for calibration, and for a search to learn and resume from."""
+"""The runs that devices made, as calibration reads them and as a search learns and resumes from them."""
 
 import json
 from collections.abc import Iterator
@@ -14,12 +14,12 @@ from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
 from tilewright.storage.best import EVIDENCE_RANK
 from tilewright.storage.database import Database
+from tilewright.storage.documents import in_utc
 from tilewright.storage.nearby import distance
-from tilewright.storage.rows import in_utc, unpack_sizes
-from tilewright.storage.store import Store
+from tilewright.storage.rows import unpack_sizes
 from tilewright.storage.tables import measurements, results, tasks
 
-_RELATIVES_WEIGHED = 500
+_MOST_COMPARED = 500
 
 
 class DeviceRun(NamedTuple):
@@ -34,61 +34,67 @@ class DeviceRun(NamedTuple):
     pipes_us: dict[str, float]
 
 
-def device_runs(database: Database) -> Iterator[DeviceRun]:
-    """Oldest first, failed ones included."""
-    query = (
-        select(measurements, tasks.c.definition)
-        .join(tasks, tasks.c.key == measurements.c.task_key)
-        .where(measurements.c.evidence == Evidence.MEASURED)
-        .order_by(measurements.c.id)
-    )
-    with database.transaction() as connection:
-        for row in connection.execute(query):
-            setting = (row.toolchain, row.identity, row.cache)
-            outcome = (Outcome(row.outcome), row.time_us, row.pipes_us)
-            yield DeviceRun(row.problem_key, row.definition["problem"], *setting, row.tiling, *outcome)
+class DeviceRuns:
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
+    def all(self) -> Iterator[DeviceRun]:
+        """Yield every run that a device made, oldest first, failed ones included."""
+        query = (
+            select(measurements, tasks.c.definition)
+            .join(tasks, tasks.c.key == measurements.c.task_key)
+            .where(measurements.c.evidence == Evidence.MEASURED)
+            .order_by(measurements.c.id)
+        )
+        with self._database.transaction() as connection:
+            for row in connection.execute(query):
+                setting = (row.toolchain, row.identity, row.cache)
+                outcome = (Outcome(row.outcome), row.time_us, row.pipes_us)
+                yield DeviceRun(row.problem_key, row.definition["problem"], *setting, row.tiling, *outcome)
 
-def relatives(database: Database, task: Task, setting: Setting, limit: int) -> list[dict[str, Any]]:
-    """The definitions of other problems tuned on this hardware in this setting, the most similar first."""
-    problem = task.problem
-    differences = (
-        tasks.c.kernel != problem.kernel_name,
-        tasks.c.dtype != (task.fields().get("dtype") or ""),
-        tasks.c.kind != task.problem_kind,
-    )
-    ran = exists().where(
-        measurements.c.problem_key == tasks.c.problem_key,
-        *(measurements.c[name] == value for name, value in asdict(setting).items()),
-    )
-    query = (
-        select(tasks.c.definition, tasks.c.problem_key, tasks.c.sizes, *differences)
-        .filter_by(op=task.operator.name, hardware=hardware_key(problem.chip))
-        .where(tasks.c.problem_key != task.problem_key, tasks.c.rung >= EVIDENCE_RANK[setting.evidence], ran)
-        .order_by(*differences, tasks.c.newest_result.desc())
-        .limit(_RELATIVES_WEIGHED)
-    )
+    def related_problems(self, task: Task, setting: Setting, limit: int) -> list[dict[str, Any]]:
+        """Return the definitions of other problems run on this hardware and setting, most similar first."""
+        problem = task.problem
+        differences = (
+            tasks.c.kernel != problem.kernel_name,
+            tasks.c.dtype != (task.fields().get("dtype") or ""),
+            tasks.c.kind != task.problem_kind,
+        )
+        ran = exists().where(
+            measurements.c.problem_key == tasks.c.problem_key,
+            *(measurements.c[name] == value for name, value in asdict(setting).items()),
+        )
+        query = (
+            select(tasks.c.definition, tasks.c.problem_key, tasks.c.sizes, *differences)
+            .filter_by(op=task.operator.name, hardware=hardware_key(problem.chip))
+            .where(
+                tasks.c.problem_key != task.problem_key, tasks.c.rung >= EVIDENCE_RANK[setting.evidence], ran
+            )
+            .order_by(*differences, tasks.c.newest_result.desc())
+            .limit(_MOST_COMPARED)
+        )
 
-    def remoteness(row: Any) -> tuple[float, ...]:
-        return *row[-len(differences) :], distance(unpack_sizes(row.sizes), task.sizes)
+        def dissimilarity(row: Any) -> tuple[float, ...]:
+            return *row[-len(differences) :], distance(unpack_sizes(row.sizes), task.sizes)
 
-    with database.transaction() as connection:
-        found = {row.problem_key: row.definition for row in sorted(connection.execute(query), key=remoteness)}
-    return list(found.values())[:limit]
+        with self._database.transaction() as connection:
+            found = {
+                row.problem_key: row.definition
+                for row in sorted(connection.execute(query), key=dissimilarity)
+            }
+        return list(found.values())[:limit]
 
+    def count_claimed(self, task: Task, setting: Setting) -> int:
+        """Count the task's own runs in the setting that led to a result, even one that is not served now."""
+        owner = {"problem_key": task.problem_key, "task_key": task.key}
+        query = select(results.c.document).filter_by(**owner, **asdict(setting))
+        with self._database.transaction() as connection:
+            return sum(
+                json.loads(each).get("search", {}).get("runs", 0) for each in connection.scalars(query)
+            )
 
-def claimed_runs(database: Database, task: Task, setting: Setting) -> int:
-    """How many of the task's own runs in the setting led to a result, even one that is no longer served."""
-    owner = {"problem_key": task.problem_key, "task_key": task.key}
-    query = select(results.c.document).filter_by(**owner, **asdict(setting))
-    with database.transaction() as connection:
-        return sum(json.loads(each).get("search", {}).get("runs", 0) for each in connection.scalars(query))
-
-
-def result_since(store: Store, task: Task, setting: Setting, since: datetime) -> str | None:
-    """The task's newest servable result in JSON, if it was stored after `since`, which is UTC by default."""
-    served = {each.id: each.document for each in store.results(task)}
-    query = select(results.c.id).filter_by(task_key=task.key, **asdict(setting))
-    query = query.where(results.c.created_at > in_utc(since), results.c.id.in_(served))
-    with store.database.transaction() as connection:
-        return served.get(max(connection.scalars(query), default=0))
+    def results_since(self, task: Task, setting: Setting, since: datetime) -> list[int]:
+        """Return the ids of the task's results that were stored after `since`, which is UTC by default."""
+        query = select(results.c.id).filter_by(task_key=task.key, **asdict(setting))
+        with self._database.transaction() as connection:
+            return list(connection.scalars(query.where(results.c.created_at > in_utc(since))))

@@ -17,8 +17,8 @@ from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, StatementError
 
 from tilewright.analytical.errors import InputError
 from tilewright.storage.database import VERSION_TABLE, Database, newest_revision, revisions, upgrade
+from tilewright.storage.documents import in_utc
 from tilewright.storage.jobs.tables import workers
-from tilewright.storage.rows import in_utc
 from tilewright.storage.tables import metadata, misses
 
 _FORMAT = "tilewright-dump"
@@ -64,10 +64,6 @@ def load(database: Database, lines: Iterable[bytes]) -> dict[str, int]:
             _advance_sequences(connection)
             connection.exec_driver_sql(f"ANALYZE {', '.join(_TABLES)}")
     return counts
-
-
-def counts_text(counts: dict[str, int]) -> str:
-    return ", ".join(f"{name} {count:,}" for name, count in counts.items() if count) or "nothing"
 
 
 @contextmanager

@@ -38,43 +38,50 @@ class Listed(NamedTuple):
     definition: dict[str, Any]
 
 
-def find_tasks(
-    database: Database, criteria: Criteria, order: str, offset: int, limit: int
-) -> tuple[int, list[Listed]]:
-    """How many match, and one page of them."""
-    conditions = [
-        tasks.c.rung == EVIDENCE_RANK[criteria.evidence] if criteria.evidence else _TUNED,
-        *(tasks.c[name] == value for name, value in criteria.facets.items()),
-        *(
-            size_at(tasks.c.sizes, at).between(pack_sizes(span[:1]), pack_sizes(span[1:]))
-            for at, span in enumerate(criteria.spans)
-            if span
-        ),
-        *([_once_on(criteria.profile)] if criteria.profile else []),
-    ]
-    # `newest_result` identifies a task as well as its key does, and `ix_tasks_search` alone can give it.
-    page = select(tasks.c.newest_result).where(*conditions).order_by(*_ORDERS[order])
-    ids = page.offset(offset).limit(limit)
-    query = select(*tasks.c[Listed._fields]).where(_TUNED, tasks.c.newest_result.in_(ids))
-    with database.transaction() as connection:
-        total = connection.scalar(select(func.count()).where(*conditions)) or 0
-        return total, [Listed(*each) for each in connection.execute(query.order_by(*_ORDERS[order]))]
+class Listing:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def find(self, criteria: Criteria, order: str, offset: int, limit: int) -> tuple[int, list[Listed]]:
+        """Return how many tasks match, and one page of them."""
+        conditions = [
+            tasks.c.rung == EVIDENCE_RANK[criteria.evidence] if criteria.evidence else _TUNED,
+            *(tasks.c[name] == value for name, value in criteria.facets.items()),
+            *(
+                size_at(tasks.c.sizes, at).between(pack_sizes(span[:1]), pack_sizes(span[1:]))
+                for at, span in enumerate(criteria.spans)
+                if span
+            ),
+            *([_once_on(criteria.profile)] if criteria.profile else []),
+        ]
+        # `newest_result` identifies a task as well as its key does, and `ix_tasks_search` alone can give it.
+        page = select(tasks.c.newest_result).where(*conditions).order_by(*_ORDERS[order])
+        ids = page.offset(offset).limit(limit)
+        query = select(*tasks.c[Listed._fields]).where(_TUNED, tasks.c.newest_result.in_(ids))
+        with self._database.transaction() as connection:
+            total = connection.scalar(select(func.count()).where(*conditions)) or 0
+            return total, [Listed(*each) for each in connection.execute(query.order_by(*_ORDERS[order]))]
+
+    def count_by_facets(self) -> Sequence[Any]:
+        """Return each combination of `FACETS` that occurs, followed by its number of tasks."""
+        facets = tasks.c[FACETS]
+        query = select(*facets, func.count()).where(_TUNED).group_by(*facets).order_by(*facets)
+        with self._database.transaction() as connection:
+            return connection.execute(query).all()
+
+    def has_tasks(self, op: str, chip: Chip, dtype: str) -> bool:
+        """Whether any such task is stored, so that a plan need not look up thousands of shapes in vain."""
+        query = select(tasks.c.op).filter_by(hardware=hardware_key(chip), op=op, dtype=dtype)
+        with self._database.transaction() as connection:
+            return connection.execute(query.limit(1)).first() is not None
 
 
 def _once_on(profile: Chip) -> ColumnElement[bool]:
-    """The tasks on the profile's hardware. Of those that differ only in their profile, the newest."""
-    twin = tasks.alias()
+    """Select the tasks on the profile's hardware; of those that differ only in profile, the newest."""
+    other = tasks.alias()
     newer = exists().where(
-        twin.c.problem_key == tasks.c.problem_key,
-        twin.c.narrowing == tasks.c.narrowing,
-        twin.c.newest_result > tasks.c.newest_result,
+        other.c.problem_key == tasks.c.problem_key,
+        other.c.narrowing == tasks.c.narrowing,
+        other.c.newest_result > tasks.c.newest_result,
     )
     return (tasks.c.hardware == hardware_key(profile)) & ~newer
-
-
-def count_by_facets(database: Database) -> Sequence[Any]:
-    """Each combination of `FACETS` that occurs, followed by its number of tasks."""
-    facets = tasks.c[FACETS]
-    query = select(*facets, func.count()).where(_TUNED).group_by(*facets).order_by(*facets)
-    with database.transaction() as connection:
-        return connection.execute(query).all()

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, select
 
 from tilewright.analytical.operator import Task
 from tilewright.storage.database import Database
-from tilewright.storage.rows import definition
+from tilewright.storage.documents import definition
 from tilewright.storage.tables import misses, tasks
 
 MOST_KEPT = 100_000

@@ -1,27 +1,18 @@
 """How tasks and shapes become rows."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, Text, func, literal_column
 
 from tilewright.analytical.keys import hardware_key
 from tilewright.analytical.operator import Task
+from tilewright.storage.documents import definition
 from tilewright.storage.tables import withdrawals
 
 IN_FORCE = withdrawals.c.restored_at.is_(None)
 
 _DIGITS = 15
-
-
-def in_utc(time: datetime) -> datetime:
-    """SQLite gives times in UTC, but with no zone."""
-    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-
-
-def definition(task: Task) -> dict[str, Any]:
-    return {"problem": task.fields(), "pins": dict(task.pins), "allow": task.allow}
 
 
 def pack_sizes(sizes: Iterable[int]) -> str:

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -19,9 +20,16 @@ from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
 from tilewright.storage.best import ANY, Filters, Stored, best_of
 from tilewright.storage.chips import StoredChips
-from tilewright.storage.database import Database, database_url
+from tilewright.storage.database import URL_VARIABLE, Database, database_url
+from tilewright.storage.device_runs import DeviceRuns
 from tilewright.storage.documents import compact
+from tilewright.storage.dump import dump, load
 from tilewright.storage.errors import StoreError
+from tilewright.storage.history import History
+from tilewright.storage.jobs.batches import Batches
+from tilewright.storage.jobs.jobs import Jobs
+from tilewright.storage.jobs.workers import Workers
+from tilewright.storage.listing import Listing
 from tilewright.storage.misses import Misses
 from tilewright.storage.nearby import Nearby
 from tilewright.storage.reader import Reader
@@ -38,7 +46,7 @@ class Store:
     """Safe to share among threads. A write is durable once it returns, and none alters a result or a run.
 
     What is stored for a task belongs to its problem, and so to every other task of that problem.
-    Every method raises `StoreError` if the database fails.
+    Every method raises `StoreError` if the database fails. Only this package may use `database`.
     """
 
     def __init__(self, url: str | None = None) -> None:
@@ -50,6 +58,33 @@ class Store:
         self._readers = quick, slow = Reader(self.database), Reader(self.database)
         self.nearby = Nearby(slow)
         self.records = Records(self.database, quick, slow)
+        self.listing = Listing(self.database)
+        self.history = History(self.database)
+        self.device_runs = DeviceRuns(self.database)
+        self.jobs = Jobs(self.database)
+        self.workers = Workers(self.database)
+        self.name = self.database.name
+        """The store's path or URL without any password, for messages."""
+        self.url = self.database.engine.url.render_as_string(hide_password=False)
+        self.environment = {URL_VARIABLE: self.url}
+        """The variables with which another process opens this store."""
+        self.is_local = self.database.is_sqlite
+
+    def check(self) -> None:
+        """Raise `StoreError` unless the database answers."""
+        self.database.check()
+
+    def batches(self, worker_id: str) -> Batches:
+        """Return the jobs as one worker sees them."""
+        return Batches(self.database, worker_id)
+
+    def dump(self, counts: dict[str, int] | None = None) -> Iterator[str]:
+        """Yield the whole store as lines of JSON. `counts` gets the number of rows of each table."""
+        return dump(self.database, counts)
+
+    def load(self, lines: Iterable[bytes]) -> dict[str, int]:
+        """Fill an empty store from a dump, and return the number of rows of each table."""
+        return load(self.database, lines)
 
     def close(self) -> None:
         # The counts are only advice, and a store that can be read but not written still answers lookups.
@@ -93,6 +128,12 @@ class Store:
         if covering:
             found = list(filter(narrowing(task).is_covered_by, found))
         return best_of(found, task.model_version, filters)
+
+    def result_since(self, task: Task, setting: Setting, since: datetime) -> str | None:
+        """Return the task's newest servable result in JSON, if it was stored after `since`."""
+        served = {each.id: each.document for each in self.results(task)}
+        newer = served.keys() & self.device_runs.results_since(task, setting, since)
+        return served[max(newer)] if newer else None
 
     def suspect_tilings(self, task: Task, caller: Setting | Filters | None = None) -> list[Tiling]:
         """The problem's tilings that are withdrawn, or have failed and not passed since for this caller."""

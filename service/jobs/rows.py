@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.operator import Task
@@ -12,13 +12,15 @@ from tilewright.service.results import failure
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import ANY
 from tilewright.storage.documents import compact
-from tilewright.storage.jobs.jobs import FinishedRow
 from tilewright.storage.serving import Record, refusal
+
+if TYPE_CHECKING:
+    from tilewright.storage.jobs.jobs import FinishedRow
 
 _IDENTIFYING = ("evidence", "toolchain", "label", "time_us")
 
 
-def row_texts(workspace: Workspace, rows: Sequence[FinishedRow]) -> list[str]:
+def row_texts(workspace: Workspace, rows: Sequence["FinishedRow"]) -> list[str]:
     """Each row as a `Result` or a `Failure` in JSON, with its `row`."""
     documents = {row.position: json.loads(row.document) for row in rows if row.document}
     tasks: dict[int, Task] = {}
@@ -29,7 +31,7 @@ def row_texts(workspace: Workspace, rows: Sequence[FinishedRow]) -> list[str]:
                 tasks[row.position] = workspace.task(json.loads(row.task))
     records = dict(zip(tasks, workspace.store.records_of(list(tasks.values())), strict=True))
 
-    def text(row: FinishedRow) -> str:
+    def text(row: "FinishedRow") -> str:
         if row.document is None:
             reason, problem = (
                 "the job was cancelled before this row ended",

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import choice, quote
@@ -19,8 +19,10 @@ from tilewright.service.jobs.documents import (
 from tilewright.service.jobs.rows import row_texts
 from tilewright.service.jobs.settings import MAX_SHAPES, PRIORITY_FIELD, SIMULATOR
 from tilewright.service.workspace import Workspace
-from tilewright.storage.jobs.jobs import Jobs, StoredJob
-from tilewright.storage.jobs.workers import LiveWorker, Workers
+
+if TYPE_CHECKING:
+    from tilewright.storage.jobs.jobs import StoredJob
+    from tilewright.storage.jobs.workers import LiveWorker
 
 PAGE_ROWS = 1000
 
@@ -32,12 +34,12 @@ def job_status(workspace: Workspace, job_id: str) -> Job:
 def list_jobs(workspace: Workspace, state: str | None = None, offset: int = 0, limit: int = 50) -> list[Job]:
     """Newest first."""
     state = state and str(choice("state", "", STATES).parse(state))
-    return _describe(workspace, _jobs(workspace).newest(state, offset, limit))
+    return _describe(workspace, workspace.store.jobs.newest(state, offset, limit))
 
 
 def count_jobs(workspace: Workspace) -> dict[str, int]:
     """By state."""
-    return dict.fromkeys(STATES, 0) | _jobs(workspace).count_by_state()
+    return dict.fromkeys(STATES, 0) | workspace.store.jobs.count_by_state()
 
 
 def result_pages(
@@ -50,7 +52,7 @@ def result_pages(
     """
     job_id = _find(workspace, job_id).id
     while True:
-        rows = _jobs(workspace).finished_rows(job_id, offset, min(limit, PAGE_ROWS), failed_only)
+        rows = workspace.store.jobs.finished_rows(job_id, offset, min(limit, PAGE_ROWS), failed_only)
         yield row_texts(workspace, rows)
         if len(rows) < PAGE_ROWS:
             return
@@ -59,14 +61,14 @@ def result_pages(
 
 def cancel_job(workspace: Workspace, job_id: str) -> Job:
     """Results and measurements so far are kept. A job that has ended stays as it is."""
-    _jobs(workspace).cancel(_find(workspace, job_id).id)
+    workspace.store.jobs.cancel(_find(workspace, job_id).id)
     return job_status(workspace, job_id)
 
 
 def retry_job(workspace: Workspace, job_id: str) -> Job:
     """Queue its failed and cancelled rows again. Raises `InputError` if it has none that could be read."""
     job = _find(workspace, job_id)
-    if not _jobs(workspace).retry(job.id):
+    if not workspace.store.jobs.retry(job.id):
         cause = (
             "its failed rows could not be read; correct and submit them" if job.failed else "no row failed"
         )
@@ -76,7 +78,7 @@ def retry_job(workspace: Workspace, job_id: str) -> Job:
 
 def set_priority(workspace: Workspace, job_id: str, priority: object) -> Job:
     """It holds from the next search on: one that is running is not interrupted."""
-    _jobs(workspace).set_priority(_find(workspace, job_id).id, cast(int, PRIORITY_FIELD.parse(priority)))
+    workspace.store.jobs.set_priority(_find(workspace, job_id).id, cast(int, PRIORITY_FIELD.parse(priority)))
     return job_status(workspace, job_id)
 
 
@@ -92,25 +94,21 @@ def list_workers(workspace: Workspace) -> list[Worker]:
                 "started_at": _moment(each.started_at),
             },
         )
-        for each in Workers(workspace.store.database).live()
+        for each in workspace.store.workers.live()
     ]
 
 
-def _jobs(workspace: Workspace) -> Jobs:
-    return Jobs(workspace.store.database)
-
-
-def _find(workspace: Workspace, job_id: str) -> StoredJob:
+def _find(workspace: Workspace, job_id: str) -> "StoredJob":
     # PostgreSQL refuses to even compare some text.
-    job = _jobs(workspace).get(job_id) if re.fullmatch(r"\w{1,64}", job_id, re.ASCII) else None
+    job = workspace.store.jobs.get(job_id) if re.fullmatch(r"\w{1,64}", job_id, re.ASCII) else None
     if job is None:
         raise NoSuchJobError(f"no job has the id {quote(job_id)}")
     return job
 
 
-def _describe(workspace: Workspace, jobs: Sequence[StoredJob]) -> list[Job]:
+def _describe(workspace: Workspace, jobs: Sequence["StoredJob"]) -> list[Job]:
     any_open = any(each.state in OPEN_STATES for each in jobs)
-    workers = Workers(workspace.store.database).live() if any_open else []
+    workers = workspace.store.workers.live() if any_open else []
     return [
         Job(
             id=job.id,
@@ -131,10 +129,10 @@ def _describe(workspace: Workspace, jobs: Sequence[StoredJob]) -> list[Job]:
     ]
 
 
-def _blocked(workspace: Workspace, job: StoredJob, workers: Sequence[LiveWorker]) -> str | None:
+def _blocked(workspace: Workspace, job: "StoredJob", workers: Sequence["LiveWorker"]) -> str | None:
     for queue in job.queues:
         faults = [each.faults.get(queue) for each in workers if queue in each.queues]
-        if not all(faults) or not _jobs(workspace).has_work(job.id, queue):
+        if not all(faults) or not workspace.store.jobs.has_work(job.id, queue):
             continue
         if faults:
             return f"every worker with the recipe {queue} has a fault: {faults[0]}"

@@ -20,9 +20,9 @@ from tilewright.service.request import Options, Wanted, parse_options, refuse_un
 from tilewright.service.results import Failure
 from tilewright.service.sources import Workload, read_config, read_source
 from tilewright.service.workspace import Workspace
-from tilewright.storage.jobs.jobs import Jobs, NewRow
+from tilewright.storage.documents import definition
+from tilewright.storage.jobs.jobs import NewRow
 from tilewright.storage.jobs.tables import RowStatus
-from tilewright.storage.rows import definition
 
 _DEFAULTS = Submission()
 _TOO_MANY = f"a job holds at most {MAX_SHAPES:,} shapes; split them among several jobs"
@@ -50,8 +50,9 @@ def submit(
     if not any(each.task for each in ordered):
         cause = json.loads(str(ordered[0].document))["reason"] if ordered else "no shape was given"
         raise InputError(f"nothing to tune: {cause}")
-    jobs = Jobs(workspace.store.database)
-    job_id, merged = jobs.add(submission.name, submission.settings, submission.priority, ordered)
+    job_id, merged = workspace.store.jobs.add(
+        submission.name, submission.settings, submission.priority, ordered
+    )
     return {**job_status(workspace, job_id), "merged": merged, "notes": []}
 
 

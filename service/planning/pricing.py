@@ -16,7 +16,6 @@ from tilewright.analytical.operators import OPERATORS
 from tilewright.service.lookup import pick_avoiding, stored_best
 from tilewright.service.request import Options
 from tilewright.storage.best import EVIDENCE_RANK, Stored
-from tilewright.storage.coverage import has_tasks
 from tilewright.storage.store import Store
 
 MEASURED_BAND = 0.035
@@ -72,7 +71,7 @@ class Prices:
 
     def __init__(self, store: Store | None) -> None:
         self._store = store
-        self._has_tasks = cache(lambda *kind: store is not None and has_tasks(store.database, *kind))
+        self._has_tasks = cache(lambda *kind: store is not None and store.listing.has_tasks(*kind))
         self._calls: dict[tuple[int, Call], Price] = {}
         """By the identity of the options, which must outlive this object's use."""
         self.stale: set[str] = set()

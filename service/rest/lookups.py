@@ -48,7 +48,7 @@ class AsyncLookups:
 
     async def read_one(self, key: str) -> Record:
         """The record of a problem's key, perhaps not judged yet."""
-        if self._store.database.is_sqlite:
+        if self._store.is_local:
             # Quicker than a hop to a thread, and in WAL mode no writer holds it up.
             return self._store.records.read([key])[0]
         return await self._read_with_others(key)

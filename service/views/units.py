@@ -1,4 +1,4 @@
-"""How times, sizes and dates are written."""
+"""How times, sizes, dates and counts are written."""
 
 
 def microseconds(time_us: float) -> str:
@@ -15,3 +15,7 @@ def byte_size(count: float) -> str:
 def short_time(iso: str) -> str:
     """Return an ISO timestamp to the minute, such as `2026-03-01 14:05`."""
     return iso[:16].replace("T", " ")
+
+
+def counts_text(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items() if count) or "nothing"

@@ -15,9 +15,7 @@ from tilewright.service.jobs.settings import SIMULATOR
 from tilewright.service.worker.config import SIMULATOR_ONLY
 from tilewright.service.worker.stopping import GRACE_S
 from tilewright.service.workspace import Workspace
-from tilewright.storage.database import URL_VARIABLE
 from tilewright.storage.errors import StoreError
-from tilewright.storage.jobs.workers import Workers
 
 _log = logging.getLogger(__name__)
 
@@ -36,13 +34,11 @@ def child_worker(
 
     Children that share `stopping` stop together.
     """
-    database = workspace.store.database
     # In the environment, because any user of the host can read a command line.
-    url = database.engine.url.render_as_string(hide_password=False)
-    environment = {**os.environ, URL_VARIABLE: url}
+    environment = {**os.environ, **workspace.store.environment}
     # Each restart has the same id, and so takes up the interrupted work at once.
     worker_id = secrets.token_hex(6)
-    # -P keeps a folder named `service` in the working directory from standing in for ours.
+    # -P keeps a folder named `tilewright` in the working directory from standing in for ours.
     command = [sys.executable, "-P", "-m", "tilewright", "worker", "--child", worker_id, *options]
     # The child's own process group keeps Ctrl-C from reaching it first, which would look like a crash.
     start = partial(subprocess.Popen, command, stdin=subprocess.PIPE, env=environment, process_group=0)
@@ -54,7 +50,7 @@ def child_worker(
     def vouch(lease_s: float) -> None:
         announcement = SIMULATOR_ONLY.announcement(first.pid)
         with suppress(StoreError):
-            Workers(database).renew(worker_id, [SIMULATOR], announcement, {}, lease_s)
+            workspace.store.workers.renew(worker_id, [SIMULATOR], announcement, {}, lease_s)
 
     try:
         if not options:

@@ -15,10 +15,9 @@ from dbos import DBOS, DBOSPortableJSONSerializer, SetEnqueueOptions, SetWorkflo
 from sqlalchemy.exc import SQLAlchemyError
 
 from tilewright.service.jobs.settings import MAX_PRIORITY, SIMULATOR
-from tilewright.storage.database import Database
 from tilewright.storage.errors import StoreError
-from tilewright.storage.jobs.batches import Batch, Batches
-from tilewright.storage.jobs.workers import Workers
+from tilewright.storage.jobs.batches import Batch
+from tilewright.storage.store import Store
 
 _log = logging.getLogger(__name__)
 
@@ -49,13 +48,13 @@ class Dispatcher:
 
     def __init__(
         self,
-        database: Database,
+        store: Store,
         worker_id: str,
         queues: Sequence[str],
         run: Callable[[Batch], None],
         give_up: Callable[[Batch, str], None],
     ) -> None:
-        self._batches, self._workers = Batches(database, worker_id), Workers(database)
+        self._batches, self._workers = store.batches(worker_id), store.workers
         self._queues = list(queues)
         self._give_up = give_up
         self._ahead = dict.fromkeys(queues, 2)
@@ -64,7 +63,7 @@ class Dispatcher:
         DBOS(
             config={
                 "name": "tilewright",
-                "system_database_url": database.engine.url.render_as_string(hide_password=False),
+                "system_database_url": store.url,
                 "sys_db_pool_size": 2 + len(queues),
                 "application_version": _VERSION,
                 "executor_id": worker_id,

@@ -12,7 +12,6 @@ from tilewright.service.worker.dispatcher import Dispatcher
 from tilewright.service.worker.executor import Executor
 from tilewright.service.workspace import Workspace
 from tilewright.storage.errors import StoreError
-from tilewright.storage.jobs.batches import Batches
 from tilewright.storage.jobs.workers import Workers
 
 _log = logging.getLogger(__name__)
@@ -62,10 +61,10 @@ def work(
 
     A worker that is silent for `lease_s` counts as dead. Raises `StoreError` at the start.
     """
-    database = workspace.store.database
-    executor = Executor(workspace, Batches(database, worker_id), offer.recipes, stopping)
-    heartbeat = _Heartbeat(Workers(database), worker_id, offer, executor)
-    dispatcher = Dispatcher(database, worker_id, offer.queues, executor.run, executor.give_up)
+    store = workspace.store
+    executor = Executor(workspace, store.batches(worker_id), offer.recipes, stopping)
+    heartbeat = _Heartbeat(store.workers, worker_id, offer, executor)
+    dispatcher = Dispatcher(store, worker_id, offer.queues, executor.run, executor.give_up)
     heartbeat.renew(lease_s)
     try:
         dispatcher.launch()

@@ -10,7 +10,6 @@ from functools import partial
 
 from tilewright.service.retry import retry_on_outage
 from tilewright.service.workspace import Workspace
-from tilewright.storage.jobs.jobs import Jobs
 
 GRACE_S = 10.0
 _IDLE_POLL_S = 0.2
@@ -44,7 +43,7 @@ def with_parent(stop: threading.Event) -> None:
 
 def when_idle(stop: threading.Event, workspace: Workspace, queues: Collection[str]) -> None:
     """Rows that another worker holds count as work: they come back if it dies."""
-    any_work = partial(Jobs(workspace.store.database).any_work, queues)
+    any_work = partial(workspace.store.jobs.any_work, queues)
 
     def watch() -> None:
         while retry_on_outage(any_work):

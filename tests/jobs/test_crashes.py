@@ -11,7 +11,6 @@ from tilewright.service.jobs.status import job_status, list_workers
 from tilewright.service.jobs.submitting import submit_shapes
 from tilewright.service.worker.child import child_worker
 from tilewright.service.workspace import Workspace
-from tilewright.storage.device_runs import device_runs
 
 SHAPES = ["256x2048x2048", "512x2048x2048"]
 TRIALS = 3
@@ -30,7 +29,7 @@ def submitted(workspace, **values):
 def assert_only_interrupted_runs_were_repeated(workspace, fleet, job, interrupted):
     status = finished(workspace, job)
     assert (status["state"], status["failed"]) == ("done", 0)
-    assert len(list(device_runs(workspace.store.database))) == len(SHAPES) * TRIALS
+    assert len(list(workspace.store.device_runs.all())) == len(SHAPES) * TRIALS
     assert len(fleet.runs()) == len(SHAPES) * TRIALS + interrupted
 
 

@@ -19,8 +19,7 @@ from tilewright.service.jobs.status import (
     set_priority,
 )
 from tilewright.service.jobs.submitting import submit_shapes
-from tilewright.storage.jobs.batches import Batches, RowResult
-from tilewright.storage.jobs.workers import Workers
+from tilewright.storage.jobs.batches import RowResult
 
 
 def shapes(count):
@@ -46,7 +45,7 @@ def work_off(batches, status="ok", size=100):
 
 @pytest.fixture
 def batches(store):
-    return Batches(store.database, "first")
+    return store.batches("first")
 
 
 def test_identical_open_submissions_merge_even_when_they_race(workspace):
@@ -92,7 +91,7 @@ def test_a_job_with_nothing_or_too_much_to_tune_is_refused(workspace, listed, ca
 
 def test_a_job_says_when_no_live_worker_can_take_it(workspace):
     job = submitted(workspace, shapes(1), chip="910B4", recipe="Mine")
-    workers = Workers(workspace.store.database)
+    workers = workspace.store.workers
     workers.renew("other-chip", ["mine on Ascend950PR_9589"], {}, {}, 60)
     workers.renew("dead", ["mine on Ascend910B4"], {}, {}, 0)
     assert job_status(workspace, job["id"])["blocked"] == (
@@ -159,7 +158,7 @@ def test_an_unknown_id_is_named(workspace, job_id):
 def test_counts_match_the_rows_whatever_workers_and_users_do(workspace):
     chance = random.Random(1)
     job = submitted(workspace, shapes(30))
-    workers = [Batches(workspace.store.database, name) for name in "ab"]
+    workers = [workspace.store.batches(name) for name in "ab"]
     cut, held = [], []
     for _ in range(120):
         worker, roll = chance.choice(workers), chance.random()

@@ -20,8 +20,6 @@ from tilewright.service.jobs.status import (
 from tilewright.service.jobs.submitting import submit_shapes
 from tilewright.service.workspace import Workspace
 from tilewright.storage.database import URL_VARIABLE
-from tilewright.storage.device_runs import device_runs
-from tilewright.storage.jobs.batches import Batches
 
 _NEW_M = count(16, 16)
 
@@ -69,7 +67,7 @@ def results(workspace, job):
 
 
 def outcomes(workspace, shape):
-    return [run.outcome for run in device_runs(workspace.store.database) if run.problem["M"] == shape[0]]
+    return [run.outcome for run in workspace.store.device_runs.all() if run.problem["M"] == shape[0]]
 
 
 def test_every_row_ends_with_a_status_and_the_exit_status_shows_partial_failure(workspace, cli, tmp_path):
@@ -169,7 +167,7 @@ def test_the_highest_priority_goes_first(workspace, fleet):
         on_device(workspace, [each], priority=n, trials=1) for each, n in zip(shapes, (0, 5, -1), strict=True)
     ]
     fleet.sleeper()
-    wait_for(lambda: len(Batches(workspace.store.database, "").open([f"bench on {CHIP}"])) == 4)
+    wait_for(lambda: len(workspace.store.batches("").open([f"bench on {CHIP}"])) == 4)
     set_priority(workspace, jobs[2]["id"], 9)
     cancel_job(workspace, blocker["id"])
     for job in jobs:

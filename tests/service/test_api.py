@@ -56,7 +56,7 @@ def test_a_broken_store_is_503_and_its_name_stays_private(client, store):
         connection.exec_driver_sql("ALTER TABLE results RENAME TO away")
     response = client.get(URL, params=SIZES)
     assert response.status_code == 503
-    assert store.database.name not in response.text
+    assert store.name not in response.text
 
 
 def test_the_docs_describe_every_field_of_a_result(client, cli):

@@ -8,7 +8,6 @@ import pytest
 from tests.support.matmul_tasks import matmul
 from tilewright.analytical.evidence import Evidence, Outcome, Setting
 from tilewright.service.workspace import Workspace
-from tilewright.storage.device_runs import device_runs
 from tilewright.tuner.runners.npu import NpuRunner
 
 SHAPE = "128x256x512"
@@ -18,7 +17,7 @@ TASK = matmul(128, 256, 512)
 @pytest.fixture
 def runs():
     workspace = Workspace()
-    yield lambda: list(device_runs(workspace.store.database))
+    yield lambda: list(workspace.store.device_runs.all())
     workspace.close()
 
 

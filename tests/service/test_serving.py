@@ -30,8 +30,8 @@ from tilewright.service.planning.pricing import Prices
 from tilewright.service.tuning import finished_result, tune
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import Filters
-from tilewright.storage.jobs.batches import Batches, RowResult
-from tilewright.storage.listing import Criteria, find_tasks
+from tilewright.storage.jobs.batches import RowResult
+from tilewright.storage.listing import Criteria
 from tilewright.tuner.runners.simulator import SimulatorRunner
 from tilewright.tuner.study import Budget
 
@@ -60,7 +60,7 @@ def run(store, tiling, label="", checked=True):
 
 def finished_job(workspace, document):
     job = submit(workspace, [TASK])
-    batches = Batches(workspace.store.database, "worker")
+    batches = workspace.store.batches("worker")
     (batch,) = batches.cut("simulator", 1, 1)
     batches.start(batch)
     batches.finish(batch, [RowResult(0, "ok", json.dumps(document))], last=True)
@@ -255,7 +255,7 @@ def test_a_shape_has_any_number_of_sizes(store, shape_fields):
         put(store, task(each))
     assert [sizes[-1] for sizes in store.nearby.shapes(task(9))] == [10, 8]
     spans = [None] * (len(shape_fields) - 1) + [(8, 100)]
-    _, found = find_tasks(store.database, Criteria({}, spans), "shape", 0, 9)
+    _, found = store.listing.find(Criteria({}, spans), "shape", 0, 9)
     assert [each.definition["problem"][last] for each in found] == [8, 10, 100]
 
 

@@ -12,7 +12,6 @@ from tilewright.analytical.evidence import Outcome
 from tilewright.service.lookup import lookup
 from tilewright.service.tuning import StoredStudy, tune
 from tilewright.service.workspace import Workspace
-from tilewright.storage.device_runs import relatives
 from tilewright.tuner.runners.base import HostFault, Interrupted
 from tilewright.tuner.runners.simulator import SimulatorRunner
 from tilewright.tuner.search import drive
@@ -153,7 +152,7 @@ def test_relatives_are_of_one_chip_and_setting_and_the_most_similar_come_first(w
     for m, fields in shapes:
         tune(workspace, matmul(m, 4096, 7168, **fields), Device(), Budget(1))
     tune(workspace, matmul(1002, 4096, 7168), Device(), Budget(1), label="other")
-    found = relatives(workspace.store.database, TASK, SETTING, 10)
+    found = workspace.store.device_runs.related_problems(TASK, SETTING, 10)
     assert [each["problem"]["M"] for each in found] == [512, 8, 1000]
 
 

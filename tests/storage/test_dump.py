@@ -15,9 +15,6 @@ from tilewright.analytical.evidence import Measurement, Outcome
 from tilewright.service.jobs.status import list_jobs
 from tilewright.service.jobs.submitting import submit
 from tilewright.service.workspace import Workspace
-from tilewright.storage.dump import dump, load
-from tilewright.storage.jobs.batches import Batches
-from tilewright.storage.jobs.jobs import Jobs
 
 TASK = matmul(128, 512, 512)
 
@@ -40,7 +37,7 @@ def source(tmp_path):
 @pytest.fixture
 def file(source, tmp_path):
     path = tmp_path / "store.jsonl"
-    path.write_text("\n".join(dump(source.store.database)))
+    path.write_text("\n".join(source.store.dump()))
     return path
 
 
@@ -57,23 +54,23 @@ def test_a_loaded_store_is_the_same_and_goes_on_from_there(source, file, workspa
 
 
 def test_a_job_that_was_running_goes_on_in_the_new_store(source, store):
-    batches = Batches(source.store.database, "a-worker-of-the-old-store")
+    batches = source.store.batches("a-worker-of-the-old-store")
     batches.start(*batches.cut("simulator", 1, 1))
-    load(store.database, (line.encode() for line in dump(source.store.database)))
+    store.load(line.encode() for line in source.store.dump())
     subprocess.run([*TILEWRIGHT, "worker", "--until-idle"], cwd=ROOT, check=True, timeout=300)
-    assert Jobs(store.database).count_by_state() == {"done": 1}
+    assert store.jobs.count_by_state() == {"done": 1}
 
 
 def test_a_dump_shows_one_moment_whatever_is_written_meanwhile(store):
     put(store, TASK)
-    before, lines = list(dump(store.database)), dump(store.database)
+    before, lines = list(store.dump()), store.dump()
     started = [next(lines) for _ in range(len(before) // 2)]
     put(store, matmul(1, 512, 512))
     assert [*started, *lines] == before
 
 
 def test_a_damaged_dump_loads_nothing(file, store, cli):
-    empty, text = list(dump(store.database)), file.read_text()
+    empty, text = list(store.dump()), file.read_text()
     lines = text.split("\n")
     row = next(number for number, line in enumerate(lines) if line.startswith("["))
     damaged = {
@@ -87,12 +84,12 @@ def test_a_damaged_dump_loads_nothing(file, store, cli):
             file.write_text(each)
             run = cli("load", file)
             assert (run.status, words in run.err) == (2, True), run.err
-    assert list(dump(store.database)) == empty
+    assert list(store.dump()) == empty
 
 
 def test_neither_command_overwrites_anything(file, store, cli):
     text = file.read_text()
-    load(store.database, text.encode().split(b"\n"))
+    store.load(text.encode().split(b"\n"))
     assert "needs an empty store" in cli("load", file).err
     assert "File exists" in cli("dump", file).err
     assert file.read_text() == text

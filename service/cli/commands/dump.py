@@ -8,6 +8,7 @@ import click
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import quote
+from tilewright.service.views.units import counts_text
 from tilewright.service.workspace import Workspace
 
 
@@ -19,10 +20,8 @@ def command(workspace: Workspace, file: str) -> None:
 
     It is safe while servers and workers run. `tilewright load` reads it into an empty store of either kind.
     """
-    from tilewright.storage.dump import counts_text, dump
-
     counts: dict[str, int] = {}
-    lines = (f"{line}\n" for line in dump(workspace.store.database, counts))
+    lines = (f"{line}\n" for line in workspace.store.dump(counts))
     if file == "-":
         sys.stdout.writelines(lines)
         return
@@ -40,4 +39,4 @@ def command(workspace: Workspace, file: str) -> None:
         path.unlink()
         raise
     # A mistyped path opens a new store, whose dump must not pass for a backup.
-    click.echo(f"Wrote {workspace.store.database.name} to {file}: {counts_text(counts)}", err=True)
+    click.echo(f"Wrote {workspace.store.name} to {file}: {counts_text(counts)}", err=True)

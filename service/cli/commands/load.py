@@ -4,6 +4,7 @@ from typing import BinaryIO
 
 import click
 
+from tilewright.service.views.units import counts_text
 from tilewright.service.workspace import Workspace
 
 
@@ -12,7 +13,4 @@ from tilewright.service.workspace import Workspace
 @click.pass_obj
 def command(workspace: Workspace, file: BinaryIO) -> None:
     """Fill an empty store from a dump in FILE, or with - on standard input."""
-    from tilewright.storage.dump import counts_text, load
-
-    database = workspace.store.database
-    click.echo(f"Loaded into {database.name}: {counts_text(load(database, file))}")
+    click.echo(f"Loaded into {workspace.store.name}: {counts_text(workspace.store.load(file))}")

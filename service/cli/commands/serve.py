@@ -58,7 +58,7 @@ def command(workspace: Workspace, host: str, port: int, no_worker: bool) -> None
             stack.enter_context(child_worker(workspace))
         address = f"[{host}]" if ":" in host else host
         url = f"http://{address}:{listener.getsockname()[1]}"
-        click.echo(f"Serving {workspace.store.database.name} at {url} (docs: {url}/docs)", err=True)
+        click.echo(f"Serving {workspace.store.name} at {url} (docs: {url}/docs)", err=True)
         uvicorn.Server(config).run([listener])
 
 

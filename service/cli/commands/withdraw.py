@@ -6,6 +6,7 @@ from tilewright.analytical.errors import InputError
 from tilewright.service.cli.options import json_option, single_task, task_options
 from tilewright.service.cli.report import show_history
 from tilewright.service.cli.text import show
+from tilewright.service.history import history, restore, withdraw
 from tilewright.service.request import Options
 from tilewright.service.workspace import Workspace
 
@@ -34,8 +35,6 @@ def command(
     Withdraws the tiling that `best` gives for SHAPE, in every result of that problem. Lookups then get the
     next best.
     """
-    from tilewright.service.history import history, restore, withdraw
-
     if result_id is None:
         past = history(workspace, single_task(shape, options))
         if undo:

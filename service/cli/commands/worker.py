@@ -122,4 +122,4 @@ def _worker(
 
 
 def _announce(workspace: Workspace, who: str, offer: "WorkerConfig") -> None:
-    click.echo(f"{who} serves {', '.join(offer.queues)} for {workspace.store.database.name}", err=True)
+    click.echo(f"{who} serves {', '.join(offer.queues)} for {workspace.store.name}", err=True)

@@ -61,7 +61,7 @@ def router(workspace: Workspace) -> APIRouter:
     @routes.get("/healthz", operation_id="health")
     def health() -> Health:
         """Whether this server can read the store. It needs no token."""
-        workspace.store.database.check()
+        workspace.store.check()
         return {"status": "ok"}
 
     @routes.get("/metrics", operation_id="metrics", response_class=_Exposition)
