@@ -31,7 +31,7 @@ def test_a_compared_tiling_shows_the_fix_that_the_best_one_does_without(client):
     assert "Requires" not in client.get("/", params=shape).text
     compared = client.get("/", params=shape | {"baseM": 16, "baseN": 16}).text
     assert "Yours is legal" in compared
-    assert "Requires mmad-barrier" in compared
+    assert "<b>Requires:</b> mmad-barrier" in compared
     assert "PipeBarrier&lt;PIPE_M&gt;" in compared
 
 
