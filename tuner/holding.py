@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
+from tilewright.tuner.history import Known
 from tilewright.tuner.sampling.base import random_rows
 
 _MARGIN, _SAMPLE = 1.0, 2000
@@ -15,20 +16,24 @@ _MARGIN, _SAMPLE = 1.0, 2000
 
 
 def hold_unseen_fields(
-    task: Task, seen: Collection[str], preferred: Iterable[Tiling], avoided: Collection[Tiling]
+    task: Task, seen: Collection[str], known: Known, retry_failed: bool = False
 ) -> tuple[Task, Tiling]:
     """Return the task with every field outside `seen` pinned, and those pins that narrow its space.
 
-    The values are those of the first `preferred` tiling that is not `avoided`, else of the model's best
-    or, with no cost model, of the baseline.
+    The values are those of earlier runs, so that a command line that failed cannot come back as another
+    tiling. A first search takes the model's best or, with no cost model, the baseline's.
     """
     parameters, pins, space, cost = task.parameters, dict(task.pins), task.space(), task.cost()
     names = parameters.names
     if not (unseen := [name for name in names if name not in seen and name not in pins]):
         return task, {}
     rows = cost.prune(_MARGIN, _SAMPLE).rows if cost else random_rows(task, _SAMPLE, seed=0)
-    firsts = filter(None, [*map(space.refit, preferred), None if cost else space.baseline()])
-    candidates = [*firsts, *map(parameters.tiling, rows.tolist())]
+    retried = known.suspects if retry_failed else ()
+    earlier = [*retried, known.incumbent, *(each.tiling for each in reversed(known.runs)), *known.seeds]
+    fitted = [*map(space.refit, filter(None, earlier)), None if cost else space.baseline()]
+    candidates = [*filter(None, fitted), *map(parameters.tiling, rows.tolist())]
+    # With nothing to vary, this one tiling is the whole search, so it must be one that can win.
+    avoided = [*known.banned, *(() if retry_failed else known.suspects)] if set(names).isdisjoint(seen) else []
     anchor = next((each for each in candidates if each not in avoided), candidates[0])
     columns = dict(zip(names, np.vstack([rows, space.neighbours(anchor)]).T, strict=True))
     leaders = [columns[name] for name in names if name in seen]

@@ -170,12 +170,7 @@ class Study:
         evidence = runner.setting(task).evidence if runner else Evidence.MEASURED
         known, narrowed, held = self.recall(task), task, Tiling()
         if isinstance(runner, PassesSomeFields):
-            good = (each.tiling for each in reversed(known.runs) if each.time_us)
-            preferred = [*(known.suspects if retry else ()), known.incumbent, *good, *known.seeds]
-            avoided = [*known.banned, *(() if retry else known.suspects)]
-            narrowed, held = hold_unseen_fields(
-                task, runner.passed_fields(task), filter(None, preferred), avoided
-            )
+            narrowed, held = hold_unseen_fields(task, runner.passed_fields(task), known, retry)
         state = SearchState(narrowed, known, evidence, self.plan.seed)
         proposer = self._sampler(state)
         if isinstance(runner, RefusesSomeTilings):

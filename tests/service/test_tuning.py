@@ -244,6 +244,16 @@ def test_fields_that_the_kernel_is_not_given_are_held_still_and_named(local, ker
     assert lookup(local, task)["held"] == found["held"]
 
 
+def test_a_command_line_that_failed_does_not_come_back_with_other_held_values(local):
+    broken, device = given("baseM", "baseN", "baseK"), given("baseM", "baseN", "baseK")
+    broken.change = failed
+    with pytest.raises(NoTilingError):
+        tune(local, TASK, broken, Budget(1))
+    tune(local, TASK, device, Budget(6))
+    assert varied(broken.tried + device.tried) <= {"baseM", "baseN", "baseK"}
+    assert broken.tried[0] not in device.tried
+
+
 def test_a_field_that_only_repeats_a_given_one_moves_with_it(local):
     device = given("baseM", "baseN")
     found = tune(local, matmul(1024, 4096, 7168, kernel="tiles"), device, Budget(8))

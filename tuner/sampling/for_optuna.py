@@ -89,7 +89,7 @@ class TilingSampler(BaseSampler):
                 continue
             if not self._suggested:
                 own = [self._state.history.tiling(each) for each in self._points.values()]
-                self._begin(hold_unseen_fields(self._task, given, own, ())[0], tuple(given))
+                self._begin(hold_unseen_fields(self._task, given, Known(seeds=own))[0], tuple(given))
             self._learnt.add(trial.number)
             state = self._state
             tiling = state.space.refit(self._any_tiling | given)
