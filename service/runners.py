@@ -6,10 +6,12 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import quote, real_number, whole_number
 from tilewright.tuner import runners
 from tilewright.tuner.runners.base import Runner, ShouldStop
+from tilewright.tuner.runners.placeholders import every_name, require_known
 
 
 class Kind(NamedTuple):
@@ -67,6 +69,10 @@ class RunnerOptions:
                 raise InputError(f"--{name} needs --runner {' or '.join(kinds)}")
         if taken and not getattr(self, taken[0]):
             raise InputError(f"--runner {self.kind} needs --{taken[0]}")
+
+    def check_placeholders(self, catalogue: Catalogue) -> None:
+        """Refuse a placeholder that no operator has, so that one slip does not fail each problem in turn."""
+        require_known(self.command or "", every_name(catalogue.operators.values()))
 
 
 @contextmanager

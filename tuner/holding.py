@@ -1,6 +1,6 @@
 """Holding still the tiling fields that a runner never passes to its kernel, and so cannot measure."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -33,7 +33,9 @@ def hold_unseen_fields(
     fitted = [*map(space.refit, filter(None, earlier)), None if cost else space.baseline()]
     candidates = [*filter(None, fitted), *map(parameters.tiling, rows.tolist())]
     # With nothing to vary, this one tiling is the whole search, so it must be one that can win.
-    avoided = [*known.banned, *(() if retry_failed else known.suspects)] if set(names).isdisjoint(seen) else []
+    avoided = (
+        [*known.banned, *(() if retry_failed else known.suspects)] if set(names).isdisjoint(seen) else []
+    )
     anchor = next((each for each in candidates if each not in avoided), candidates[0])
     columns = dict(zip(names, np.vstack([rows, space.neighbours(anchor)]).T, strict=True))
     leaders = [columns[name] for name in names if name in seen]

@@ -65,7 +65,7 @@ def test_a_bad_command_is_refused_before_any_run(host, command, words):
 
 def test_every_placeholder_passes_the_check_of_the_command():
     swiglu = Catalogue().task({"op": "swiglu", "rows": 8, "cols": 64})
-    assert {*values_of(TASK), *values_of(swiglu)} == set(every_name())
+    assert {*values_of(TASK), *values_of(swiglu)} == set(every_name([TASK.operator, swiglu.operator]))
 
 
 def test_a_rebuilt_program_is_another_kernel(host):

@@ -53,9 +53,10 @@ class Builds:
         """Return a tiling's build. Raises `NoTilingError` if the baseline and the smallest fail too."""
         build = self._get(kernel, task, tiling)
         if build.failure and self._built_task != task.key:
-            model = task.model()
-            controls = (model.baseline(), model.refit(dict.fromkeys(tiling, 1)))
-            if all(self._get(kernel, task, each).failure for each in controls if each):
+            space = task.space()
+            smallest = task.parameters.tiling(next(iter(each.codes), 1) for each in task.parameters.fields)
+            controls = [each for each in (space.baseline(), space.refit(smallest)) if each]
+            if controls and all(self._get(kernel, task, each).failure for each in controls):
                 # The cause may be mended before the next try.
                 self._forget(keep=0)
                 raise NoTilingError(

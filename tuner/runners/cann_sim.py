@@ -55,7 +55,7 @@ class CannSimRunner(SourceRunner):
         chip = task.problem.chip
         if cache_state(task) != "cold":
             raise InputError("CANN's simulator starts with an empty L2; give --l2 cold")
-        ticks = task.model().estimate().time_us * chip.mhz
+        ticks = cost.estimate().time_us * chip.mhz if (cost := task.cost()) else 0
         needed_s = ticks / _TICKS_PER_S[chip.family]
         if needed_s > self.timeout_s:
             raise InputError(

@@ -16,7 +16,7 @@ from tilewright.analytical.operator import Task
 from tilewright.tuner.runners import cann
 from tilewright.tuner.runners.base import ShouldStop, cache_state, measurement
 from tilewright.tuner.runners.lock import device_lock
-from tilewright.tuner.runners.placeholders import every_name, fill, names_in, require_known, values_of
+from tilewright.tuner.runners.placeholders import fill, names_in, values_of
 from tilewright.tuner.runners.process import execute
 from tilewright.tuner.runners.source import identity, read_source
 
@@ -34,8 +34,6 @@ class CommandRunner:
             raise InputError(f"--command cannot be split into arguments: {str(error).lower()}") from error
         if not self._words:
             raise InputError("--command is empty; give one such as 'bench {M} {baseM} {stepKa}'")
-        # Now, so that one slip does not fail each problem of a file in turn.
-        require_known(" ".join(self._words), every_name())
         program = self._words[0]
         if not names_in(program) and not shutil.which(program):
             raise InputError(

@@ -1,13 +1,12 @@
 """`{baseM}` and its like, in commands and recipes."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import Value
 from tilewright.analytical.model import Tiling
-from tilewright.analytical.operator import Task
-from tilewright.analytical.operators import OPERATORS
+from tilewright.analytical.operator import Operator, Task
 
 # Other braces stay as they are, so C++, JSON and a shell's ${NAME} need no escapes. {{name}} gives {name}.
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|(?<!\$)\{([A-Za-z_]\w*)\}")
@@ -22,10 +21,10 @@ def values_of(task: Task, tiling: Tiling | None = None, device: int = 0, mode: s
     return {**host, "device": str(device), "mode": mode} | {name: text_of(v) for name, v in fields.items()}
 
 
-def every_name() -> list[str]:
-    """Return the names of the placeholders of all operators."""
+def every_name(operators: Iterable[Operator]) -> list[str]:
+    """Return the names of the placeholders that any of these operators has."""
     names = ["soc", "family", "arch", "device", "mode", "op", "chip"]
-    for operator in OPERATORS.values():
+    for operator in operators:
         names += (each.name for each in (*operator.fields, *operator.tiling_fields))
     return list(dict.fromkeys(names))
 

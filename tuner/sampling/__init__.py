@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fields import quote
+from tilewright.analytical.model import Model
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
@@ -20,15 +21,16 @@ SAMPLERS = ("default", *_OF_OPTUNA)
 
 def default_sampler(state: SearchState) -> Proposer:
     """Return the proposer that suits a task's cost model, if it has one, and its runner."""
-    if state.cost is None:
-        return find_sampler("tpe")(state)
     if state.evidence is Evidence.SIMULATED:
         from tilewright.tuner.sampling.simulated import SimulatedProposer
 
         return SimulatedProposer(state)
-    from tilewright.tuner.sampling.learning import LearningProposer
+    # Learning corrects the constants of a whole model.
+    if isinstance(state.space, Model) and state.task.operator.constants:
+        from tilewright.tuner.sampling.learning import LearningProposer
 
-    return LearningProposer(state)
+        return LearningProposer(state)
+    return find_sampler("tpe")(state)
 
 
 def find_sampler(choice: str | Sampler | BaseSampler) -> Sampler:

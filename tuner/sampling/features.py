@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.model import Model, Shortlist
-from tilewright.analytical.operator import Operator, Task
+from tilewright.analytical.operator import Task
 
 Floats = NDArray[np.float64]
 Rows = NDArray[np.int64]
@@ -51,16 +51,16 @@ def _divides(part: Rows, whole: Rows) -> NDArray[np.bool_]:
     return np.asarray((whole % np.maximum(part, 1) == 0) | (whole < part))
 
 
-def _with_derived(operator: Operator, rows: Rows) -> Rows:
-    columns = dict(zip(operator.tiling_names, rows.T, strict=True))
-    return np.column_stack([rows, *operator.parameters.derived_sizes(columns)])
+def _with_derived(task: Task, rows: Rows) -> Rows:
+    columns = dict(zip(task.parameters.names, rows.T, strict=True))
+    return np.column_stack([rows, *task.parameters.derived_sizes(columns)])
 
 
 class Describer:
     """Turns tilings into features. Its scales come from one task's shortlist, and serve related tasks too."""
 
-    def __init__(self, operator: Operator, shortlist: Shortlist) -> None:
-        rows = _with_derived(operator, shortlist.rows)
+    def __init__(self, task: Task, shortlist: Shortlist) -> None:
+        rows = _with_derived(task, shortlist.rows)
         varied = np.flatnonzero(np.ptp(rows, axis=0))
         # Derived sizes count as fields. Fields that the kernel ties together count once.
         self._fields = np.array(list({rows[:, each].tobytes(): each for each in varied}.values()), int)
@@ -82,7 +82,7 @@ class Describer:
         # A blend of the perturbed models' disagreements with ours is roughly ours with other constants.
         doubts = (change[:, 1:] - change[:, :1]) / np.sqrt(len(models) - 1)
 
-        values = _with_derived(task.operator, rows)[:, self._fields, None]
+        values = _with_derived(task, rows)[:, self._fields, None]
         octaves = _octaves(values)
         position = (octaves - self._low) / self._range
         steps = np.clip(_STEPS_OVER_RANGE * position - np.arange(-2, _STEPS_OVER_RANGE + 2), 0, 1)
@@ -94,7 +94,7 @@ class Describer:
         share = np.where(self._is_extent, 1, _COUNT_SHARE)[:, None]
         aligned = values & (_ALIGNMENTS - 1) == 0
         alignment = [share * _ALIGNED * aligned, share * _ALIGNED * (values & (values - 1) == 0)]
-        shape = np.array([getattr(task.problem, name) for name in task.operator.shape_fields])
+        shape = np.array(task.sizes)
         fit = [
             share * _DIVIDES_SHAPE * _divides(values, shape),
             share * _DIVIDES_FIELD * _divides(values, values.swapaxes(1, 2)),

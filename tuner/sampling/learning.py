@@ -76,12 +76,13 @@ class LearningProposer(Proposer):
     @_on_one_thread()
     def __init__(self, state: SearchState) -> None:
         super().__init__(state)
-        task, seed, related = state.task, state.seed, state.related()
+        task, seed = state.task, state.seed
+        related = [each for each in state.related() if each.task.parameters is task.parameters]
         self._history, self._model = state.history, task.model()
         self._shortlist = self._model.prune(_MARGIN, _SHORTLIST)
         self._task, self._seed = task, seed
         self._models = [self._model, *perturbed_models(task, task.problem.chip, seed)]
-        self._describer = Describer(task.operator, self._shortlist)
+        self._describer = Describer(task, self._shortlist)
         self._taught = [RunHistory(task.parameters, each.runs) for each in related]
         self._of_its_kind = [
             taught for each, taught in zip(related, self._taught, strict=True) if each.task.kind == task.kind

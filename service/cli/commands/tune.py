@@ -79,6 +79,7 @@ def command(
     option. Each result is stored as soon as it is found.
     """
     label = str(LABEL_FIELD.parse(label))
+    runner.check_placeholders(workspace.catalogue)
     wanted = read_sources(sources, options)
 
     from tilewright.service.tuning import StoredStudy, finished_part

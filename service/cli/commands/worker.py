@@ -71,6 +71,7 @@ def command(
     try:
         # Here, so that a mistake which all devices share is reported once, and not at each restart.
         for options in (offer.on_device(numbers[0]) if numbers else offer).recipes.values():
+            options.check_placeholders(workspace.catalogue)
             with open_runner(options):
                 pass
     except HostFault as fault:
