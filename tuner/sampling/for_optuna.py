@@ -108,8 +108,8 @@ class TilingSampler(BaseSampler):
         best = next(map(state.history.tiling, self._proposer.favourites() or state.starts), self._any_tiling)
         draws = [self._random.sample_independent(study, trial, name, limits) for _ in range(_DRAWS)]
         for value in (each for each in (*draws, best[name]) if _contains(limits, each)):
-            pins = given | {name: value} | dict(state.task.pins)
-            with suppress(NoTilingError):
+            with suppress(InputError, NoTilingError):
+                pins = state.task.parameters.parse(given | {name: value}) | dict(state.task.pins)
                 tiling = replace(state.task, pins=tuple(sorted(pins.items()))).space().refit(best)
                 if tiling and (given | {name: value}).items() <= tiling.items():
                     return state.history.point(tiling)
