@@ -17,7 +17,7 @@ from tilewright.tuner.runners.cann_sim import shared_950_model, simulator_models
 from tilewright.tuner.runners.device import Watch
 from tilewright.tuner.runners.lock import device_lock
 from tilewright.tuner.runners.scratch import require_space, scratch_directory
-from tilewright.tuner.sampling.base import random_rows
+from tilewright.tuner.sampling.base import any_tiling
 
 
 class Finding(NamedTuple):
@@ -95,7 +95,7 @@ def _simulator() -> str:
 def _trial(options: RunnerOptions, task: Task) -> str:
     with open_runner(options) as runner:
         setting = runner.setting(task)
-        run = runner.run(task, task.space().baseline() or task.parameters.tiling(random_rows(task, 1, 0)[0]))
+        run = runner.run(task, any_tiling(task))
     if run.outcome is not Outcome.OK:
         raise NoTilingError(f"the baseline of {task.shape} ended as {run.outcome}: {run.reason}")
     return (

@@ -10,6 +10,7 @@ from tests.support.matmul_tasks import matmul
 from tilewright.analytical.errors import NoTilingError
 from tilewright.analytical.evidence import Outcome
 from tilewright.service.lookup import lookup
+from tilewright.service.study_store import StudyStore
 from tilewright.service.tuning import StoredStudy, tune
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.runners.base import HostFault, Interrupted
@@ -219,7 +220,7 @@ def test_retrying_runs_a_failed_tiling_first_and_lets_it_win(local):
     baseline = TASK.model().baseline()
     tune(local, TASK, Device(wrong_on(baseline), slowdown=lambda each: 3), Budget(4))
     device = Device(slowdown=lambda each: 1 if each == baseline else 3)
-    drive(study := StoredStudy(local, [TASK], Plan(Budget(6), retry_failed=True), device), device)
+    drive(study := StoredStudy(StudyStore(local), [TASK], Plan(Budget(6), retry_failed=True), device), device)
     assert study.document(TASK)["tiling"] == device.tried[1] == baseline
 
 
@@ -265,7 +266,7 @@ def test_nothing_is_held_when_every_field_is_given(local):
 
 
 def test_a_study_that_is_told_its_times_stores_them_and_its_winner(local):
-    study = StoredStudy(local, [TASK], Plan(Budget(5)), label="by-hand")
+    study = StoredStudy(StudyStore(local), [TASK], Plan(Budget(5)), label="by-hand")
     while trial := study.ask():
         study.tell(trial, {"time_us": 100 + trial.tiling["baseK"], "correct": True})
     served = lookup(local, TASK)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tilewright.analytical.errors import NoTilingError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fixes import ranking_time
+from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
 from tilewright.tuner.history import Known, Point, RunHistory
 
@@ -19,6 +20,11 @@ def random_rows(task: Task, count: int, seed: int) -> NDArray[np.int64]:
     if not len(rows := task.space().sample(count, np.random.default_rng(seed))):
         raise NoTilingError("no tiling is legal for this problem and its pins")
     return rows
+
+
+def any_tiling(task: Task) -> Tiling:
+    """Return the baseline, or else some legal tiling. Raises `NoTilingError` if there is none."""
+    return task.space().baseline() or task.parameters.tiling(random_rows(task, 1, seed=0)[0])
 
 
 class SearchState:

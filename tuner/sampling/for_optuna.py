@@ -20,7 +20,7 @@ from tilewright.analytical.operator import Task
 from tilewright.tuner.history import Known, Point
 from tilewright.tuner.holding import hold_unseen_fields
 from tilewright.tuner.sampling import default_sampler
-from tilewright.tuner.sampling.base import SearchState, random_rows
+from tilewright.tuner.sampling.base import SearchState, any_tiling
 
 _DRAWS = 32
 """How many values of a user's range are tried when no candidate lies within it."""
@@ -77,7 +77,7 @@ class TilingSampler(BaseSampler):
 
     def _begin(self, task: Task, suggested: tuple[str, ...]) -> None:
         self._state = SearchState(task, Known(), Evidence.MEASURED, self._seed)
-        self._any_tiling = task.parameters.tiling(random_rows(task, 1, self._seed)[0])
+        self._any_tiling = any_tiling(task)
         self._proposer, self._suggested, self._learnt = default_sampler(self._state), suggested, set[int]()
 
     def _fields(self, params: dict[str, Any]) -> Tiling:
@@ -105,7 +105,7 @@ class TilingSampler(BaseSampler):
     def _draw(self, study: Study, trial: FrozenTrial, name: str, given: Tiling) -> Point:
         """Return any legal tiling with the given fields and `name` in range, even one that has run."""
         state, limits = self._state, self._ranges[name]
-        best = next(map(state.history.tiling, self._proposer.favourites() or state.starts), self._any_tiling)
+        best = next(map(state.history.tiling, self._proposer.favourites()), self._any_tiling)
         draws = [self._random.sample_independent(study, trial, name, limits) for _ in range(_DRAWS)]
         for value in (each for each in (*draws, best[name]) if _contains(limits, each)):
             with suppress(InputError, NoTilingError):

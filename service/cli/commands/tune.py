@@ -82,11 +82,12 @@ def command(
     runner.check_placeholders(workspace.catalogue)
     wanted = read_sources(sources, options)
 
+    from tilewright.service.study_store import StudyStore
     from tilewright.service.tuning import StoredStudy, finished_part
     from tilewright.tuner.search import drive
     from tilewright.tuner.study import Budget, Plan
 
-    plan = Plan(Budget(trials, time_limit), sampler, seed, retry_failed)
+    store, plan = StudyStore(workspace), Plan(Budget(trials, time_limit), sampler, seed, retry_failed)
     tasks = [each.task for each in wanted if isinstance(each, Wanted)]
     # A bar that counts problems would stand still for all the minutes of a lone device search.
     on_run = partial(_say_run, count(1)) if len(wanted) == 1 else lambda run: None
@@ -95,10 +96,10 @@ def command(
         with open_runner(runner) as opened:
             # Device runs are dear, and simulated ones are simply made again.
             resumable = [] if retry_failed or runner.kind == "simulator" else tasks
-            if kept := finished_part(workspace, resumable, opened, trials, label):
+            if kept := finished_part(store, resumable, opened, trials, label):
                 click.echo(f"Kept {len(kept)} of {len(wanted)}: already tuned in this setting.", err=True)
             tasks = [each for each in tasks if each not in kept]
-            study = StoredStudy(workspace, tasks, plan, opened, label, on_run)
+            study = StoredStudy(store, tasks, plan, opened, label, on_run)
 
             def tuned(task: Task) -> Result:
                 drive(study, opened, until=task)
