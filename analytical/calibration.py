@@ -98,7 +98,7 @@ def _misfits(rows: Sequence[Observation], timings: Sequence[Timing]) -> NDArray[
 def fit(rows: Sequence[Observation], start: Constants) -> Constants:
     """The most probable constants within their bounds, given a log-normal belief around `start`."""
     task = rows[0].task
-    bounds = task.operator.constants[task.problem.chip.family]
+    bounds = task.operator.priors(task.problem.chip)
     low, high = np.log([(each.low, each.high) for each in bounds.values()]).T
     centre = np.clip(np.log([start[name] for name in bounds]), low, high)
     spread = (high - low) / 4

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote as url_quote
 
 from tilewright.analytical.errors import InputError
@@ -21,6 +21,41 @@ class Calibration:
 
     constants: Mapping[str, float]
     bands: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Family:
+    """How the chips of one architecture, and the vendor's code for them, behave. It is read from data."""
+
+    figures: Mapping[str, Any]
+    """The attributes of `Chip` that all of its chips share."""
+    npu_arch: str
+    short_soc_versions: list[str]
+    """Its names in a CANN platform file, as `NpuArch` and, in lower case, as `Short_SoC_version`."""
+    tb_per_s_per_ddr_rate: float
+    """What turns that file's `ddr_rate` into the rate of HBM; 0 if it cannot be inferred."""
+    priors: str
+    """The column of each operator's `constants.py` that the family's calibration starts from."""
+    row_pitch_bits: int
+    """The width of `Nd2NzParams.srcDValue`, which limits the rows that one copy can stride over."""
+    single_row_fix: str
+    """The name, in `FIXES`, of what keeps an Mmad of one row out of GEMV mode."""
+    catlass_arch: str
+    catlass_needs_whole_c0: bool
+    """Whether catlass asserts that each side of a block is a multiple of 32 bytes."""
+    catlass_has_int8_unit_flag: bool
+    """Whether catlass's `dispatch_policy.hpp` allows the unit flag for int8 inputs."""
+    has_vector_registers: bool
+    """Whether vector arithmetic stays in registers. The vendor writes other vector kernels if it does."""
+    vector_instructions_per_cycle: int
+    profiles_cube_mte3: bool
+    """Whether msprof reports the MTE3 pipe of a Cube core, which tells the family from a profile."""
+    simulator_cycles_per_s: int
+    """The speed of CANN's simulator, at the slow end of what users report."""
+    has_shared_simulator: bool
+    """Whether the simulator's model of the architecture runs every SoC of the family."""
+    servers: Mapping[str, Mapping[str, Any]]
+    """The links of the servers that the chips are sold in, by the longest prefix of the SoC's name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +89,13 @@ class Chip:
     """By operator. Where one is missing, the family's shipped calibration holds."""
 
     @property
+    def traits(self) -> Family:
+        """The traits of the chip's family. Raises `InputError` for a device that is no Ascend chip."""
+        if family := families().get(self.family):
+            return family
+        raise InputError(f"{self.name} is of no family that we model; allowed: {', '.join(families())}")
+
+    @property
     def l2_tb_per_s(self) -> float:
         return self.l2_bytes_per_cycle * self.cube_cores * self.mhz / 1e6
 
@@ -66,30 +108,36 @@ class Chip:
         return cls(**{**document, "calibrations": fits})
 
 
+class ChipData(NamedTuple):
+    """The contents of `chips.toml`."""
+
+    families: dict[str, Family]
+    chips: tuple[Chip, ...]
+    aliases: dict[str, str]
+    ini_clock_corrections: dict[str, dict[object, int]]
+
+
+def parse_chip_data(text: str) -> ChipData:
+    """Parse the text of `chips.toml`. A family that lacks a trait raises `TypeError`."""
+    data = tomllib.loads(text)
+    known = {name: Family(**row) for name, row in data["families"].items()}
+    chips = (Chip(name, name, **known[row["family"]].figures, **row) for name, row in data["chips"].items())
+    return ChipData(known, tuple(chips), data["aliases"], data["ini_clock_corrections"])
+
+
 @cache
-def _data() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name("chips.toml").read_text(encoding="utf-8"))
+def _read_chip_data() -> ChipData:
+    return parse_chip_data(Path(__file__).with_name("chips.toml").read_text(encoding="utf-8"))
 
 
-def families() -> dict[str, dict[str, Any]]:
-    """The figures that all chips of a family share."""
-    return dict(_data()["families"])
+def shipped() -> ChipData:
+    """Return the families and chips that Tilewright ships."""
+    return _read_chip_data()
 
 
-def aliases() -> dict[str, str]:
-    return dict(_data()["aliases"])
-
-
-def ini_clock_corrections() -> dict[str, dict[object, int]]:
-    return dict(_data()["ini_clock_corrections"])
-
-
-@cache
-def _shipped() -> tuple[Chip, ...]:
-    return tuple(
-        Chip(name=name, soc=name, **families()[row["family"]], **row)
-        for name, row in _data()["chips"].items()
-    )
+def families() -> dict[str, Family]:
+    """Return the families by name."""
+    return shipped().families
 
 
 @lru_cache(maxsize=256)
@@ -108,8 +156,8 @@ class Chips:
     """The shipped chips plus the user's own, which win over a shipped chip of the same name."""
 
     def __init__(self, added: Iterable[Chip] = ()) -> None:
-        self._chips = {_spelling(chip.name): chip for chip in (*_shipped(), *added)}
-        self._aliases = {_spelling(alias): _spelling(name) for alias, name in aliases().items()}
+        self._chips = {_spelling(chip.name): chip for chip in (*shipped().chips, *added)}
+        self._aliases = {_spelling(alias): _spelling(name) for alias, name in shipped().aliases.items()}
 
     def __iter__(self) -> Iterator[Chip]:
         return iter(self._chips.values())
@@ -122,6 +170,6 @@ class Chips:
         spelling = _spelling(name)
         chip = self._chips.get(self._aliases.get(spelling, spelling))
         if chip is None:
-            allowed = [*aliases(), *(each.name.removeprefix("Ascend") for each in self)]
+            allowed = [*shipped().aliases, *(each.name.removeprefix("Ascend") for each in self)]
             raise InputError(f"unknown chip {quote(name)}; allowed: {', '.join(allowed)}")
         return chip

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tilewright.analytical.chips import Chip, Chips, aliases, families
+from tilewright.analytical.chips import Chip, Chips, families, shipped
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import choice, is_blank, quote, real_number, whole_number
 
@@ -38,7 +38,7 @@ def chip_name(raw: object) -> str:
     name = str(raw).strip()
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII) or name.lower().strip("_-") == "ascend":
         raise InputError(f"a chip's name is up to 64 letters, digits, '.', '_' and '-', not {quote(raw)}")
-    if name.lower().removeprefix("ascend").lstrip("_-") in map(str.lower, aliases()):
+    if name.lower().removeprefix("ascend").lstrip("_-") in map(str.lower, shipped().aliases):
         raise InputError(f"{name} is short for another chip; choose another name")
     return name
 
@@ -71,7 +71,7 @@ def custom_chip(values: Mapping[str, object], chips: Chips) -> Chip:
         base = chips.find(given["base"])
         return replace(base, name=name, soc=soc or base.soc, source=f"{base.name}; {source}", **figures)
     family = str(choice("family", "", families()).parse(given["family"]))
-    figures = {**families()[family], **figures}
+    figures = {**families()[family].figures, **figures}
     if missing := [key for key in (*_WHOLE, *_REAL) if key not in figures]:
         raise InputError(f"the chip lacks {', '.join(missing)}")
     return Chip(name=name, soc=soc or name, family=family, source=source, **figures)

@@ -7,6 +7,7 @@ inheriting from them in the same class. An instance serves one task, and `Task` 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -75,6 +76,35 @@ class Span(NamedTuple):
     name: str
     start_us: float
     end_us: float
+
+
+class Part(NamedTuple):
+    """A rectangle of the output that one core computes."""
+
+    rows: range
+    cols: range
+    group: int
+    """Parts of one group, such as a round, share a colour."""
+    description: str
+    label: str = ""
+
+
+class Coverage(NamedTuple):
+    """How cores and blocks cover the output, as data for a picture."""
+
+    caption: str
+    rows_name: str
+    cols_name: str
+    parts: list[Part]
+    block_rows: int
+    block_cols: int
+    is_bars: bool = False
+    """Whether the parts are stacked upwards as bars, and not laid out as a matrix."""
+
+
+def cuts(length: int, step: int) -> Iterator[range]:
+    """Yield the pieces of `range(length)`, of which all but the last are `step` long."""
+    return (range(each, min(length, each + step)) for each in range(0, length, step))
 
 
 @dataclass(frozen=True)
@@ -188,6 +218,10 @@ class Explainer(ABC):
     @abstractmethod
     def timeline(self, tiling: Tiling, limit: int) -> list[Span]:
         """Return the first `limit` instructions of the busiest core."""
+
+    def coverage(self, tiling: Tiling) -> Coverage | None:
+        """Return which core computes which part of the output, or None if the operator has no picture."""
+        return None
 
     def advice(self) -> list[Advice]:
         """Return the changes to the problem that would gain more than any tiling can."""

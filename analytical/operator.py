@@ -18,7 +18,7 @@ from tilewright.analytical.fields import Field, Value, is_blank, quote
 from tilewright.analytical.fixes import describe
 from tilewright.analytical.keys import digest, hardware_key, kind_key, narrowing_key
 from tilewright.analytical.model import Cost, Explainer, Library, Model, Space
-from tilewright.analytical.parameters import Parameters, Tiling, union
+from tilewright.analytical.parameters import Parameters, union
 
 UNTESTED_BAND = 0.3
 """The least error band of a dtype for which a chip's family has no timings."""
@@ -110,10 +110,12 @@ class Operator:
     default_chip: str = DEFAULT_CHIP
     any_device: bool = False
     """Whether a problem may name a device that the catalogue does not have, such as a GPU."""
+    examples: Mapping[str, Mapping[str, Value]] = field(default_factory=dict)
+    """Problems that the pages offer a newcomer, by their titles."""
     version: int = 1
     """Raised with every change to the cost model's equations, which makes simulated results stale."""
     constants: Mapping[str, Mapping[str, Constant]] = field(default_factory=dict)
-    """The priors of the cost model's constants, by chip family."""
+    """The priors of the cost model's constants, by `Family.priors`."""
     folder: Path | None = None
     """Where the operator's code is, and its shipped `calibration.json` if it has constants."""
     declaration: str = ""
@@ -137,17 +139,9 @@ class Operator:
         """The tiling fields of all its kernels, for options and columns that come before the problem."""
         return union([self.parameters, *self.kernel_parameters.values()])
 
-    @property
-    def tiling_fields(self) -> tuple[Field, ...]:
-        return self.all_parameters.fields
-
     @cached_property
     def _defaults(self) -> dict[str, Value]:
         return {each.name: each.default for each in self.fields if each.default is not None}
-
-    @cached_property
-    def tiling_names(self) -> tuple[str, ...]:
-        return self.all_parameters.names
 
     @cached_property
     def _shipped(self) -> dict[str, Calibration]:
@@ -155,6 +149,10 @@ class Operator:
             return {}
         fits = json.loads((self.folder / "calibration.json").read_text(encoding="utf-8"))
         return {family: Calibration(**fit) for family, fit in fits.items()}
+
+    def priors(self, chip: Chip) -> Mapping[str, Constant]:
+        """Return the priors and bounds of the cost model's constants on this chip."""
+        return self.constants[chip.traits.priors] if self.constants else {}
 
     def calibration(self, chip: Chip) -> Calibration:
         """Return the chip's own calibration, with its family's values or the priors for what that lacks."""
@@ -169,9 +167,6 @@ class Operator:
     def shape_text(self, problem: Mapping[str, object]) -> str:
         """The SHAPE of a problem in JSON, as `parse_shape` reads it."""
         return "x".join(str(problem[name]) for name in self.shape_fields)
-
-    def parse_tiling(self, values: Mapping[str, object]) -> Tiling:
-        return self.all_parameters.parse(values)
 
     def find_chip(self, name: object, chips: Chips) -> Chip:
         """Return the chip of this name, or the default one if the name is blank. Raises `InputError`."""
@@ -333,7 +328,7 @@ def _calibration(operator: Operator, chip: Chip) -> Calibration:
     shipped = operator._shipped.get(chip.family, Calibration({}, {}))
     own = chip.calibrations.get(operator.name, shipped)
     known = {**shipped.constants, **own.constants}
-    priors = operator.constants[chip.family] if operator.constants else {}
+    priors = operator.priors(chip)
     return Calibration({name: known.get(name, each.prior) for name, each in priors.items()}, own.bands)
 
 

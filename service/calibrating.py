@@ -124,7 +124,7 @@ def fit_families(
     fits = []
     for rows, split in zip(tables, splits, strict=True):
         operator, chip = rows[0].task.operator, rows[0].task.problem.chip
-        priors = {name: each.prior for name, each in operator.constants[chip.family].items()}
+        priors = {name: each.prior for name, each in operator.priors(chip).items()}
         start = priors if from_priors else dict(operator.calibration(chip).constants)
         fits.append(Fit(rows, calibration.cross_validate(rows, split, start, progress)))
     return fits

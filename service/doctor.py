@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from tilewright.analytical.chips import shipped
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Outcome
 from tilewright.analytical.operator import Task
@@ -13,7 +14,7 @@ from tilewright.service.request import Options
 from tilewright.service.runners import RunnerOptions, open_runner
 from tilewright.tuner.runners import cann
 from tilewright.tuner.runners.base import HostFault
-from tilewright.tuner.runners.cann_sim import shared_950_model, simulator_models
+from tilewright.tuner.runners.cann_sim import shared_model, simulator_models
 from tilewright.tuner.runners.device import Watch
 from tilewright.tuner.runners.lock import device_lock
 from tilewright.tuner.runners.scratch import require_space, scratch_directory
@@ -88,7 +89,8 @@ def _scratch() -> str:
 
 
 def _simulator() -> str:
-    others = "; a current msprof simulates the other 950 variants too" if shared_950_model() else ""
+    has_shared = any(map(shared_model, shipped().chips))
+    others = "; a current msprof simulates the other 950 variants too" if has_shared else ""
     return f"models {', '.join(sorted(simulator_models()))}{others}"
 
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.evidence import Evidence
-from tilewright.analytical.model import Model, Pick, Tiling
+from tilewright.analytical.model import Pick, Space, Tiling
 from tilewright.analytical.operator import Task
 from tilewright.service.lookup import lookup, stored_json
-from tilewright.service.results import Withheld, result, subject
+from tilewright.service.results import Withheld, result, subject, untimed_result
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import ANY, Filters
 from tilewright.storage.serving import refusal
@@ -26,17 +26,18 @@ class Trace(NamedTuple):
 
 
 def explain(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[str, Any]:
-    """A `Result` with its `origin` and `explanation`, or status `illegal` with the `violations`.
+    """Return a `Result` with its `explanation`, which may be None, or status `illegal` with `violations`.
 
     The tiling is the stored best; else the one that the pins spell out; else the estimate under the pins.
     A spelt-out tiling that may not be served is explained, and `withheld` says why. Raises `NoTilingError`.
     """
-    model = replace(task, pins=()).model()
+    unpinned = replace(task, pins=())
+    space, cost, explainer = unpinned.space(), unpinned.cost(), unpinned.explainer()
     if stored := stored_json(workspace, task, filters):
         document = json.loads(stored)
-    elif (tiling := _spelt_out(task, model)) is None:
+    elif (tiling := _spelt_out(task, space)) is None:
         document = lookup(workspace, task, filters)
-    elif broken := model.violations(tiling):
+    elif broken := space.violations(tiling):
         return {
             "status": "illegal",
             "reason": "; ".join(each.message for each in broken),
@@ -45,24 +46,27 @@ def explain(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[st
             "violations": [asdict(each) for each in broken],
         }
     else:
-        pick = Pick(tiling, model.simulate(tiling).task_us)
-        document = {**result(task, pick, Evidence.SIMULATED), "origin": "given"}
+        pick = cost and Pick(tiling, cost.simulate(tiling).task_us)
+        given = result(task, pick, Evidence.SIMULATED) if pick else untimed_result(task, tiling)
+        document = {**given, "origin": "given"}
         marks = workspace.store.records.marks(task.problem_key)
         if why := refusal(marks.get(task.parameters.key(tiling), ()), filters):
             document["withheld"] = [Withheld(tiling=tiling, state=why.state, reason=why.reason)]
-    return {**document, "explanation": asdict(model.explain(document["tiling"]))}
+    return {**document, "explanation": explainer and asdict(explainer.explain(document["tiling"]))}
 
 
 def trace(task: Task, tiling: Tiling) -> Trace:
-    """The simulated timeline of the busiest core, as a file for Perfetto."""
-    spans = task.model().timeline(tiling, MAX_TRACED + 1)
+    """Return the simulated timeline of the busiest core, as a file for Perfetto."""
+    if (explainer := task.explainer()) is None:
+        raise InputError(f"{task.operator.name} has no simulator, so there is no timeline to trace")
+    spans = explainer.timeline(tiling, MAX_TRACED + 1)
     cut = len(spans) > MAX_TRACED
     part = f"first {MAX_TRACED:,} instructions of the " * cut
     title = f"Simulated: the {part}busiest core for {task.shape} {kind_text(task)}"
     return Trace(trace_events(spans[:MAX_TRACED], title), cut)
 
 
-def _spelt_out(task: Task, unpinned: Model) -> Tiling | None:
+def _spelt_out(task: Task, unpinned: Space) -> Tiling | None:
     if not task.pins:
         return None
     try:

@@ -166,7 +166,7 @@ def stored_problems(workspace: Workspace, options: Options, filters: Filters = A
         fields = options.catalogue.widened((OP_FIELD, *operator.fields))
         try:
             wanted = parse_values(fields, given)
-            pins = tuple(sorted(operator.parse_tiling(options.pins).items()))
+            pins = tuple(sorted(operator.all_parameters.parse(options.pins).items()))
         except InputError:
             continue  # Such as a dtype that only another operator has.
         if "chip" in given:

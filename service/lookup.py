@@ -4,6 +4,7 @@ Which tilings may be handed out is decided by `tilewright.storage.serving`; this
 """
 
 import json
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -13,9 +14,9 @@ from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fields import Value
 from tilewright.analytical.fixes import ranking_time
-from tilewright.analytical.model import Model, Pick, Tiling
+from tilewright.analytical.model import Pick, Tiling
 from tilewright.analytical.operator import Task
-from tilewright.service.results import Result, Withheld, result, subject
+from tilewright.service.results import Result, Withheld, result, subject, untimed_result
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import ANY, Filters, Stored, nearest_of
 from tilewright.storage.documents import compact
@@ -36,7 +37,7 @@ class Answer(NamedTuple):
     """That of the stored result, if it is one."""
 
 
-class _Loan(NamedTuple):
+class _Borrowed(NamedTuple):
     shape: str
     evidence: Evidence
     tiling: _Frozen
@@ -123,7 +124,7 @@ def full_answer(workspace: Workspace, task: Task, record: Record, filters: Filte
     if answer := stored_answer(task, record, filters):
         return answer
     suspects = frozenset(map(_frozen, workspace.store.suspect_tilings(task, filters)))
-    pick, answer = _fastest(task, tuple(_loans(workspace, task, filters)), suspects)
+    pick, answer = _estimate(task, tuple(_borrowed(workspace, task, filters)), suspects)
     narrower = nearest_of(servable(record, narrowing(task), filters), task.model_version, filters)
     if narrower and not narrower.is_stale(task.model_version):
         tuned = Pick(json.loads(narrower.document)["tiling"], narrower.time_us)
@@ -140,13 +141,12 @@ def full_answer(workspace: Workspace, task: Task, record: Record, filters: Filte
 
 def estimate(task: Task) -> Result:
     """The model's own pick, whatever the store holds."""
-    model = task.model()
-    return result(task, model.estimate(), Evidence.ESTIMATED)
+    return result(task, task.model().estimate(), Evidence.ESTIMATED)
 
 
 def pick_avoiding(task: Task, suspects: Iterable[Tiling]) -> Pick:
     """The model's best tiling that is none of `suspects`. Raises `NoTilingError`."""
-    return _fastest(task, (), frozenset(map(_frozen, suspects)))[0]
+    return _estimate(task, (), frozenset(map(_frozen, suspects)))[0]
 
 
 def _withheld(task: Task, record: Record, filters: Filters) -> list[Withheld]:
@@ -188,31 +188,36 @@ def _neighbours(workspace: Workspace, task: Task) -> Iterator[Task]:
             )
 
 
-def _loans(workspace: Workspace, task: Task, filters: Filters) -> Iterator[_Loan]:
+def _borrowed(workspace: Workspace, task: Task, filters: Filters) -> Iterator[_Borrowed]:
     others = list(_neighbours(workspace, task))
     for other, record in zip(others, workspace.store.records_of(others) if others else (), strict=True):
         if best := nearest_of(servable(record, narrowing(other), filters), task.model_version, filters):
             tiling = json.loads(best.document)["tiling"]
-            yield _Loan(other.shape, Evidence(best.evidence), tuple(tiling.items()))
+            yield _Borrowed(other.shape, Evidence(best.evidence), tuple(tiling.items()))
 
 
 # A fleet that starts up asks for the same untuned shapes from every machine.
 @lru_cache(maxsize=4096)
-def _fastest(task: Task, loans: tuple[_Loan, ...], suspects: frozenset[_Frozen]) -> tuple[Pick, Answer]:
-    model = task.model()
-    offers: list[tuple[Pick, _Loan | None]] = []
-    for loan in loans:
-        if (tiling := model.refit(dict(loan.tiling))) and _frozen(tiling) not in suspects:
-            offers.append((Pick(tiling, model.simulate(tiling).task_us), loan))
-    offers += ((pick, None) for pick in _own_picks(task, model, suspects))
-    if not offers:
+def _estimate(
+    task: Task, borrowed: tuple[_Borrowed, ...], suspects: frozenset[_Frozen]
+) -> tuple[Pick, Answer]:
+    """Choose among the operator's own pick and the neighbours' tilings. Raises `NoTilingError`."""
+    space, cost = task.space(), task.cost()
+    candidates: list[tuple[Pick, _Borrowed | None]] = []
+    for each in borrowed:
+        if (tiling := space.refit(dict(each.tiling))) and _frozen(tiling) not in suspects:
+            candidates.append((Pick(tiling, cost.simulate(tiling).task_us if cost else math.inf), each))
+    candidates += ((pick, None) for pick in _own_picks(task, suspects))
+    if not candidates and (cost or suspects):
         raise NoTilingError("the model's picks were all withdrawn, or failed on a device; see their history")
-    # At equal times, a tiling whose like has run on a device is the safer one.
-    pick, lender = min(offers, key=lambda offer: (_ranking_time(task, offer[0]), _doubt(offer[1])))
-    document = result(task, pick, Evidence.ESTIMATED)
-    if lender:
+    if not candidates:
+        raise NoTilingError(f"{task.operator.name} has no cost model and no baseline for it; tune it first")
+    # At equal or unknown times, a tiling whose like has run on a device is the safer one.
+    pick, neighbour = min(candidates, key=lambda each: (_ranking_time(task, each[0]), _doubt(each[1])))
+    document = result(task, pick, Evidence.ESTIMATED) if cost else untimed_result(task, pick.tiling)
+    if neighbour:
         document["origin"] = "neighbour"
-        document["neighbour"] = {"shape": lender.shape, "evidence": lender.evidence}
+        document["neighbour"] = {"shape": neighbour.shape, "evidence": neighbour.evidence}
     return pick, Answer(compact(document), document["origin"])
 
 
@@ -220,21 +225,25 @@ def _ranking_time(task: Task, pick: Pick) -> float:
     return ranking_time(pick.time_us, task.problem.requires(pick.tiling))
 
 
-def _doubt(loan: _Loan | None) -> int:
-    return 1 if loan is None else 0 if loan.evidence == Evidence.MEASURED else 2
+def _doubt(neighbour: _Borrowed | None) -> int:
+    return 1 if neighbour is None else 0 if neighbour.evidence == Evidence.MEASURED else 2
 
 
-def _own_picks(task: Task, model: Model, suspects: frozenset[_Frozen]) -> Iterator[Pick]:
-    """The model's pick or, if that is under suspicion, the tilings one move from it that are not."""
-    pick = model.estimate()
-    if _frozen(pick.tiling) not in suspects:
+def _own_picks(task: Task, suspects: frozenset[_Frozen]) -> Iterator[Pick]:
+    """Yield the cost model's pick or, if that is under suspicion, the tilings one move from it that are not.
+
+    With no cost model, the only pick is the baseline, whose unknown time counts as infinite.
+    """
+    space, cost = task.space(), task.cost()
+    if cost is None:
+        if (baseline := space.baseline()) and _frozen(baseline) not in suspects:
+            yield Pick(baseline, math.inf)
+    elif _frozen((pick := cost.estimate()).tiling) not in suspects:
         yield pick
-        return
-    rows = model.neighbours(pick.tiling)
-    for row, time_us in zip(rows.tolist(), model.simulate_rows(rows).tolist(), strict=True):
-        tiling = dict(zip(task.parameters.names, row, strict=True))
-        if _frozen(tiling) not in suspects:
-            yield Pick(tiling, time_us)
+    else:
+        rows = space.neighbours(pick.tiling)
+        picks = map(Pick, map(task.parameters.tiling, rows.tolist()), cost.simulate_rows(rows).tolist())
+        yield from (each for each in picks if _frozen(each.tiling) not in suspects)
 
 
 def _frozen(tiling: Tiling) -> _Frozen:

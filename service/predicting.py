@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.model import Timing
 from tilewright.service.request import Options, row_failure
 from tilewright.service.results import subject
 from tilewright.service.timings import TimedRow, parse_timed_row
@@ -13,7 +14,7 @@ from tilewright.tuner.readers.table import Row
 
 
 def predict(rows: Iterable[Row], options: Options) -> Iterator[Mapping[str, Any]]:
-    """One result or failure per row."""
+    """Yield one result or failure for each row."""
     for row in rows:
         try:
             yield _predict_row(parse_timed_row(row, options))
@@ -22,28 +23,27 @@ def predict(rows: Iterable[Row], options: Options) -> Iterator[Mapping[str, Any]
 
 
 def _predict_row(row: TimedRow) -> dict[str, Any]:
-    model = row.task.model()
-    document: dict[str, Any] = {"status": "ok", **subject(row.task)}
-    if tiling := row.completed(model):
-        timing = model.simulate(tiling)
-        document |= {
-            "tiling": tiling,
-            "time_us": timing.task_us,
-            "evidence": Evidence.SIMULATED,
-            "pipes_us": timing.pipes_us,
-            "violations": [asdict(each) for each in model.violations(tiling)],
-            "requires": list(row.task.problem.requires(tiling)),
-        }
+    task, space = row.task, row.task.space()
+    if (tiling := row.completed(space)) and (cost := task.cost()):
+        timing, evidence, band = cost.simulate(tiling), Evidence.SIMULATED, task.error_band
+    elif not tiling and (library := task.library()):
+        timing, evidence, band = Timing(library.library_us(), {}), Evidence.ESTIMATED, task.library_error_band
     else:
-        document |= {
-            "tiling": None,
-            "time_us": model.library_us(),
-            "evidence": Evidence.ESTIMATED,
-            "pipes_us": {},
-            "violations": [],
-            "requires": [],
-        }
-    document |= {"error_band": row.task.error_band, "line": row.line, "id": row.id, "group": row.group}
+        raise InputError(f"{task.operator.name} has no model that predicts this; `explain` checks its rules")
+    document: dict[str, Any] = {
+        "status": "ok",
+        **subject(task),
+        "tiling": tiling,
+        "time_us": timing.task_us,
+        "evidence": evidence,
+        "pipes_us": timing.pipes_us,
+        "violations": [asdict(each) for each in space.violations(tiling)] if tiling else [],
+        "requires": list(task.problem.requires(tiling)) if tiling else [],
+        "error_band": band,
+        "line": row.line,
+        "id": row.id,
+        "group": row.group,
+    }
     if row.task_us is not None:
         document |= {"measured_us": row.task_us, "error": document["time_us"] / row.task_us - 1}
     if row.pipes_us:

@@ -97,11 +97,19 @@ class Options:
         owners = [
             each
             for each in self.catalogue.operators.values()
-            if pinned <= set(map(str.lower, each.tiling_names))
+            if pinned <= set(map(str.lower, each.all_parameters.names))
         ]
-        first_accepted([each.parse_tiling for each in owners or self.catalogue.operators.values()], self.pins)
+        first_accepted(
+            [each.all_parameters.parse for each in owners or self.catalogue.operators.values()], self.pins
+        )
         for name in filter(str.strip, ",".join(self.allow).split(",")):
             choice("allowance", "", self.catalogue.allowances).parse(name)
+
+    @property
+    def operators(self) -> list[Operator]:
+        """The operators that a row may name. The one that `op` names is last, so that its spellings win."""
+        named = str(self.values.get("op", "")).strip().lower()
+        return sorted(self.catalogue.operators.values(), key=lambda each: each.name.lower() == named)
 
     def task(self, row: Mapping[str, object]) -> Task:
         if self.config_values:

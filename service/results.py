@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fields import Value
-from tilewright.analytical.model import Pick
+from tilewright.analytical.model import Pick, Tiling
 from tilewright.analytical.operator import Task
 from tilewright.analytical.operators import OPERATORS
 
@@ -72,7 +72,8 @@ class Result(Subject):
 
     status: Literal["ok"]
     tiling: dict[str, int | bool | str]
-    time_us: float
+    time_us: float | None
+    """It is null only in an estimate for an operator that has no cost model."""
     evidence: Evidence
     origin: Literal["stored", "model", "neighbour"]
     """`stored`: tuned for this very problem. Otherwise the model's pick, or a tuned neighbour's tiling."""
@@ -160,6 +161,13 @@ def result(task: Task, pick: Pick, evidence: Evidence) -> Result:
     }
     if caution := task.problem.caution(pick.tiling):
         document["caution"] = caution
+    return document
+
+
+def untimed_result(task: Task, tiling: Tiling) -> Result:
+    """Return the document of a legal tiling that nothing has timed or predicted."""
+    document = result(task, Pick(tiling, 0.0), Evidence.ESTIMATED)
+    document["time_us"] = None
     return document
 
 

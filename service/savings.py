@@ -61,6 +61,7 @@ def rank(workspace: Workspace, workload: Workload) -> Ranking:
 def _opportunity(workspace: Workspace, workload: Workload, per_second: bool, task: Task) -> Opportunity:
     model = task.model()
     load, best = workload.load(task), lookup(workspace, task)
+    best_us = best["time_us"] or 0.0  # With a cost model, every answer has a time.
     calls = (load.calls_per_second or 0.0) if per_second else load.calls
     current_us = load.measured_us or model.library_us()
     return {
@@ -71,12 +72,12 @@ def _opportunity(workspace: Workspace, workload: Workload, per_second: bool, tas
         "measured_us": load.measured_us,
         "current_us": current_us,
         "current_evidence": Evidence.MEASURED if load.measured_us else Evidence.ESTIMATED,
-        "best_us": best["time_us"],
+        "best_us": best_us,
         "best_evidence": best["evidence"],
         "error_band": best["error_band"],
         "bound_us": model.bound_us(),
         "total_us": calls * current_us,
-        "saving_us": calls * max(0.0, current_us - best["time_us"]),
+        "saving_us": calls * max(0.0, current_us - best_us),
         "saving_limit_us": calls * max(0.0, current_us - model.bound_us()),
         "assumed": workload.assumed.get(task.key, "").split(),
     }

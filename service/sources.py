@@ -84,7 +84,7 @@ def read_source(
     if (config := _config(source)) is not None:
         return read_config(config, options, workload)
     known = None
-    for row in read_rows(source, name, workload.remarks):
+    for row in read_rows(source, name, workload.remarks, options.operators):
         # A profile has been read to its end before it gives its first row.
         if (device := workload.remarks.device) is not known:
             known = device

@@ -27,7 +27,7 @@ def warm_up(stopping: threading.Event) -> None:
     try:
         _load_without_compiling()
     except _NotOnDisk:
-        # -P keeps a folder named `service` in the working directory from standing in for ours.
+        # -P keeps a folder in the working directory from standing in for one of our imports.
         command = [sys.executable, "-P", "-m", __name__]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0) as process:
             while process.poll() is None and not stopping.wait(_POLL_S):
@@ -61,12 +61,12 @@ def _use_models() -> None:
     """Call what a miss and the Shape page call."""
     for operator in OPERATORS.values():
         with suppress(InputError, NoTilingError):
-            small, large = (
-                operator.task(dict.fromkeys(operator.shape_fields, size), Catalogue()).model()
-                for size in (_SIZE, 2 * _SIZE)
-            )
-            large.simulate(large.refit(small.estimate().tiling) or large.estimate().tiling)
-            large.explain(large.estimate().tiling)
+            sizes = (dict.fromkeys(operator.shape_fields, size) for size in (_SIZE, 2 * _SIZE))
+            small, large = (operator.task(each, Catalogue()).model() for each in sizes)
+            tiling = large.estimate().tiling
+            large.refit(small.estimate().tiling)
+            large.explain(tiling)
+            large.coverage(tiling)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,6 @@ from typing import Any, NamedTuple
 from tilewright.analytical.chips import Chip
 from tilewright.analytical.matmul.operator import MATMUL
 
-# One direction, per chip, from Huawei's own planner: Ascend/msmodeling, tensor_cast/device.py.
-_ATLAS_800_A2 = {"link_gb_per_s": 196.0, "network_gb_per_s": 25.0, "node_chips": 8, "collective_us": 10.0}
-_ATLAS_800_A3 = {"link_gb_per_s": 196.0, "network_gb_per_s": 196.0, "node_chips": 16, "collective_us": 10.0}
-_ATLAS_850 = {"link_gb_per_s": 840.0, "network_gb_per_s": 448.0, "node_chips": 8, "collective_us": 5.0}
-
 
 class Bound(NamedTuple):
     operator: str
@@ -86,13 +81,13 @@ def chip_notes(chip: Chip) -> list[str]:
 
 def chip_rates(chip: Chip, overrides: Mapping[str, Any]) -> Rates:
     """The chip's peaks, and the links of the server that it is sold in."""
-    a3 = chip.soc.startswith("Ascend910_93")
-    server = _ATLAS_850 if chip.family == "950" else _ATLAS_800_A3 if a3 else _ATLAS_800_A2
+    servers = chip.traits.servers
+    server = servers[max(filter(chip.soc.startswith, servers), key=len)]
     figures: dict[str, Any] = {
         "attention_tflops": peak_tflops(chip, "bf16"),
         "attention_tb_per_s": chip.hbm_tb_per_s,
         "vector_tb_per_s": chip.hbm_tb_per_s,
         "launch_us": MATMUL.calibration(chip).constants["launch_us"],
-        "mesh": server is _ATLAS_800_A2 and "link_gb_per_s" not in overrides,
+        "mesh": server["mesh"] and "link_gb_per_s" not in overrides,
     }
-    return Rates(**{**figures, **server, **overrides})
+    return Rates(**{**server, **figures, **overrides})

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.jit import ceil_div, entry, jit, record_dtype, round_up
-from tilewright.analytical.matmul.legalize import fit, longest_base_k, pinned
+from tilewright.analytical.matmul.legalize import fit, longest_base_k, longest_block_sides, pinned
 from tilewright.analytical.matmul.records import (
     BASIC,
     FRACTAL,
@@ -23,7 +23,14 @@ from tilewright.analytical.matmul.records import (
     Tilings,
     Workload,
 )
-from tilewright.analytical.matmul.rules import block_needs_fix, has_no_tails, is_hopeless, shortest_block
+from tilewright.analytical.matmul.rules import (
+    block_needs_fix,
+    has_no_tails,
+    is_hopeless,
+    largest_block,
+    longest_k,
+    shortest_block,
+)
 from tilewright.analytical.matmul.schedule import blocks_along
 
 ALIGNED = 64
@@ -157,7 +164,7 @@ def _dealt_cores(w: Workload, pins: Tiling, blocks: int) -> tuple[int, int]:
 @jit
 def _always_needs_fix(w: Workload, pins: Tiling, m: Cut, n: Cut) -> bool:
     """Whether these cuts need a fix to the kernel's source even with the longest baseK that L0 holds."""
-    longest = 8 * min(w.l0a_bytes // m.block, w.l0b_bytes // n.block) // (w.bits * pins.l0Buffers)
+    longest = longest_k(w, m.block, n.block, pins.l0Buffers)
     return block_needs_fix(w, m.shortest, n.shortest, longest)
 
 
@@ -167,10 +174,10 @@ def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray
     slow with any block is weighed once."""
     if is_hopeless(w):
         return np.empty(0, _GEOMETRY), 0
-    block_bytes = pins.l0Buffers * pinned(pins.baseK, w.unit_k) * w.bits // 8
-    along_m = _cuts(w, w.M, w.unit_m, w.l0a_bytes // max(1, block_bytes), pins.singleCoreM, pins.baseM)
-    along_n = _cuts(w, w.N, w.unit_n, w.l0b_bytes // max(1, block_bytes), pins.singleCoreN, pins.baseN)
-    largest = w.l0c_bytes // (4 * pinned(pins.l0cBuffers, 1))
+    tallest, widest = longest_block_sides(w, pins)
+    along_m = _cuts(w, w.M, w.unit_m, tallest, pins.singleCoreM, pins.baseM)
+    along_n = _cuts(w, w.N, w.unit_n, widest, pins.singleCoreN, pins.baseN)
+    largest = largest_block(w, pinned(pins.l0cBuffers, 1))
     splittings = len(SPLIT_ROUNDS) if pins.singleCoreK == FREE else 1
     found, kept, seen = np.empty(0, _GEOMETRY), 0, 0
     for m in along_m:
@@ -228,7 +235,7 @@ def _first_scale_factor(w: Workload, chunk_k: int) -> int:
 def _first_pipeline(w: Workload, pins: Tiling, t: Tiling) -> bool:
     """A fair pipeline for `t`'s geometry: the longest power-of-two block, in copies of long rows."""
     t.l1Buffers, t.l0Buffers, t.tailSplit, t.unitFlag = 2, pins.l0Buffers, 1, 1
-    t.l0cBuffers = 2 if 8 * t.baseM * t.baseN <= w.l0c_bytes else 1
+    t.l0cBuffers = 2 if t.baseM * t.baseN <= largest_block(w, 2) else 1
     row_bytes = max(ROW_BYTES, CHUNK_BYTES // (min(t.baseM, w.M) + t.baseN))
     chunk_k = max(8 * w.line_bytes // (2 * w.bits), min(8 * row_bytes // w.bits, t.singleCoreK // 4))
     t.baseK, longest = w.unit_k, min(chunk_k, longest_base_k(w, t))

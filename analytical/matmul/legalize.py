@@ -10,6 +10,9 @@ from tilewright.analytical.matmul.rules import (
     buffer_rules,
     has_no_tails,
     k_is_whole_copies,
+    largest_block,
+    longest_k,
+    longest_side,
     slab_count,
     smallest_block,
     step_rules,
@@ -30,8 +33,15 @@ def block_count(w: Workload, t: Tiling) -> int:
 @jit
 def longest_base_k(w: Workload, t: Tiling) -> int:
     """What L0A and L0B hold of this block. The legality check has the last word."""
-    elements = 8 * min(w.l0a_bytes // t.baseM, w.l0b_bytes // t.baseN) // (w.bits * t.l0Buffers)
+    elements = longest_k(w, t.baseM, t.baseN, t.l0Buffers)
     return max(w.unit_k, min(elements, MAX_BLOCK, round_up(t.singleCoreK, w.unit_k)) & -w.unit_k)
+
+
+@jit
+def longest_block_sides(w: Workload, pins: Tiling) -> tuple[int, int]:
+    """Return the longest baseM and baseN that L0A and L0B hold, with the shortest possible baseK."""
+    k = pinned(pins.baseK, w.unit_k)
+    return longest_side(w, w.l0a_bytes, k, pins.l0Buffers), longest_side(w, w.l0b_bytes, k, pins.l0Buffers)
 
 
 @jit
@@ -70,14 +80,11 @@ def cut_block(w: Workload, pins: Tiling, t: Tiling) -> None:
     """Halve the longer free side of the block until L0 and the bias table can hold it."""
     t.baseM = pinned(pins.baseM, min(t.baseM, round_up(w.M, w.unit_m)))
     t.baseN = pinned(pins.baseN, min(t.baseN, round_up(w.N, w.unit_n)))
-    row_bits = pins.l0Buffers * pinned(pins.baseK, w.unit_k) * w.bits
+    tallest, widest = longest_block_sides(w, pins)
+    largest = largest_block(w, pinned(pins.l0cBuffers, 1))
     while True:
-        both = (
-            4 * pinned(pins.l0cBuffers, 1) * round_up(t.baseM, w.unit_m) * round_up(t.baseN, w.unit_n)
-            > w.l0c_bytes
-        )
-        tall = t.baseM * row_bits > 8 * w.l0a_bytes
-        wide = t.baseN * row_bits > 8 * w.l0b_bytes or 4 * w.bias * t.baseN > w.bias_bytes
+        both = round_up(t.baseM, w.unit_m) * round_up(t.baseN, w.unit_n) > largest
+        tall, wide = t.baseM > tallest, t.baseN > widest or 4 * w.bias * t.baseN > w.bias_bytes
         cut_m = (both or tall) and pins.baseM == FREE and t.baseM > w.unit_m
         cut_n = (both or wide) and pins.baseN == FREE and t.baseN > w.unit_n
         if cut_m and not (cut_n and t.baseN > t.baseM):
@@ -94,7 +101,7 @@ def _fit_geometry(w: Workload, pins: Tiling, t: Tiling) -> None:
         w, w.matrix_m, w.unit_m, t.singleCoreM, t.baseM, pins.singleCoreM, pins.baseM
     )
     t.singleCoreN, t.baseN = _fit_axis(w, w.N, w.unit_n, t.singleCoreN, t.baseN, pins.singleCoreN, pins.baseN)
-    if pins.l0cBuffers == FREE and 4 * t.l0cBuffers * t.baseM * t.baseN > w.l0c_bytes:
+    if pins.l0cBuffers == FREE and t.baseM * t.baseN > largest_block(w, max(1, t.l0cBuffers)):
         t.l0cBuffers, t.unitFlag = 1, 1
     t.singleCoreK = pinned(pins.singleCoreK, min(w.K, round_up(max(1, t.singleCoreK), w.unit_k)))
     t.l1Buffers = pinned(pins.l1Buffers, max(2, min(4 - w.bias, t.l1Buffers)))

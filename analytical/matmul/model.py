@@ -11,12 +11,23 @@ from tilewright.analytical.dtypes import DTYPES
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.matmul import moves, pruning, roofline, space, violations
 from tilewright.analytical.matmul.closed_form import estimated_cycles
+from tilewright.analytical.matmul.coverage import coverage
 from tilewright.analytical.matmul.legalize import fit
 from tilewright.analytical.matmul.local_search import score
 from tilewright.analytical.matmul.problem import Matmul
 from tilewright.analytical.matmul.records import FREE, TILING, Tilings, as_records, as_rows, workload
 from tilewright.analytical.matmul.simulator import TRACE, simulate
-from tilewright.analytical.model import Explanation, Model, Pick, Shortlist, Span, Tiling, Timing, Violation
+from tilewright.analytical.model import (
+    Coverage,
+    Explanation,
+    Model,
+    Pick,
+    Shortlist,
+    Span,
+    Tiling,
+    Timing,
+    Violation,
+)
 from tilewright.analytical.operator import Task
 
 _INSTRUCTIONS = (
@@ -196,6 +207,9 @@ class MatmulModel(Model):
             limit=limit,
             bottleneck=bottleneck,
         )
+
+    def coverage(self, tiling: Tiling) -> Coverage:
+        return coverage(self._problem, self._w, tiling)
 
     def timeline(self, tiling: Tiling, limit: int) -> list[Span]:
         trace = np.zeros(limit, TRACE)

@@ -51,6 +51,11 @@ MATMUL = Operator(
     fields=FIELDS,
     parameters=Parameters(TILING_FIELDS, _derived_sizes),
     allowances=("split-k", "tail-split", "deep-l1"),
+    examples={
+        "The reference sample": {"M": 8192, "N": 8192, "K": 8192},
+        "A decode projection": {"M": 128, "N": 7168, "K": 2048, "dtype": "bf16"},
+        "Dealt blocks on a 910B4": {"M": 2048, "N": 5120, "K": 4096, "chip": "910B4", "kernel": "tiles"},
+    },
     constants=CONSTANTS,
     folder=Path(__file__).parent,
     make_problem=make_problem,

@@ -148,8 +148,7 @@ def _chip_record(chip: Chip) -> NDArray[np.void]:
         **constants,
         "cores": chip.cube_cores,
         "l2_bytes": chip.l2_mib * 2**20,
-        # Nd2NzParams.srcDValue has 16 bits on the 910 and 40 on the 950.
-        "max_pitch": 2**16 - 1 if chip.family == "910" else 2**40 - 1,
+        "max_pitch": 2**chip.traits.row_pitch_bits - 1,
         "l2_rate": l2_rate * constants["l2_efficiency"],
         "hbm_rate": hbm_tb_per_s * 1e6 / chip.mhz,
         "store_rate": l2_rate * constants["store_efficiency"],
@@ -165,8 +164,8 @@ def workload(problem: Matmul) -> Any:
     batch = min(problem.groups, problem.M) if problem.groups else problem.batch
     a_km, b_nk = problem.a_layout == "km", problem.b_layout == "nk"
     c0 = 256 // dtype.bits  # elements in the 32 bytes that L1 is addressed in
-    catlass_on_910 = problem.kernel == "tiles" and problem.chip.family == "910"
-    whole_c0 = catlass_on_910  # catlass asserts it of every side
+    catlass, traits = problem.kernel == "tiles", problem.chip.traits
+    whole_c0 = catlass and traits.catlass_needs_whole_c0
     values = {
         "kernel": _KERNELS[problem.kernel],
         "M": -(-problem.M // batch) if problem.groups else problem.M,
@@ -184,7 +183,7 @@ def workload(problem: Matmul) -> Any:
         "bias": problem.bias,
         "warm": problem.l2 == "warm",
         "other_output": problem.out_dtype != default_output(problem.dtype),
-        "no_unit_flag": catlass_on_910 and problem.dtype == "int8",  # catlass's dispatch_policy.hpp
+        "no_unit_flag": catlass and problem.dtype == "int8" and not traits.catlass_has_int8_unit_flag,
         "unit_m": max(FRACTAL, c0) if a_km or whole_c0 else FRACTAL,
         "unit_n": FRACTAL if b_nk and not whole_c0 else max(FRACTAL, c0),
         "unit_k": 64 if dtype.mx else c0 if b_nk and not a_km else max(FRACTAL, c0),

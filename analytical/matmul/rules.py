@@ -12,6 +12,7 @@ MAX_BLOCK = 4095
 """Mmad's m, n and k have 12 bits."""
 MAX_SCALE_FACTOR = 127
 """mxTypePara has 7 bits for each."""
+_ACCUMULATOR_BYTES = 4
 
 needs_barrier = jit(sample_fixes.needs_barrier)
 shortest_block = jit(sample_fixes.shortest_block)
@@ -91,7 +92,7 @@ def _footprint(w: Workload, t: Tiling, scale_buffers: int) -> Footprint:
         l0b=b * w.bits // 8,
         l0a_mx=w.mx * a // MX_BLOCK,
         l0b_mx=w.mx * b // MX_BLOCK,
-        l0c=t.l0cBuffers * t.baseM * t.baseN * 4,
+        l0c=t.l0cBuffers * t.baseM * t.baseN * _ACCUMULATOR_BYTES,
         bias_table=bias,
         l1_a=l1_a,
         l1_b=l1_b,
@@ -130,6 +131,24 @@ def capacity(w: Workload) -> Footprint:
     return Footprint(
         w.l0a_bytes, w.l0b_bytes, scales, scales, w.l0c_bytes, w.bias_bytes, side, side, w.l1_bytes
     )
+
+
+@jit
+def longest_side(w: Workload, l0_bytes: int, other_side: int, buffers: int) -> int:
+    """Return the longest side of an operand's block that L0A or L0B holds, given its other side."""
+    return 8 * l0_bytes // max(1, other_side * w.bits * buffers)
+
+
+@jit
+def longest_k(w: Workload, m: int, n: int, buffers: int) -> int:
+    """Return the longest K for which L0A and L0B both hold an m x n block's operands."""
+    return min(longest_side(w, w.l0a_bytes, m, buffers), longest_side(w, w.l0b_bytes, n, buffers))
+
+
+@jit
+def largest_block(w: Workload, buffers: int) -> int:
+    """Return the most elements of the output that each of L0C's buffers holds."""
+    return w.l0c_bytes // (_ACCUMULATOR_BYTES * buffers)
 
 
 @jit

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from tilewright.analytical.fixes import DISABLE_GEMV, MMAD_BARRIER, PAD_SINGLE_ROW
+from tilewright.analytical.fixes import MMAD_BARRIER
 
 if TYPE_CHECKING:
     from tilewright.analytical.matmul.problem import Matmul
@@ -33,7 +33,7 @@ def needed_fixes(problem: Matmul, tiling: Mapping[str, int]) -> tuple[str, ...]:
     m = shortest_block(problem.M, tiling["singleCoreM"], tiling["baseM"])
     n = shortest_block(problem.N, tiling["singleCoreN"], tiling["baseN"])
     needed = {
-        DISABLE_GEMV if problem.chip.family == "950" else PAD_SINGLE_ROW: m == 1,
+        problem.chip.traits.single_row_fix: m == 1,
         MMAD_BARRIER: needs_barrier(m, n, problem.K, tiling["baseK"]),
     }
     return tuple(name for name, is_needed in needed.items() if is_needed)

@@ -22,6 +22,8 @@ from tilewright.analytical.matmul.rules import (
     MAX_SCALE_FACTOR,
     broken_rules,
     has_no_tails,
+    largest_block,
+    longest_side,
     slab_count,
     steps_are_tied,
 )
@@ -47,7 +49,7 @@ def fixed_fields(problem: Matmul, mx: bool, allow: tuple[str, ...]) -> dict[str,
 @jit
 def _sample_tiling(w: Workload, t: Tiling) -> None:
     """The vendor's 8192^3 samples: a block that fills L0C, with 128 bytes of K."""
-    t.baseM, t.baseN, t.baseK = 256 if w.l0c_bytes >= 4 * 256 * 256 else 128, 256, 1024 // w.bits
+    t.baseM, t.baseN, t.baseK = 256 if largest_block(w, 1) >= 256 * 256 else 128, 256, 1024 // w.bits
     t.stepKb = 2 if w.mx else 4
     t.stepKa = t.stepKb * (256 // t.baseM)
     t.scaleFactorKa = t.scaleFactorKb = 4
@@ -144,7 +146,7 @@ def _draw_tilings(w: Workload, pins: Tiling, uniforms: NDArray[np.float64]) -> t
         if not dealt and pins.singleCoreN == FREE:
             t.singleCoreN = min(w.N, FRACTAL * (1 + int(u[1] * ceil_div(w.N, FRACTAL))))
             ways *= ceil_div(w.N, FRACTAL)
-        longest = 8 * w.l0a_bytes // (pins.l0Buffers * w.unit_k * w.bits)
+        longest = longest_side(w, w.l0a_bytes, w.unit_k, pins.l0Buffers)
         t.baseM, ways_m = _draw(pins.baseM, ceil_div(min(longest, t.singleCoreM), w.unit_m), w.unit_m, u[2])
         t.baseN, ways_n = _draw(pins.baseN, ceil_div(min(longest, t.singleCoreN), w.unit_n), w.unit_n, u[3])
         k_units, ways_split = _draw(pins.singleCoreK, ceil_div(w.K, w.unit_k), w.unit_k, u[4])

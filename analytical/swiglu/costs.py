@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tilewright.analytical.jit import ceil_div, jit
-from tilewright.analytical.swiglu.records import Workload
+from tilewright.analytical.swiglu.records import SwigluWork
 from tilewright.analytical.swiglu.schedule import Launch, Schedule, Traffic
 from tilewright.analytical.swiglu.vector_work import LANES
 
@@ -28,7 +28,7 @@ class Stages(NamedTuple):
 
 
 @jit
-def memory(w: Workload, t: Launch, plan: Schedule, moved: Traffic) -> Memory:
+def memory(w: SwigluWork, t: Launch, plan: Schedule, moved: Traffic) -> Memory:
     missed = min(1.0, moved.hbm_read / moved.read)
     alone = missed / w.core_hbm_bytes_per_cycle + (1 - missed) / w.core_l2_bytes_per_cycle
     buffers = w.buffers if t.cols < w.width else w.whole_row_buffers
@@ -47,17 +47,17 @@ def memory(w: Workload, t: Launch, plan: Schedule, moved: Traffic) -> Memory:
 
 
 @jit
-def parameter_cycles(w: Workload, m: Memory, cols: int) -> float:
+def parameter_cycles(w: SwigluWork, m: Memory, cols: int) -> float:
     return w.parameter_copies * w.copy_start_cycles + cols * w.parameter_col_bytes * m.cycles_per_byte
 
 
 @jit
-def store_cycles(w: Workload, rows: float, row_bytes: float) -> float:
+def store_cycles(w: SwigluWork, rows: float, row_bytes: float) -> float:
     return w.copy_start_cycles + rows * max(w.burst_cycles, row_bytes / w.core_store_bytes_per_cycle)
 
 
 @jit
-def tile(w: Workload, m: Memory, rows: float, cols: int) -> Stages:
+def tile(w: SwigluWork, m: Memory, rows: float, cols: int) -> Stages:
     vectors = ceil_div(cols, LANES)
     burst_bytes = cols * w.x_col_bytes / w.x_copies
     own_cycles = (burst_bytes + w.straddle_bytes) / w.core_l2_bytes_per_cycle
@@ -74,7 +74,7 @@ def tile(w: Workload, m: Memory, rows: float, cols: int) -> Stages:
 
 
 @jit
-def piece(w: Workload, m: Memory, cols: int) -> Stages:
+def piece(w: SwigluWork, m: Memory, cols: int) -> Stages:
     """Part of a row, with its own parameters. In dynamic mode it parks fp32 results for `second_sweep`."""
     s = tile(w, m, 1.0, cols)
     load = s.load + parameter_cycles(w, m, cols)
@@ -84,7 +84,7 @@ def piece(w: Workload, m: Memory, cols: int) -> Stages:
 
 
 @jit
-def second_sweep(w: Workload, m: Memory, cols: int) -> Stages:
+def second_sweep(w: SwigluWork, m: Memory, cols: int) -> Stages:
     """Quantising a parked piece, which is still in L2."""
     load = w.copy_start_cycles + 4 * cols / w.core_l2_bytes_per_cycle
     work = ceil_div(cols, LANES) * w.rest_vector_cycles + w.rest_tile_cycles

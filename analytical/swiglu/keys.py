@@ -1,6 +1,6 @@
 """The tiling key, which selects one of the operator's compiled kernels. Some tilings change it."""
 
-from tilewright.analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.analytical.swiglu.problem import Swiglu, Variant
 from tilewright.analytical.swiglu.rules import Tile, can_ping_pong
 
 _BIAS_950 = (None, "int32", "fp32", "fp16", "bf16")
@@ -9,18 +9,18 @@ _SCALE_A2_GROUPED = ("fp32", "fp16", "bf16")
 
 
 def tiling_key(p: Swiglu, t: Tile) -> int:
-    if p.kernel is Kernel.A2_UNGROUPED:
+    if p.kernel is Variant.A2_UNGROUPED:
         return _a2_ungrouped(p, t)
-    if p.kernel is Kernel.A2_GROUPED:
+    if p.kernel is Variant.A2_GROUPED:
         bias = _BIAS_A2_GROUPED.index(p.bias_dtype or "bf16")
         return _digits(
             1, t.by_group, 0, 0, 0, bias, _SCALE_A2_GROUPED.index(p.quant_scale_dtype or "fp32"), 0, 0
         )
     bias, scaled, grouped = _BIAS_950.index(p.bias_dtype), bool(p.quant_scale), bool(p.groups)
-    if p.kernel is Kernel.SPLIT_ROW:
+    if p.kernel is Variant.SPLIT_ROW:
         bias = bias if p.is_dynamic else p.bias
         return _digits(1, p.is_dynamic, bias, p.activation_scale, scaled, p.quant_offset, grouped)
-    if p.kernel is Kernel.NON_LAST:
+    if p.kernel is Variant.NON_LAST:
         return _digits(1, 0, bias, p.activation_scale, scaled, 0)
     return _digits(not p.is_dynamic, bias, p.activation_scale, scaled, grouped)
 

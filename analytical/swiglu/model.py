@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.model import (
     BufferUse,
+    Coverage,
     Explanation,
     Model,
     Pick,
@@ -20,8 +21,9 @@ from tilewright.analytical.model import (
 )
 from tilewright.analytical.operator import Task
 from tilewright.analytical.swiglu import records, roofline, rules, vendor
+from tilewright.analytical.swiglu.coverage import coverage
 from tilewright.analytical.swiglu.keys import tiling_key
-from tilewright.analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.analytical.swiglu.problem import Swiglu, Variant
 from tilewright.analytical.swiglu.rules import Tile
 from tilewright.analytical.swiglu.schedule import Launch, schedule, traffic
 from tilewright.analytical.swiglu.simulator import TRACE, Outcome, simulate, task_cycles
@@ -51,7 +53,7 @@ class SwigluModel(Model):
         return dict(zip(self._names, map(int, values), strict=True))
 
     def _launch(self, t: Tile) -> Launch:
-        if self._problem.kernel is not Kernel.NON_LAST:
+        if self._problem.kernel is not Variant.NON_LAST:
             return Launch(*t, 0 * t.cores, 0 * t.cores)
         outer, inner, _ = rules.slab(self._problem, t.cores)
         return Launch(*t, outer * inner, inner)
@@ -255,6 +257,9 @@ class SwigluModel(Model):
             "skew": f"if the nth group has rows in proportion to 1/n, this tiling takes {own_us:.2f} us and "
             f"the vendor's {default_us:.2f} us, simulated"
         }
+
+    def coverage(self, tiling: Tiling) -> Coverage:
+        return coverage(self._problem, Launch(*map(int, self._launch(self._tile(tiling)))))
 
     def timeline(self, tiling: Tiling, limit: int) -> list[Span]:
         """Groups are shown largest first."""

@@ -30,6 +30,10 @@ SWIGLU = Operator(
     shape_fields=("rows", "cols"),
     fields=FIELDS,
     parameters=Parameters(TILING_FIELDS, lambda t: (t["UbFactorDimx"] * t["UbFactorDimy"],)),
+    examples={
+        "A prefill batch": {"rows": 4096, "cols": 4096},
+        "Rows shared by 8 experts": {"rows": 1024, "cols": 4096, "groups": 8},
+    },
     constants=CONSTANTS,
     folder=Path(__file__).parent,
     make_problem=make_problem,

@@ -23,7 +23,7 @@ _GLU_CONSTANTS = ((), tuple(_GLU_DEFAULTS), tuple(_GLU_DEFAULTS), ("clamp_limit"
 """Those that each swiglu_mode reads."""
 
 
-class Kernel(StrEnum):
+class Variant(StrEnum):
     FULL_ROW = "full-row"
     SPLIT_ROW = "split-row"
     NON_LAST = "non-last-axis"
@@ -84,12 +84,12 @@ class Swiglu(Problem):
         return text if self.assumes_even_groups else None
 
     @cached_property
-    def kernel(self) -> Kernel:
-        if self.chip.family != "950":
-            return Kernel.A2_GROUPED if self.groups else Kernel.A2_UNGROUPED
+    def kernel(self) -> Variant:
+        if not self.chip.traits.has_vector_registers:
+            return Variant.A2_GROUPED if self.groups else Variant.A2_UNGROUPED
         if self.activate_dim != -1:
-            return Kernel.NON_LAST
-        return Kernel.SPLIT_ROW if self.width > MAX_FULL_ROW else Kernel.FULL_ROW
+            return Variant.NON_LAST
+        return Variant.SPLIT_ROW if self.width > MAX_FULL_ROW else Variant.FULL_ROW
 
     @property
     def x_shape(self) -> tuple[int, ...]:
@@ -137,7 +137,7 @@ def make_problem(chip: Chip, given: Mapping[str, Any]) -> Swiglu:
     problem = Swiglu(chip=chip, **values)
     for check in (_check_shape, _check_inputs, _check_quantisation, _check_activation, _check_groups):
         check(problem)
-    if chip.family == "950":
+    if chip.traits.has_vector_registers:
         _check_950(problem)
     else:
         _check_a2(problem)
@@ -212,7 +212,7 @@ def _check_quantisation(p: Swiglu) -> None:
         raise InputError("smooth is only for quant_mode dynamic; in static mode, quant_scale divides")
     if p.quant_scale_dtype and not p.quant_scale:
         raise InputError("quant_scale_dtype is given, but there is no quant_scale; add smooth")
-    if p.quant_scale_dtype not in (None, "fp32") and p.kernel is not Kernel.A2_GROUPED:
+    if p.quant_scale_dtype not in (None, "fp32") and p.kernel is not Variant.A2_GROUPED:
         raise InputError(
             f"quant_scale_dtype {p.quant_scale_dtype} is only for A2 and A3 with groups; use fp32"
         )
@@ -252,11 +252,11 @@ def _check_groups(p: Swiglu) -> None:
 def _check_950(p: Swiglu) -> None:
     if p.swiglu_mode > 1:
         raise InputError(f"{p.chip.name} has no swiglu_mode {p.swiglu_mode}; allowed: 0, 1")
-    if p.kernel is Kernel.SPLIT_ROW and p.group_pairs:
+    if p.kernel is Variant.SPLIT_ROW and p.group_pairs:
         raise InputError(
             f"group_pairs is not read when the last axis of y exceeds {MAX_FULL_ROW}; give counts"
         )
-    if p.kernel is not Kernel.NON_LAST:
+    if p.kernel is not Variant.NON_LAST:
         return
     when = "when activate_dim is not the last axis"
     if p.width > MAX_FULL_ROW:

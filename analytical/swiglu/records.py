@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 from tilewright.analytical.jit import record_dtype
 from tilewright.analytical.swiglu import rules, vector_work
 from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
-from tilewright.analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.analytical.swiglu.problem import Swiglu, Variant
 
 Groups = NDArray[np.int64]
 """One row (index, rows) for each group that has rows, the largest first."""
 
 
-class Workload:
+class SwigluWork:
     """Sizes are bytes, and `*_col_bytes` are per column of y. Times are cycles."""
 
     width: int
@@ -62,18 +62,18 @@ class Workload:
     lockstep_share: float
 
 
-WORKLOAD = record_dtype(Workload)
+WORKLOAD = record_dtype(SwigluWork)
 _NAMES = WORKLOAD.names or ()
 
 
 def workload(p: Swiglu, constants: Any) -> Any:
-    chip, is_950 = p.chip, p.chip.family == "950"
-    halves = 1 if p.kernel is Kernel.NON_LAST else 2
-    x_copies = 1 if p.kernel is Kernel.A2_GROUPED or p.swiglu_mode == 1 else 2
+    chip, in_registers = p.chip, p.chip.traits.has_vector_registers
+    halves = 1 if p.kernel is Variant.NON_LAST else 2
+    x_copies = 1 if p.kernel is Variant.A2_GROUPED or p.swiglu_mode == 1 else 2
     vectors = (p.quant_scale == "vector") * (1 + p.quant_offset)
     scale_bytes = 4 if p.quant_scale_dtype == "fp32" else 2
     burst_bytes = 2 * p.width * p.x_bytes // x_copies
-    per_tile_scales = p.kernel is not Kernel.A2_UNGROUPED
+    per_tile_scales = p.kernel is not Variant.A2_UNGROUPED
     held, rest = vector_work.phases(p, constants)
     values = {
         **constants,
@@ -86,9 +86,9 @@ def workload(p: Swiglu, constants: Any) -> Any:
         "reads_row_scales": per_tile_scales and p.activation_scale,
         "writes_row_scales": per_tile_scales and p.is_dynamic,
         "dynamic": p.is_dynamic,
-        "buffers": 1 + is_950,
-        "whole_row_buffers": 1 + (is_950 or rules.can_ping_pong(p)),
-        "columns_outermost": not (is_950 or p.is_dynamic),
+        "buffers": 1 + in_registers,
+        "whole_row_buffers": 1 + (in_registers or rules.can_ping_pong(p)),
+        "columns_outermost": not (in_registers or p.is_dynamic),
         "counts": p.groups or 0,
         "cold": p.l2 == "cold",
         "unaligned": burst_bytes % 32 != 0,
@@ -104,7 +104,7 @@ def workload(p: Swiglu, constants: Any) -> Any:
         "rest_vector_cycles": rest.per_vector,
         "rest_row_cycles": rest.per_row,
         "rest_tile_cycles": rest.per_tile,
-        "column_loop_cycles": constants["column_loop_cycles"] * is_950,
+        "column_loop_cycles": constants["column_loop_cycles"] * in_registers,
     }
     return np.array(tuple(values[name] for name in _NAMES), WORKLOAD)[()]
 

@@ -22,7 +22,7 @@ def operations(p: Swiglu) -> int:
 
 
 def _vector_us(p: Swiglu) -> float:
-    issued = 2 if p.chip.family == "950" else 1  # the 950 can issue two vector instructions in a cycle
+    issued = p.chip.traits.vector_instructions_per_cycle
     return operations(p) / (issued * vector_work.LANES * p.chip.vector_cores * p.chip.mhz)
 
 

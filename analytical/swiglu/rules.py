@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tilewright.analytical.model import Violation
 from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
-from tilewright.analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.analytical.swiglu.problem import Swiglu, Variant
 
 PING_PONG_WIDTH = 1536
 """Up to this width, A2 has a double-buffered kernel for the commonest ungrouped call."""
@@ -36,35 +36,35 @@ def round_up(count: Any, multiple: int) -> Any:
 
 def can_ping_pong(p: Swiglu) -> bool:
     """Whether whole rows select that kernel."""
-    plain = p.kernel is Kernel.A2_UNGROUPED and p.is_dynamic and p.activation_scale and not p.bias
+    plain = p.kernel is Variant.A2_UNGROUPED and p.is_dynamic and p.activation_scale and not p.bias
     return plain and p.width <= PING_PONG_WIDTH and p.width % 8 == 0
 
 
 def can_cut_by_group(p: Swiglu) -> bool:
-    if p.kernel is Kernel.A2_GROUPED:
+    if p.kernel is Variant.A2_GROUPED:
         return p.dtype == "int32" and p.bias_dtype in (None, "bf16")
-    return p.kernel is Kernel.FULL_ROW and bool(p.groups)
+    return p.kernel is Variant.FULL_ROW and bool(p.groups)
 
 
 def piece_unit(p: Swiglu) -> int | None:
     """What the pieces of a row are multiples of; None if the kernel takes whole rows only."""
-    if p.kernel not in (Kernel.SPLIT_ROW, Kernel.A2_UNGROUPED):
+    if p.kernel not in (Variant.SPLIT_ROW, Variant.A2_UNGROUPED):
         return None
     return 32 * 8 // OUTPUT_TYPES[p.dst_type].bits
 
 
 def widest_piece(p: Swiglu) -> int:
     unit = piece_unit(p)
-    return int(round_up(p.width, unit)) if unit and p.kernel is Kernel.SPLIT_ROW else p.width
+    return int(round_up(p.width, unit)) if unit and p.kernel is Variant.SPLIT_ROW else p.width
 
 
 def row_limit(p: Swiglu) -> tuple[int, str]:
     """The most rows per tile whatever the buffer holds, and why."""
-    if p.kernel is Kernel.SPLIT_ROW:
+    if p.kernel is Variant.SPLIT_ROW:
         return 1, "the split-row kernel takes one row at a time"
-    if p.kernel is Kernel.A2_UNGROUPED and not (p.is_dynamic and p.x_bytes == 2):
+    if p.kernel is Variant.A2_UNGROUPED and not (p.is_dynamic and p.x_bytes == 2):
         return 1, "without groups, only dynamic quantisation of 16-bit x takes several rows at a time"
-    if p.kernel is not Kernel.A2_GROUPED:
+    if p.kernel is not Variant.A2_GROUPED:
         return _MAX_BURSTS, "one copy moves no more rows"
     if p.is_dynamic and p.width % 64:
         return 1, "the row maximum steps by whole vectors, so more rows need cols to be a multiple of 128"
@@ -76,12 +76,12 @@ def fewest_rows(p: Swiglu) -> int:
 
     A2's grouped kernel broadcasts eight scales at a time over the tile's output, which the scales follow.
     """
-    return int(ceil_div(_BROADCAST_BYTES, p.width)) if p.kernel is Kernel.A2_GROUPED and p.is_dynamic else 1
+    return int(ceil_div(_BROADCAST_BYTES, p.width)) if p.kernel is Variant.A2_GROUPED and p.is_dynamic else 1
 
 
 def problem_violation(p: Swiglu) -> Violation | None:
     """The rule that the problem breaks whatever the tiling, if there is one."""
-    if p.kernel is Kernel.NON_LAST and p.quant_scale == "scalar" and p.width > 1:
+    if p.kernel is Variant.NON_LAST and p.quant_scale == "scalar" and p.width > 1:
         message = "off the last axis, the kernel reads a whole row of quantScale; use quant_scale=vector"
         return Violation("quant-scale", message)
     if fewest_rows(p) > row_limit(p)[0]:
@@ -106,13 +106,13 @@ def interleave_padding(p: Swiglu) -> int:
 
 def buffers(p: Swiglu, t: Tile) -> dict[str, Any]:
     """Bytes of the Unified Buffer by purpose, all copies together."""
-    if p.kernel is Kernel.A2_UNGROUPED:
+    if p.kernel is Variant.A2_UNGROUPED:
         sizes = _a2_ungrouped(p, t)
-    elif p.kernel is Kernel.A2_GROUPED:
+    elif p.kernel is Variant.A2_GROUPED:
         scratch = (8 + 5 * (p.swiglu_mode == 1)) * t.rows * p.width
         parameters = p.width * (12 + 8 * p.bias + 4 * p.quant_offset)
         sizes = t.rows * (8 * p.width + 32), scratch, t.rows * (p.width + 4) + 32, parameters
-    elif p.kernel is Kernel.SPLIT_ROW:
+    elif p.kernel is Variant.SPLIT_ROW:
         per_column = 8 + 16 * p.weight_scale + 8 * p.quant_offset + 4 * p.bias_bytes
         # The vendor's budget, with its reserve: no test of the vendor's shows that less would do.
         sizes = 4 * p.x_bytes * t.cols, 8 * t.cols + 1056, 2 * t.cols, per_column * t.cols
@@ -127,7 +127,7 @@ def ub_bytes(p: Swiglu, t: Tile) -> Any:
 
 def _whole_rows_950(p: Swiglu, t: Tile) -> tuple[Any, Any, Any, Any]:
     floats, pad = round_up(4 * p.width, 32), interleave_padding(p)
-    non_last = p.kernel is Kernel.NON_LAST
+    non_last = p.kernel is Variant.NON_LAST
     # Off the last axis, two rows of x share a row of parameters, and each has a scale of its own.
     halves, row_scales = (1, 64) if non_last else (2, 32)
     inputs = 2 * (t.rows * (2 * round_up(p.x_bytes * p.width, 32) + row_scales) + pad * p.x_bytes)
@@ -161,7 +161,7 @@ def overflow(p: Swiglu, t: Tile) -> Violation | None:
     if needed <= available:
         return None
     remedy = "lower UbFactorDimx" if t.rows > 1 else "use fewer columns"
-    if t.rows == 1 and p.kernel is Kernel.A2_UNGROUPED:
+    if t.rows == 1 and p.kernel is Variant.A2_UNGROUPED:
         remedy = "lower UbFactorDimy, or the rows of each core"
     message = f"the Unified Buffer needs {needed} bytes and has {available}; {remedy}"
     return Violation("ub", message, needed, available)
@@ -177,7 +177,7 @@ def violations(p: Swiglu, t: Tile) -> Iterator[Violation]:
         yield full
     if t.cores > p.chip.vector_cores:
         yield Violation("cores", f"cores is {t.cores}, but the chip has {p.chip.vector_cores} vector cores")
-    elif p.kernel is Kernel.NON_LAST and (used := slab(p, t.cores)[2]) != t.cores:
+    elif p.kernel is Variant.NON_LAST and (used := slab(p, t.cores)[2]) != t.cores:
         yield Violation(
             "core-grid", f"the grid that {t.cores} cores give has {used} blocks; use cores={used}"
         )
@@ -194,6 +194,6 @@ def violations(p: Swiglu, t: Tile) -> Iterator[Violation]:
             yield Violation("tile-rows", "a tile of several rows takes them whole: set UbFactorDimx to 1")
     if t.by_group and not can_cut_by_group(p):
         needs = (
-            "int32 x, and a bf16 bias or none" if p.kernel is Kernel.A2_GROUPED else "groups of whole rows"
+            "int32 x, and a bf16 bias or none" if p.kernel is Variant.A2_GROUPED else "groups of whole rows"
         )
         yield Violation("by-group", f"isSpecialCoreCut needs {needs}; set it to 0")

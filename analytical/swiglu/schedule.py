@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.analytical.jit import ceil_div, entry, jit
-from tilewright.analytical.swiglu.records import Groups, Workload
+from tilewright.analytical.swiglu.records import Groups, SwigluWork
 
 
 class Launch(NamedTuple):
@@ -39,7 +39,7 @@ class Traffic(NamedTuple):
     """By the busiest core."""
 
 
-@jit
+@entry
 def share(t: Launch, busiest: int, group: int, rows: int) -> int:
     """The busiest core's rows of a group."""
     if t.by_group:
@@ -48,7 +48,7 @@ def share(t: Launch, busiest: int, group: int, rows: int) -> int:
 
 
 @jit
-def _busiest_by_group(w: Workload, groups: Groups, cores: int) -> int:
+def _busiest_by_group(w: SwigluWork, groups: Groups, cores: int) -> int:
     # A group's parameters and the refill of the pipeline are worth about this many rows.
     vectors = ceil_div(w.width, 64)
     row_cycles = vectors * (w.held_vector_cycles + w.rest_vector_cycles) + w.rest_row_cycles
@@ -60,7 +60,7 @@ def _busiest_by_group(w: Workload, groups: Groups, cores: int) -> int:
 
 
 @entry
-def schedule(w: Workload, groups: Groups, t: Launch) -> Schedule:
+def schedule(w: SwigluWork, groups: Groups, t: Launch) -> Schedule:
     """By rows, every group starts again at core 0, which is therefore the busiest."""
     busiest = _busiest_by_group(w, groups, t.cores) if t.by_group else 0
     core_rows = core_groups = all_rows = all_groups = 0
@@ -78,7 +78,7 @@ def schedule(w: Workload, groups: Groups, t: Launch) -> Schedule:
 
 
 @jit
-def _read_bytes(w: Workload, t: Launch, rows: int, groups: int) -> float:
+def _read_bytes(w: SwigluWork, t: Launch, rows: int, groups: int) -> float:
     """Pieces of a row fetch their parameters anew for each row, and dynamic ones read their results back."""
     in_pieces = t.cols < w.width
     parameter_reads = rows if in_pieces and not w.columns_outermost else groups
@@ -87,7 +87,7 @@ def _read_bytes(w: Workload, t: Launch, rows: int, groups: int) -> float:
 
 
 @entry
-def traffic(w: Workload, groups: Groups, t: Launch, plan: Schedule) -> Traffic:
+def traffic(w: SwigluWork, groups: Groups, t: Launch, plan: Schedule) -> Traffic:
     elements = float(plan.all_rows) * w.width
     inputs = elements * w.x_col_bytes + len(groups) * w.width * w.parameter_col_bytes
     outputs = elements * w.y_col_bytes + 4 * plan.all_rows * w.dynamic

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tilewright.analytical.jit import ceil_div, entry, jit, record_dtype
 from tilewright.analytical.swiglu import costs
 from tilewright.analytical.swiglu.costs import Memory, Stages
-from tilewright.analytical.swiglu.records import Groups, Workload
+from tilewright.analytical.swiglu.records import Groups, SwigluWork
 from tilewright.analytical.swiglu.schedule import Launch, schedule, share, traffic
 
 PARAMETERS, LOAD, VECTOR, STORE = range(4)
@@ -81,7 +81,7 @@ def _note(trace: Trace, kind: int, start: float, end: float) -> None:
 
 @jit
 def _pipeline(
-    w: Workload, buffers: int, lead: float, body: Stages, tail: Stages, tiles: int, now: float, trace: Trace
+    w: SwigluWork, buffers: int, lead: float, body: Stages, tail: Stages, tiles: int, now: float, trace: Trace
 ) -> Cycles:
     """`lead` cycles of parameters, then `tiles` tiles of which the last is `tail`."""
     _note(trace, PARAMETERS, now, now + lead)
@@ -125,7 +125,7 @@ def _pipeline(
 
 
 @jit
-def _whole_rows(w: Workload, t: Launch, m: Memory, rows: int, now: float, trace: Trace) -> Cycles:
+def _whole_rows(w: SwigluWork, t: Launch, m: Memory, rows: int, now: float, trace: Trace) -> Cycles:
     most = min(t.rows, rows)
     tiles, body_rows = ceil_div(rows, most), float(most)
     if most < t.run_rows:  # each run ends in a short tile: spread the shortfall
@@ -142,7 +142,7 @@ def _whole_rows(w: Workload, t: Launch, m: Memory, rows: int, now: float, trace:
 
 
 @jit
-def _split_row(w: Workload, t: Launch, m: Memory, now: float, trace: Trace) -> Cycles:
+def _split_row(w: SwigluWork, t: Launch, m: Memory, now: float, trace: Trace) -> Cycles:
     pieces = ceil_div(w.width, t.cols)
     last = w.width - (pieces - 1) * t.cols
     first = _pipeline(
@@ -158,13 +158,13 @@ def _split_row(w: Workload, t: Launch, m: Memory, now: float, trace: Trace) -> C
 
 
 @jit
-def _column_strip(w: Workload, m: Memory, rows: int, cols: int, now: float, trace: Trace) -> Cycles:
+def _column_strip(w: SwigluWork, m: Memory, rows: int, cols: int, now: float, trace: Trace) -> Cycles:
     stages = costs.tile(w, m, 1.0, cols)
     return _pipeline(w, w.buffers, costs.parameter_cycles(w, m, cols), stages, stages, rows, now, trace)
 
 
 @jit
-def _group(w: Workload, t: Launch, m: Memory, rows: int, now: float, trace: Trace) -> Cycles:
+def _group(w: SwigluWork, t: Launch, m: Memory, rows: int, now: float, trace: Trace) -> Cycles:
     if t.cols >= w.width:
         return _whole_rows(w, t, m, rows, now, trace)
     total = Cycles(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
@@ -185,7 +185,7 @@ def _group(w: Workload, t: Launch, m: Memory, rows: int, now: float, trace: Trac
 
 
 @entry
-def simulate(w: Workload, groups: Groups, t: Launch, trace: Trace) -> Outcome:
+def simulate(w: SwigluWork, groups: Groups, t: Launch, trace: Trace) -> Outcome:
     plan = schedule(w, groups, t)
     moved = traffic(w, groups, t, plan)
     m = costs.memory(w, t, plan, moved)
@@ -216,7 +216,7 @@ def simulate(w: Workload, groups: Groups, t: Launch, trace: Trace) -> Outcome:
 
 
 @entry
-def task_cycles(w: Workload, groups: Groups, launches: NDArray[np.int64]) -> NDArray[np.float64]:
+def task_cycles(w: SwigluWork, groups: Groups, launches: NDArray[np.int64]) -> NDArray[np.float64]:
     """`launches` has a column for each `Launch`."""
     cycles, no_trace = np.empty(launches.shape[1]), np.empty(0, TRACE)
     for place in range(len(cycles)):

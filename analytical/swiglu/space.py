@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.swiglu import rules
-from tilewright.analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.analytical.swiglu.problem import Swiglu, Variant
 from tilewright.analytical.swiglu.rules import Tile
 from tilewright.analytical.swiglu.vendor import has_small_groups
 
@@ -31,7 +31,7 @@ class Grid:
     def _core_counts(self, pins: Tile) -> Iterable[int]:
         p = self._problem
         counts = range(1, p.chip.vector_cores + 1)
-        if p.kernel is Kernel.NON_LAST:
+        if p.kernel is Variant.NON_LAST:
             return sorted(set(rules.slab(p, np.array(counts))[2].tolist()))
         # By group, a core more than there are rows can still part two groups.
         return counts if pins.cores else counts[: max(p.rows, p.groups or 0)]
@@ -68,7 +68,7 @@ class Grid:
         grid[..., 3] = np.array(cuts)[:, None, None]
         rows = grid.reshape(-1, 4)
         # Elsewhere, what fits does not depend on the cores.
-        if self._problem.kernel is not Kernel.A2_UNGROUPED:
+        if self._problem.kernel is not Variant.A2_UNGROUPED:
             return rows
         return cast(Rows, rows[rules.ub_bytes(self._problem, Tile(*rows.T)) <= self._problem.chip.ub_bytes])
 
@@ -81,7 +81,7 @@ class Grid:
         Of those, the one nearest the vendor's stays: it suits groups that turn out larger than expected.
         """
         p, t = self._problem, Tile(*rows.T)
-        if p.kernel is Kernel.NON_LAST:
+        if p.kernel is Variant.NON_LAST:
             outer, inner, _ = rules.slab(p, t.cores)
             filled = outer * inner
         else:

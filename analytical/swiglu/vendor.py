@@ -1,6 +1,6 @@
 """The tiling that the operator's own host code picks (hicann/ops-nn, quant/dequant_swiglu_quant/op_host)."""
 
-from tilewright.analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.analytical.swiglu.problem import Swiglu, Variant
 from tilewright.analytical.swiglu.rules import (
     PING_PONG_WIDTH,
     Tile,
@@ -30,14 +30,14 @@ def default_tile(p: Swiglu) -> Tile:
 
 def default_cores(p: Swiglu, tile_rows: int, by_group: int) -> int:
     cores = p.chip.vector_cores
-    if p.kernel is Kernel.NON_LAST:
+    if p.kernel is Variant.NON_LAST:
         return int(slab(p, cores)[2])
-    if by_group or p.kernel is Kernel.SPLIT_ROW:
+    if by_group or p.kernel is Variant.SPLIT_ROW:
         return min(cores, p.rows)
-    if p.kernel is Kernel.A2_UNGROUPED:
+    if p.kernel is Variant.A2_UNGROUPED:
         is_small = p.width < PING_PONG_WIDTH and p.rows < _A2_SMALL_ROWS
         return min(cores, p.rows, _A2_SMALL_CORES if is_small else cores)
-    most = _A2_GROUPED_CORES if p.kernel is Kernel.A2_GROUPED else cores
+    most = _A2_GROUPED_CORES if p.kernel is Variant.A2_GROUPED else cores
     return min(cores, most, int(ceil_div(p.rows, tile_rows)))
 
 
@@ -48,7 +48,7 @@ def _a2_ungrouped_elements(p: Swiglu) -> int:
 
 def _tile_cols(p: Swiglu) -> int:
     unit = piece_unit(p)
-    if unit and p.kernel is Kernel.SPLIT_ROW:
+    if unit and p.kernel is Variant.SPLIT_ROW:
         fixed = ub_bytes(p, Tile(1, 1, 0, 0))
         units = (p.chip.ub_bytes - fixed) // (ub_bytes(p, Tile(1, 1, unit, 0)) - fixed)
         return min(max(1, int(units)) * unit, widest_piece(p))
@@ -60,15 +60,15 @@ def _tile_cols(p: Swiglu) -> int:
 
 def _tile_rows(p: Swiglu) -> int:
     room, width = p.chip.ub_bytes - _RESERVE_BYTES, p.width
-    if p.kernel is Kernel.SPLIT_ROW:
+    if p.kernel is Variant.SPLIT_ROW:
         return 1
-    if p.kernel is Kernel.A2_UNGROUPED:
+    if p.kernel is Variant.A2_UNGROUPED:
         if not (p.is_dynamic and p.x_bytes == 2):
             return 1
         return int(
             min(_a2_ungrouped_elements(p) // round_up(width, 32), ceil_div(p.rows, p.chip.vector_cores))
         )
-    if p.kernel is Kernel.A2_GROUPED:
+    if p.kernel is Variant.A2_GROUPED:
         interleaved = p.swiglu_mode == 1
         if p.cols in _A2_FIXED_ROWS and not (p.bias or interleaved):
             return _A2_FIXED_ROWS[p.cols]
@@ -78,7 +78,7 @@ def _tile_rows(p: Swiglu) -> int:
     # On the 950 the bias, the offset and the padding are charged to each row, though stored once.
     floats = round_up(width, 8)
     row = 4 * round_up(p.x_bytes * width, 32) + 2 * round_up(width, 32) + (4 + p.bias_bytes) * floats
-    if p.kernel is Kernel.FULL_ROW:
+    if p.kernel is Variant.FULL_ROW:
         row += 96 + 4 * p.quant_offset * floats + interleave_padding(p) * (p.x_bytes + 4 + p.bias_bytes)
         return int(min(p.rows, (room - 12 * floats) // row))
     fitting = (room - 8 * floats) // (row + 160)
@@ -95,6 +95,6 @@ def _cuts_by_group(p: Swiglu) -> bool:
         return False
     if p.group_pairs:
         return p.groups >= 64
-    if p.kernel is Kernel.A2_GROUPED:
+    if p.kernel is Variant.A2_GROUPED:
         return p.groups >= 32 and p.quant_scale_dtype in (None, "fp32")
     return p.groups >= 32 and not (p.bias or p.quant_scale)

@@ -12,7 +12,7 @@ from benchmarks.vendor_code.compiler import (
     vendor_text,
 )
 from tilewright.analytical.dtypes import DTYPES
-from tilewright.tuner.exporters.matmul import tcube_tiling
+from tilewright.tuner.operators.matmul.export import tcube_tiling
 
 _TILER_SOURCES = ("bmm_tiling", "math_util", "matmul_tiling_algorithm", "matmul_tiling_base")
 _CANN_HEADERS = (

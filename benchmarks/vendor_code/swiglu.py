@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.vendor_code.answers import Answer
 from benchmarks.vendor_code.compiler import Faults, chip_values, compile_object, run_program, vendor_text
-from tilewright.analytical.swiglu.problem import Kernel, Swiglu
-from tilewright.tuner.exporters.swiglu import tiling_data
+from tilewright.analytical.swiglu.problem import Swiglu, Variant
+from tilewright.tuner.operators.swiglu.export import snippet
 
 _NAME = "dequant_swiglu_quant"
 _TYPES = {"fp32": (0, 32), "fp16": (1, 16), "int32": (3, 32), "int64": (9, 64), "bf16": (27, 16)}
@@ -15,11 +15,11 @@ _TYPES |= {"int8": (2, 8), "hif8": (34, 8), "fp8_e5m2": (35, 8), "fp8_e4m3": (36
 _TYPES |= {"fp4_e2m1": (40, 4), "fp4_e1m2": (41, 4)}
 """Each type's ge::DataType and bits."""
 _STRUCTS = {
-    Kernel.A2_GROUPED: "DequantSwigluQuantBaseTilingData",
-    Kernel.A2_UNGROUPED: "SwiGluTilingData",
-    Kernel.FULL_ROW: "DequantSwigluQuantV35BaseTilingData",
-    Kernel.SPLIT_ROW: "DequantSwigluQuantV35BaseTilingData",
-    Kernel.NON_LAST: "DequantSwigluQuantV35NlastTilingData",
+    Variant.A2_GROUPED: "DequantSwigluQuantBaseTilingData",
+    Variant.A2_UNGROUPED: "SwiGluTilingData",
+    Variant.FULL_ROW: "DequantSwigluQuantV35BaseTilingData",
+    Variant.SPLIT_ROW: "DequantSwigluQuantV35BaseTilingData",
+    Variant.NON_LAST: "DequantSwigluQuantV35NlastTilingData",
 }
 _A2_HEADERS = (
     *(".h", "_cut_group.h", "_static_base.hpp", "_dynamic_base.hpp"),
@@ -110,7 +110,7 @@ def _exports_source(structs: str, answers: list[Answer]) -> str:
     """Each export, and a function that gives it the arguments that it takes."""
     lines = ['#include "swiglu_host.h"\n#include "vector.h"', structs]
     for index, (task, tiling, _) in enumerate(answers):
-        export = tiling_data(task, tiling)
+        export = snippet(task, tiling)
         arguments = [f"*({_STRUCTS[task.problem.kernel]}*)context.data"]
         arguments += re.findall(r"_t& (\w+)", "".join(export))
         lines += [
@@ -122,8 +122,8 @@ def _exports_source(structs: str, answers: list[Answer]) -> str:
         ]
     kernels = ", ".join(f"kernel{index}" for index in range(len(_BUILDS)))
     exports = ",\n".join(f"answer{index}::apply" for index in range(len(answers)))
-    lines.append(f'using Kernel = void({", ".join(["GM_ADDR"] * 11)});\nextern "C" Kernel {kernels};')
-    lines.append(f"extern Kernel* const kernels[] = {{{kernels}}};")
+    lines.append(f'using Variant = void({", ".join(["GM_ADDR"] * 11)});\nextern "C" Variant {kernels};')
+    lines.append(f"extern Variant* const kernels[] = {{{kernels}}};")
     return "\n".join([*lines, f"extern void (*const exports[])(gert::TilingContext&) = {{{exports}}};"])
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.vendor_code.answers import Answer
 from benchmarks.vendor_code.compiler import ARCHITECTURES, Faults, gcc, vendor_text
-from tilewright.tuner.exporters.matmul import catlass_types
+from tilewright.tuner.operators.matmul.export import catlass_types
 
 _ELEMENTS = {"fp32": "float", "fp16": "half", "bf16": "bfloat16_t", "int32": "int32_t"}
 _ELEMENTS |= dict.fromkeys(("mxfp4", "mxfp4_e2m1"), "Nibble")

@@ -153,10 +153,10 @@ def existing_file(name: str) -> Path:
     return Path(name)
 
 
-def file_rows(name: str) -> Iterator["Row"]:
+def file_rows(name: str, options: Options) -> Iterator["Row"]:
     from tilewright.tuner.readers.table import read_rows
 
-    return read_rows(existing_file(name), name)
+    return read_rows(existing_file(name), name, operators=options.operators)
 
 
 def names_file(source: str) -> bool:

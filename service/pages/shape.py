@@ -29,17 +29,6 @@ from tilewright.tuner.exporters.trace import PIPES
 
 _WINDOW_FIELDS = (number("from_us", ""), number("to_us", ""))
 _COMMON_FIELDS = ("dtype", "kernel")
-_EXAMPLES = {
-    "matmul": {
-        "The reference sample": {"M": 8192, "N": 8192, "K": 8192},
-        "A decode projection": {"M": 128, "N": 7168, "K": 2048, "dtype": "bf16"},
-        "Dealt blocks on a 910B4": {"M": 2048, "N": 5120, "K": 4096, "chip": "910B4", "kernel": "tiles"},
-    },
-    "swiglu": {
-        "A prefill batch": {"rows": 4096, "cols": 4096},
-        "Rows shared by 8 experts": {"rows": 1024, "cols": 4096, "groups": 8},
-    },
-}
 
 
 def add_routes(routes: APIRouter, workspace: Workspace) -> None:
@@ -67,7 +56,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
             sizes=sizes,
             common=[forms.chip_menu(workspace.catalogue), *common],
             rare=[*rare, forms.PINS_FIELD, *forms.allow_field([operator]), *FILTER_FIELDS],
-            examples=_EXAMPLES.get(operator.name, {}),
+            examples=operator.examples,
             found=found,
             formats=FORMATS,
             pipes=PIPES,
@@ -78,7 +67,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
         operator, values = _asked(workspace, request)
         task = request_task(operator, values, workspace.catalogue)
         document: Mapping[str, Any] = lookup(workspace, task, parse_filters(values))
-        if changes := _changes(operator, values, document["tiling"]):
+        if changes := _changes(task, values, document["tiling"]):
             document = _changed(workspace, task, document["tiling"] | changes)
             if document["status"] != "ok":
                 raise InputError(document["reason"])
@@ -92,7 +81,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
 
 def _asked(workspace: Workspace, request: Request) -> tuple[Operator, dict[str, str]]:
     operator = workspace.catalogue.operator_of(request.query_params)
-    others = (each.name for each in (*operator.tiling_fields, *FILTER_FIELDS, *_WINDOW_FIELDS))
+    others = (each.name for each in (*operator.all_parameters.fields, *FILTER_FIELDS, *_WINDOW_FIELDS))
     return operator, query_values(request, [*task_parameters(operator), *others])
 
 
@@ -108,8 +97,8 @@ def _without_defaults(
     return values
 
 
-def _changes(operator: Operator, values: Mapping[str, str], best: Tiling) -> Tiling:
-    given = operator.parse_tiling({name: values.get(name) for name in operator.tiling_names})
+def _changes(task: Task, values: Mapping[str, str], best: Tiling) -> Tiling:
+    given = task.parameters.parse({name: values.get(name) for name in task.parameters.names})
     return {name: value for name, value in given.items() if value != best[name]}
 
 
@@ -122,18 +111,20 @@ def _changed(workspace: Workspace, task: Task, tiling: Tiling) -> dict[str, Any]
 
 
 def _found(workspace: Workspace, task: Task, values: Mapping[str, str]) -> dict[str, Any]:
-    filters, model = parse_filters(values), task.model()
+    filters, explainer = parse_filters(values), task.explainer()
     best = lookup(workspace, task, filters)
-    views: dict[str, Any] = {"Best": {**best, "explanation": asdict(model.explain(best["tiling"]))}}
+    explanation = explainer and asdict(explainer.explain(best["tiling"]))
+    views: dict[str, Any] = {"Best": {**best, "explanation": explanation}}
     tiling_names, window_names = task.parameters.names, [each.name for each in _WINDOW_FIELDS]
     problem_values = {name: raw for name, raw in values.items() if name not in (*tiling_names, *window_names)}
     found: dict[str, Any] = {"best": best, "views": views, "problem_values": problem_values}
+    found["tiling_fields"] = task.parameters.fields
     try:
         found["snippets"] = snippets(workspace, task, filters)
     except (InputError, NoTilingError) as error:
         found["no_snippet"] = str(error)
     try:
-        if changes := _changes(task.operator, values, best["tiling"]):
+        if changes := _changes(task, values, best["tiling"]):
             found["changes"] = changes
             changed = _changed(workspace, task, best["tiling"] | changes)
             if changed["status"] == "ok":
@@ -145,12 +136,14 @@ def _found(workspace: Workspace, task: Task, values: Mapping[str, str]) -> dict[
                     found["nearest"] = url("/", problem_values | nearest)
     except InputError as error:
         found |= {"bad_change": str(error), "changes": values}
-    spans = {name: model.timeline(view["tiling"], MOST_SPANS) for name, view in views.items()}
-    covers = {name: coverage(task, view["tiling"]) for name, view in views.items()}
+    if explainer is None:
+        return found
+    spans = {name: explainer.timeline(view["tiling"], MOST_SPANS) for name, view in views.items()}
+    covers = {name: explainer.coverage(view["tiling"]) for name, view in views.items()}
     if covers.get("Yours") == covers["Best"]:
         covers = {"Both": covers["Best"]}
     return found | {
-        "coverage": covers,
+        "coverage": {name: coverage(each) for name, each in covers.items() if each},
         "timelines": timelines(spans, **parse_values(_WINDOW_FIELDS, values)),
         "roofline": roofline(task.problem.chip, views),
     }
@@ -159,7 +152,8 @@ def _found(workspace: Workspace, task: Task, values: Mapping[str, str]) -> dict[
 def _nearest_legal(task: Task, best: Tiling, changes: Tiling) -> Tiling | None:
     """One field often drags others along, as a slab does the cores. Returns what differs from `best`."""
     with suppress(NoTilingError):
-        model = _pinned(task, dict(task.pins) | changes).model()
-        tiling = model.refit(best | changes) or model.estimate().tiling
+        pinned = _pinned(task, dict(task.pins) | changes)
+        cost = pinned.cost()
+        tiling = pinned.space().refit(best | changes) or (cost.estimate().tiling if cost else {})
         return {name: value for name, value in tiling.items() if value != best[name]}
     return None

@@ -59,7 +59,7 @@ def parse_request(values: Mapping[str, object], catalogue: Catalogue) -> PlanReq
         bool(chips),
         {each.name: found for each in VARIED if (found := listed(values.get(each.name), each.parse))},
         parse_values((each for each in PLAN_FIELDS if each not in VARIED), values),
-        MATMUL.parse_tiling(pins if isinstance(pins, Mapping) else parse_pins(listed(pins, str))),
+        MATMUL.all_parameters.parse(pins if isinstance(pins, Mapping) else parse_pins(listed(pins, str))),
         tuple(listed(values.get("allow"), str)),
     )
     check_variants(request.variants)

@@ -44,7 +44,7 @@ def task_schemas(operator: Operator) -> Schemas:
     texts = {"type": "array", "items": {"type": "string"}}
     return {
         **schemas((*operator.fields, CHIP_FIELD)),
-        "set": {**texts, "description": f"{PINS_HELP} Fields: {', '.join(operator.tiling_names)}."},
+        "set": {**texts, "description": f"{PINS_HELP} Fields: {', '.join(operator.all_parameters.names)}."},
         "allow": {**texts, "description": ALLOW_HELP.format(", ".join(operator.allowances) or "nothing")},
     }
 

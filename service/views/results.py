@@ -30,7 +30,8 @@ def shape_text(document: Document) -> str:
 
 def chip_text(document: Document) -> str:
     cores = document["chip_cores"]
-    return f"{document['problem']['chip']} ({cores['cube']} Cube, {cores['vector']} vector cores)"
+    counts = f" ({cores['cube']} Cube, {cores['vector']} vector cores)" if cores["cube"] else ""
+    return f"{document['problem']['chip']}{counts}"
 
 
 def setting_text(document: Document) -> str:
@@ -96,9 +97,9 @@ def remarks(result: Document) -> Iterator[Entry]:
 def card(result: Document) -> Iterator[Entry]:
     """Yield all that there is to say of one result, besides its problem and its tiling."""
     band = f" +/- {result['error_band']:.0%}" if result["error_band"] else ""
-    yield "time", f"{microseconds(result['time_us'])} us{band}"
+    yield "time", microseconds(result["time_us"]) + (f" us{band}" if result["time_us"] else "")
     evidence = f"{result['evidence']}: {EVIDENCE_MEANINGS[result['evidence']]}"
-    if not band:
+    if not band and "cache" in result:
         evidence += f"; {result['cache']} L2; output {'checked' if result['checked'] else 'NOT checked'}"
     yield "evidence", evidence + (f"; label {result['label']}" if result.get("label") else "")
     yield from remarks(result)
@@ -108,8 +109,8 @@ def card(result: Document) -> Iterator[Entry]:
             yield "baseline", f"{_gain_name([result])} {baseline['speedup']:.3f}x; it takes {takes}"
         else:
             yield "baseline", f"no gain is known: it failed here or was not run; it takes {takes}"
-    bound = f"{microseconds(result['bound_us'])} us"
-    yield "bound", f"the time is {_over_bound(result)} the physical bound of {bound}"
+    if bound_us := result["bound_us"]:
+        yield "bound", f"the time is {_over_bound(result)} the physical bound of {microseconds(bound_us)} us"
     if search := result.get("search"):
         ended = "; the budget ended it, and tuning again goes on" if search["cut_short"] else ""
         yield "search", f"{_stages_text(search['stages'])}; runs: {search['runs']}{ended}"
@@ -133,7 +134,7 @@ def table(results: Sequence[Document]) -> tuple[Table, str]:
             f"{each['error_band']:.0%}" if each["error_band"] else "",
             each["evidence"] + "*" * each["stale"] + "!" * ("caution" in each),
             f"{speedup:.3f}x" if speedup else "",
-            _over_bound(each),
+            _over_bound(each) if each["bound_us"] else "",
         ]
         values = {
             family: "/".join(str(each["tiling"][n]) for n in names) for family, names in varying.items()
@@ -189,7 +190,7 @@ def _over_bound(result: Document) -> str:
 
 
 def _is_impossible(result: Document) -> bool:
-    return bool(result["evidence"] == "measured" and result["time_us"] < result["bound_us"])
+    return bool(result["evidence"] == "measured" and result["time_us"] < (result["bound_us"] or 0))
 
 
 def _gain_name(results: Sequence[Document]) -> str:

@@ -1,7 +1,9 @@
 """How times, sizes, dates and counts are written."""
 
 
-def microseconds(time_us: float) -> str:
+def microseconds(time_us: float | None) -> str:
+    if time_us is None:
+        return "unknown"
     return f"{time_us:,.2f}" if time_us < 100 else f"{time_us:,.1f}"
 
 

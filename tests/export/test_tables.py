@@ -9,7 +9,7 @@ import pytest
 
 from tilewright.analytical.operators import OPERATORS
 
-NAMES = OPERATORS["matmul"].tiling_names
+NAMES = OPERATORS["matmul"].all_parameters.names
 HOSTILE_LABELS = [
     "ends in a backslash \\",
     "trigraph ??/",

@@ -107,7 +107,10 @@ def test_the_drawn_cores_cover_the_output_once(kernel):
     task = task_of(M=1000, N=3000, K=512, dtype="bf16", kernel=kernel)
     tiling = task.model().estimate().tiling
     tip = r"core (\d+): rows (\d+) to (\d+) columns (\d+) to (\d+)"
-    cells = [tuple(map(int, each)) for each in re.findall(tip, coverage(task, tiling).svg.replace(",", ""))]
+    cells = [
+        tuple(map(int, each))
+        for each in re.findall(tip, coverage(task.explainer().coverage(tiling)).svg.replace(",", ""))
+    ]
     assert (
         sum((bottom - top + 1) * (right - left + 1) for _, top, bottom, left, right in cells) == 1000 * 3000
     )

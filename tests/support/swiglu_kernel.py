@@ -11,7 +11,7 @@ from tests.support.swiglu_tasks import CHIPS
 from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
 from tilewright.analytical.swiglu.operator import SWIGLU
 from tilewright.tuner.numerics import formats
-from tilewright.tuner.numerics.swiglu_reference import convert
+from tilewright.tuner.operators.swiglu.reference import convert
 
 DTYPES = {"int32": np.int32, "fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 

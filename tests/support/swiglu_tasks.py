@@ -70,7 +70,7 @@ def every_legal_tiling(task):
     model, width = task.model(), task.problem.width
 
     def is_legal(*values):
-        return not model.violations(dict(zip(SWIGLU.tiling_names, values, strict=True)))
+        return not model.violations(dict(zip(SWIGLU.all_parameters.names, values, strict=True)))
 
     default_cores = model.library_tiling()["cores"]
     tiles = []

@@ -25,7 +25,9 @@ ONLY_950 = [
 
 
 def best_tilings():
-    lines = [" ".join(("chip", "shape", "fields", "default_us", "simulated_us", *SWIGLU.tiling_names))]
+    lines = [
+        " ".join(("chip", "shape", "fields", "default_us", "simulated_us", *SWIGLU.all_parameters.names))
+    ]
     for chip, problems in (("950PR", PROBLEMS + ONLY_950), ("910B2", PROBLEMS)):
         for shape, fields in problems:
             model = swiglu(shape, chip=chip, **fields).model()

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.swiglu_tasks import swiglu
 from tilewright.analytical.errors import NoTilingError
-from tilewright.tuner.exporters.swiglu import tiling_data
+from tilewright.tuner.operators.swiglu.export import snippet
 
 
 def tile(cores, rows, cols, by_group=0):
@@ -44,7 +44,7 @@ def test_a_cores_activation_scales_take_room_besides_its_output_scales():
 
 def test_an_export_takes_the_workspace_and_the_key_only_if_it_changes_them():
     def export(cols):
-        return "\n".join(tiling_data(swiglu("64x2048", chip="910B2"), tile(8, 1, cols)))
+        return "\n".join(snippet(swiglu("64x2048", chip="910B2"), tile(8, 1, cols)))
 
     assert "SetTunedTiling(TilingData& data)" in export(1024)
     assert "(TilingData& data, uint64_t& tilingKey, size_t& workspaceBytes)" in export(512)

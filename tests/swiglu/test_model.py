@@ -13,7 +13,7 @@ from tilewright.tuner.search import search
 
 
 def tiling(*values):
-    return dict(zip(SWIGLU.tiling_names, map(int, values), strict=True))
+    return dict(zip(SWIGLU.all_parameters.names, map(int, values), strict=True))
 
 
 def test_every_answer_is_legal_and_between_the_bound_and_the_baseline():

@@ -8,7 +8,7 @@ import pytest
 from tests.support.swiglu_kernel import kernel
 from tests.support.swiglu_tasks import random_tasks, swiglu
 from tilewright.tuner.numerics import make_case
-from tilewright.tuner.numerics.swiglu_reference import convert, decode, unrounded
+from tilewright.tuner.operators.swiglu.reference import convert, decode, unrounded
 
 LN3 = math.log(3)  # its sigmoid is 3/4
 

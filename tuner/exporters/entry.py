@@ -40,7 +40,8 @@ def kind_text(task: Task) -> str:
         for name, value in task.fields().items()
         if name not in skipped and value is not None and value is not False
     ]
-    text = f"{task.operator.name} on {chip.name} ({chip.cube_cores} Cube, {chip.vector_cores} vector cores)"
+    cores = f" ({chip.cube_cores} Cube, {chip.vector_cores} vector cores)" if chip.family else ""
+    text = f"{task.operator.name} on {chip.name}{cores}"
     pinned = f"; pinned {pins_text(dict(task.pins))}" if task.pins else ""
     allowing = f"; allowing {','.join(task.allow)}" if task.allow else ""
     return f"{text}: {' '.join(fields)}{pinned}{allowing}"
@@ -62,11 +63,14 @@ def provenance(entry: Entry) -> list[str]:
     band = f" +/- {result['error_band']:.0%}" if result["error_band"] else ""
     evidence = result["evidence"]
     check = "Its output matched a reference" if result["checked"] else "Nothing has checked its output"
-    setting = setting_text(result)
+    setting, kernel = setting_text(result), task.problem.kernel_name or task.operator.name
+    time = "Not tuned, and its time is unknown"
+    if result["time_us"] is not None:
+        time = f"{result['time_us']:.2f} us{band}, {evidence}: {_EVIDENCE[evidence]}"
     lines = [
         f"Tilewright: {task.shape} {kind_text(task)}.",
-        f"Legal for this shape on kernel {task.problem.kernel_name}; another shape needs another export.",
-        f"{result['time_us']:.2f} us{band}, {evidence}: {_EVIDENCE[evidence]}. {check}.",
+        f"Legal for this shape on kernel {kernel}; another shape needs another export.",
+        f"{time}. {check}.",
     ]
     if entry.requires:
         lines.append(f"Requires these fixes in the kernel's source: {', '.join(entry.requires)}.")

@@ -9,12 +9,13 @@ from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.operator import Task
 from tilewright.tuner.exporters.entry import Document, Entry, failure_text, kind_text, setting_text
 from tilewright.tuner.exporters.tables import derived
-from tilewright.tuner.exporters.text import comment, comments
+from tilewright.tuner.exporters.text import comment, comments, literal
 from tilewright.tuner.runners.declarations import guard
 
 _MAX_NAME = 150
 _PLAIN_SIZE = 1024
 _EVIDENCE = {each.value: each.value.replace("-", "_") for each in Evidence}
+_TYPES = {"integer": "std::int32_t", "boolean": "bool", "string": "const char*"}
 _PREAMBLE = [
     "Tilings exported by Tilewright. Do not edit: export again.",
     "Each namespace holds one chip, dtype and kernel. Its find() returns the entry of exactly that shape, or "
@@ -50,7 +51,7 @@ constexpr const Entry* search(const Entry (&entries)[Count], const std::int64_t 
 
 class _Table(NamedTuple):
     sample: Entry
-    rows: list[tuple[list[int], str]]
+    rows: list[tuple[tuple[int, ...], str]]
     """Each shape, and its line."""
 
 
@@ -58,12 +59,12 @@ def header(items: Iterable[Entry | Document], namespace: str) -> str:
     """The same entries give the same text in any order, so that a new export is a readable diff."""
     kinds: dict[str, _Table] = {}
     failures: list[Document] = []
-    needy: dict[str, list[list[int]]] = {}
+    needy: dict[str, list[tuple[int, ...]]] = {}
     for item in items:
         if isinstance(item, Entry):
             for fix in item.requires:
-                needy.setdefault(fix, []).append(_shape(item))
-            kinds.setdefault(item.task.kind, _Table(item, [])).rows.append((_shape(item), _row(item)))
+                needy.setdefault(fix, []).append(item.task.sizes)
+            kinds.setdefault(item.task.kind, _Table(item, [])).rows.append((item.task.sizes, _row(item)))
         else:
             failures.append(item)
     tables: dict[str, _Table] = {}
@@ -80,7 +81,7 @@ def header(items: Iterable[Entry | Document], namespace: str) -> str:
         f"namespace {namespace} {{\n",
         f"enum class Evidence : std::uint8_t {{ {', '.join(_EVIDENCE.values())} }};\n",
     ]
-    for sample in {each.sample.task.operator.name: each.sample for each in tables.values()}.values():
+    for sample in {_struct_name(each.sample.task): each.sample for each in tables.values()}.values():
         lines += _struct(sample)
     lines.append(_SEARCH)
     for name, table in tables.items():
@@ -90,7 +91,7 @@ def header(items: Iterable[Entry | Document], namespace: str) -> str:
     return "\n".join([*lines, f"}}  // namespace {namespace}\n"])
 
 
-def _guard(fix: str, shapes: list[list[int]]) -> str:
+def _guard(fix: str, shapes: list[tuple[int, ...]]) -> str:
     subject = f"The tiling of {'x'.join(map(str, min(shapes)))}"
     if len(shapes) > 1:
         subject += f", like {len(shapes) - 1:,} more in this table,"
@@ -105,28 +106,26 @@ def _table_name(task: Task) -> str:
     plain = operator.make_problem(task.problem.chip, defaults)
     words = [operator.name, task.problem.chip.name, *map(str, named.values())]
     for name, value in ((each.name, fields[each.name]) for each in operator.fields):
-        if name not in defaults and value not in (None, getattr(plain, name)):
+        if name not in defaults and value not in (None, plain.value(name)):
             words.append(name if value is True else f"no_{name}" if value is False else f"{name}_{value}")
     words += [*(f"{name}_{value}" for name, value in task.pins), *task.allow]
     return "_".join(re.findall(r"[A-Za-z0-9]+", "_".join(words).replace("_-", "_minus")))
 
 
-def _shape(entry: Entry) -> list[int]:
-    return [getattr(entry.task.problem, name) for name in entry.task.operator.shape_fields]
-
-
 def _struct_name(task: Task) -> str:
-    return f"{task.operator.name.title()}Entry"
+    kernel = task.problem.kernel_name if task.parameters is not task.operator.parameters else ""
+    return re.sub(r"[\W_]", "", f"{task.operator.name} {kernel}".title()) + "Entry"
 
 
 def _struct(sample: Entry) -> Iterator[str]:
     operator = sample.task.operator
     yield f"struct {_struct_name(sample.task)} {{"
     yield f"    std::int32_t shape[{len(operator.shape_fields)}];  // {', '.join(operator.shape_fields)}"
-    for field in operator.tiling_fields:
-        yield f"    std::int32_t {field.name};  {comment(field.help)}"
-    yield f"    std::int32_t {', '.join(derived(sample))};  // Derived; 0 where the kernel has no such field."
-    yield "    float time_us;"
+    for field in sample.task.parameters.fields:
+        yield f"    {_TYPES[field.kind]} {field.name};  {comment(field.help)}"
+    if names := ", ".join(derived(sample)):
+        yield f"    std::int32_t {names};  // Derived; 0 where the kernel has no such field."
+    yield "    float time_us;  // 0 if nothing has timed or predicted it."
     yield "    Evidence evidence;"
     yield "    bool checked;  // Whether anything compared the kernel's output with a reference."
     yield "    bool stale;  // Tuned under another model, toolchain or label."
@@ -148,11 +147,11 @@ def _table(name: str, table: _Table) -> Iterator[str]:
 
 def _row(entry: Entry) -> str:
     result = entry.result
-    numbers = [*(entry.tiling[name] for name in entry.task.parameters.names), *derived(entry).values()]
+    values = [*(entry.tiling[name] for name in entry.task.parameters.names), *derived(entry).values()]
     cells = (
-        f"{{{', '.join(map(str, _shape(entry)))}}}",
-        *map(str, numbers),
-        f"{result['time_us']:.3f}f",
+        f"{{{', '.join(map(str, entry.task.sizes))}}}",
+        *map(literal, values),
+        f"{result['time_us'] or 0:.3f}f",
         f"Evidence::{_EVIDENCE[result['evidence']]}",
         *("true" if result[name] else "false" for name in ("checked", "stale")),
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import optuna
-from optuna.distributions import BaseDistribution, IntDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
@@ -32,8 +32,14 @@ def journal(task: Task, searches: Mapping[str, Sequence[Document]]) -> str:
 
 
 def _space(task: Task, runs: Sequence[Document]) -> dict[str, BaseDistribution]:
-    values = {name: [each["tiling"][name] for each in runs] for name in task.parameters.names}
-    return {name: IntDistribution(min(each), max(each)) for name, each in values.items()}
+    space: dict[str, BaseDistribution] = {}
+    for field in task.parameters.fields:
+        values = sorted({each["tiling"][field.name] for each in runs})
+        is_ordered = field.kind == "integer" and not field.is_category
+        space[field.name] = (
+            IntDistribution(values[0], values[-1]) if is_ordered else CategoricalDistribution(values)
+        )
+    return space
 
 
 def _trial(run: Document, space: dict[str, BaseDistribution]) -> FrozenTrial:

@@ -6,18 +6,17 @@ import json
 from collections.abc import Iterable, Sequence
 
 from tilewright.analytical.operator import Operator
-from tilewright.tuner.exporters import matmul, swiglu
 from tilewright.tuner.exporters.entry import Document, Entry, pins_text
 from tilewright.tuner.exporters.text import cell
+from tilewright.tuner.operators import modules
 
-_SPELLERS = {"matmul": matmul, "swiglu": swiglu}
 _RESULT = ("time_us", "evidence", "error_band", "checked", "stale", "toolchain", "label", "cache")
 
 
 def derived(entry: Entry) -> dict[str, int]:
     """What kernels take besides the tiling's own fields. The names are the same for all of an operator."""
-    fields: dict[str, int] = _SPELLERS[entry.task.operator.name].derived(entry.task, entry.tiling)
-    return fields
+    module = modules("export").get(entry.task.operator.name)
+    return module.derived(entry.task, entry.tiling) if module else {}
 
 
 def json_table(items: Iterable[Entry | Document]) -> str:
@@ -41,7 +40,9 @@ def csv_table(items: Iterable[Entry | Document], operators: Sequence[Operator]) 
         "set",
         "allow",
     ]
-    names += (name for each in operators for name in (*each.tiling_names, *_SPELLERS[each.name].DERIVED))
+    for each in operators:
+        module = modules("export").get(each.name)
+        names += [*each.all_parameters.names, *(module.DERIVED if module else ())]
     columns = list(dict.fromkeys([*names, *_RESULT, "status", "reason", "requires", "held"]))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")

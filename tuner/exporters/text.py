@@ -26,3 +26,11 @@ def comments(paragraphs: list[str], marker: str = "//") -> list[str]:
 def cell(text: str) -> str:
     """A spreadsheet runs what starts like a formula, unless an apostrophe comes first."""
     return _FORMULA.sub(r"\1'", _one_line(text))
+
+
+def literal(value: object) -> str:
+    """Return a parameter's value as a C++ literal. In a name, all but plain characters are escaped."""
+    if isinstance(value, str):
+        escaped = re.sub(rb"[^\w .,:+-]", lambda match: b"\\%03o" % match[0][0], value.encode())
+        return f'"{escaped.decode()}"'
+    return str(value).lower()

@@ -1,19 +1,15 @@
-"""Inputs for a problem, and the check of a kernel's output.
-
-An operator's numerics are the module of its name here, with `make_case(task, directory) -> Case`.
-"""
+"""Inputs for a problem, and the check of a kernel's output."""
 
 import errno
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 from tilewright.analytical.chips import Chip
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.operator import Task
+from tilewright.tuner.operators import modules
 
 
 @dataclass(frozen=True)
@@ -31,10 +27,9 @@ def make_case(task: Task, directory: Path) -> Case:
 
     Raises `InputError` if such a problem cannot be checked.
     """
-    module = f"{__name__}.{task.operator.name}"
-    if find_spec(module) is None:
+    if (module := modules("numerics").get(task.operator.name)) is None:
         raise InputError(f"{task.operator.name} has no numerics; give the recipe its own `verify` command")
-    case: Case = import_module(module).make_case(task, directory)
+    case: Case = module.make_case(task, directory)
     return case
 
 

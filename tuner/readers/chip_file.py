@@ -6,15 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tilewright.analytical.catalogue import Catalogue
-from tilewright.analytical.chips import Chip, ini_clock_corrections
+from tilewright.analytical.chips import Chip, families, shipped
 from tilewright.analytical.custom_chips import custom_chip
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import quote, real_number
 
 MAX_BYTES = 1 << 20
 
-_FAMILIES = {"3510": "950", "2201": "910"}
-_SHORT_NAMES = {"ascend950": "950", "ascend910b": "910", "ascend910_93": "910"}
 _INI_KEYS = {
     "cube_cores": ("socinfo", "cube_core_cnt"),
     "vector_cores": ("socinfo", "vector_core_cnt"),
@@ -29,8 +27,6 @@ _INI_KEYS = {
     "bias_bytes": ("aicorespec", "bt_size"),
 }
 _UNITS = {"l2_mib": 1 << 20, "hbm_gib": 1 << 30}
-_TB_PER_S_PER_DDR_RATE = 32 * 1.65e-3
-"""On the 950, ddr_rate is bytes per cycle for each of 32 cores at 1650 MHz, whatever the chip has."""
 
 
 def read_chip(path: Path, chips: Catalogue, overrides: Mapping[str, object] | None = None) -> Chip:
@@ -61,23 +57,27 @@ def _ini_values(text: str, given: Mapping[str, object]) -> dict[str, object]:
     if soc is None:
         raise InputError("SoC_version is missing from [version]")
     short_name = ini.get(("version", "short_soc_version"), "").lower()
-    family = _FAMILIES.get(ini.get(("version", "npuarch"), "")) or _SHORT_NAMES.get(short_name)
-    if family is None:
-        raise InputError(f"{quote(soc)} is of no family that we model; allowed: NpuArch 3510 and 2201")
+    arch = ini.get(("version", "npuarch"))
+    matches = [name for name, each in families().items() if each.npu_arch == arch]
+    matches += [name for name, each in families().items() if short_name in each.short_soc_versions]
+    if not matches:
+        allowed = " and ".join(each.npu_arch for each in families().values())
+        raise InputError(f"{quote(soc)} is of no family that we model; allowed: NpuArch {allowed}")
+    family, per_ddr_rate = matches[0], families()[matches[0]].tb_per_s_per_ddr_rate
 
     values: dict[str, object] = {"name": soc, "soc": soc, "family": family}
     for name, place in _INI_KEYS.items():
         if raw := ini.get(place):
             values[name] = real_number(place[1], raw) / _UNITS[name] if name in _UNITS else raw
-    values["mhz"] = ini_clock_corrections().get(soc, {}).get(values.get("mhz"), values.get("mhz"))
+    values["mhz"] = shipped().ini_clock_corrections.get(soc, {}).get(values.get("mhz"), values.get("mhz"))
 
-    shipped = next((chip for chip in Catalogue() if chip.name == soc), None)
-    if shipped:
-        values = {"hbm_gib": shipped.hbm_gib, "hbm_tb_per_s": shipped.hbm_tb_per_s} | values
-    if family == "950" and (ddr_rate := ini.get(("aicorememoryrates", "ddr_rate"))):
-        inferred = real_number("ddr_rate", ddr_rate) * _TB_PER_S_PER_DDR_RATE
+    known_chip = next((chip for chip in shipped().chips if chip.name == soc), None)
+    if known_chip:
+        values = {"hbm_gib": known_chip.hbm_gib, "hbm_tb_per_s": known_chip.hbm_tb_per_s} | values
+    if per_ddr_rate and (ddr_rate := ini.get(("aicorememoryrates", "ddr_rate"))):
+        inferred = real_number("ddr_rate", ddr_rate) * per_ddr_rate
         # A published rate is better than the inferred one, unless the file describes other memory.
-        if shipped is None or abs(inferred / shipped.hbm_tb_per_s - 1) > 0.03:
+        if known_chip is None or abs(inferred / known_chip.hbm_tb_per_s - 1) > 0.03:
             values["hbm_tb_per_s"] = round(inferred, 2)
     known = {name for name, raw in {**values, **given}.items() if raw is not None}
     if missing := [key for name, (_, key) in _INI_KEYS.items() if name not in known]:

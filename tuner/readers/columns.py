@@ -5,63 +5,75 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 from tilewright.analytical.errors import InputError
-from tilewright.analytical.operators import OPERATORS
+from tilewright.analytical.operator import Operator
 
-SHAPE_FIELDS = [operator.shape_fields for operator in OPERATORS.values()]
 TIME_COLUMNS = ("task_us", "aicore_us", "mac_us", "vec_us", "mte1_us", "mte2_us", "mte3_us", "fixpipe_us")
 
 _THIRD_SIZES = {"inner", "inner_dim", "depth"}
-_FIELDS = [field for each in OPERATORS.values() for field in (*each.fields, *each.tiling_fields)]
-NUMERIC = frozenset((*TIME_COLUMNS, *(each.name for each in _FIELDS if each.kind != "string")))
-KNOWN = NUMERIC | {"op", "chip", "shape", "group", "id", *(each.name for each in _FIELDS)}
-
-
-def _words(title: str) -> list[str]:
-    return re.findall(r"[^\W_]+", title.casefold().replace("\u03bc", "u").replace("\u00d7", "x"))
-
-
-_SPELLINGS = {
+_SYNONYMS = {
     "shapes": "shape",
     "datatype": "dtype",
     "outputdtype": "out_dtype",
     "soc": "chip",
     "socversion": "chip",
-    **{f"{lead}{'x'.join(each).lower()}": "shape" for each in SHAPE_FIELDS for lead in ("", "shape")},
-    **{"".join(_words(name)): name for name in KNOWN},
 }
 
 
-@lru_cache(maxsize=1024)
-def column_name(title: str) -> str:
-    """Our name for a column, whatever its case and spacing; for any other column, its title in snake case."""
-    if len(title) > 200:
-        return ""
-    words = _words(title)
-    if name := _SPELLINGS.get("".join(words)):
-        return name
-    # "M (tokens)" is M, but the remark in "shape (KxNxM)" changes the meaning.
-    name = _SPELLINGS.get("".join(_words(re.sub(r"[(\[][^()\[\]]*[)\]]\s*$", "", title))))
-    return name if name and name != "shape" else "_".join(words)
+def words(title: str) -> list[str]:
+    """Return the words of a column's title, in lower case."""
+    return re.findall(r"[^\W_]+", title.casefold().replace("\u03bc", "u").replace("\u00d7", "x"))
 
 
-def name_columns(titles: Iterable[str], where: str) -> list[str]:
-    """A name per column; empty for one that has no title, or that repeats a title which is not ours."""
-    names: list[str] = []
-    seen: dict[str, int] = {}
-    for position, name in enumerate(map(column_name, titles), 1):
-        if name in seen and name in KNOWN:
-            raise InputError(f"{where}: columns {seen[name]} and {position} are both {name}; remove one")
-        names.append("" if name in seen else name)
-        seen[name] = position
-    # Rows and columns alone are a swiglu's; with a third size, a matmul was meant.
-    if seen.keys() >= {"rows", "cols"} and seen.keys() & _THIRD_SIZES and not seen.keys() & {"op", "K"}:
-        raise InputError(f"{where}: the header has no column M, N, K; for swiglu, add a column op")
-    return names
+class Columns:
+    """The columns that some operators know. Where two spell a name alike, the later operator's wins."""
 
+    def __init__(self, operators: Collection[Operator]) -> None:
+        fields = [field for each in operators for field in (*each.fields, *each.all_parameters.fields)]
+        self.shapes = [each.shape_fields for each in operators]
+        self.sizes = {name for shape in self.shapes for name in shape}
+        self.real = {*TIME_COLUMNS, *(each.name for each in fields if each.kind == "number")}
+        self.numeric = {*TIME_COLUMNS, *(each.name for each in fields if each.kind != "string")}
+        names = [*TIME_COLUMNS, "op", "chip", "shape", "group", "id", *(each.name for each in fields)]
+        self.known = set(names)
+        self._spellings = {
+            **_SYNONYMS,
+            **{lead + "x".join(each).lower(): "shape" for each in self.shapes for lead in ("", "shape")},
+            **{"".join(words(name)): name for name in names},
+        }
+        self.name = lru_cache(maxsize=1024)(self._name)
+        self.expected = (
+            f"give the columns {' or '.join(', '.join(each) for each in self.shapes)}, "
+            f"a shape column, or one MxNxK a line"
+        )
 
-def missing_columns(names: Collection[str]) -> list[str]:
-    """What these columns lack to give a shape, for the operator that they come nearest to."""
-    if "shape" in names:
-        return []
-    nearest = max(SHAPE_FIELDS, key=lambda fields: sum(each in names for each in fields) / len(fields))
-    return [each for each in nearest if each not in names]
+    def _name(self, title: str) -> str:
+        """Return our name for a column, whatever its case and spacing, or else its title in snake case."""
+        if len(title) > 200:
+            return ""
+        if name := self._spellings.get("".join(words(title))):
+            return name
+        # "M (tokens)" is M, but the remark in "shape (KxNxM)" changes the meaning.
+        name = self._spellings.get("".join(words(re.sub(r"[(\[][^()\[\]]*[)\]]\s*$", "", title))))
+        return name if name and name != "shape" else "_".join(words(title))
+
+    def names(self, titles: Iterable[str], where: str) -> list[str]:
+        """Return a name for each column. It is empty if the title is missing, or an unknown repeat."""
+        names: list[str] = []
+        seen: dict[str, int] = {}
+        for position, name in enumerate(map(self.name, titles), 1):
+            if name in seen and name in self.known:
+                raise InputError(f"{where}: columns {seen[name]} and {position} are both {name}; remove one")
+            names.append("" if name in seen else name)
+            seen[name] = position
+        # Rows and columns alone are a swiglu's; with a third size, a matmul was meant.
+        third_sizes = seen.keys() & _THIRD_SIZES - self.known
+        if seen.keys() >= {"rows", "cols"} and third_sizes and not seen.keys() & {"op", "K"}:
+            raise InputError(f"{where}: the header has no column M, N, K; for swiglu, add a column op")
+        return names
+
+    def missing(self, names: Collection[str]) -> list[str]:
+        """Return what these columns lack to give a shape, for the operator that they come nearest to."""
+        if "shape" in names:
+            return []
+        nearest = max(self.shapes, key=lambda fields: sum(each in names for each in fields) / len(fields))
+        return [each for each in nearest if each not in names]

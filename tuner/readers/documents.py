@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import quote
-from tilewright.tuner.readers.columns import KNOWN, column_name
+from tilewright.tuner.readers.columns import Columns
 
 MAX_JSON_CHARS = 256 << 20
 
@@ -23,26 +23,26 @@ def is_json(start: str) -> bool:
     return _START.match(start) is not None
 
 
-def json_rows(text: str, name: str) -> Iterator[dict[str, str]]:
+def json_rows(text: str, name: str, columns: Columns) -> Iterator[dict[str, str]]:
     if len(text) > MAX_JSON_CHARS:
         raise InputError(f"{name} holds over {MAX_JSON_CHARS >> 20} MiB of JSON; split it, or use CSV")
-    for document in _documents(text, name):
+    for document in _documents(text, name, columns):
         shared: dict[str, str] = {}
         items = document if _is_list(document) else [document]
         if isinstance(document, dict) and (key := next((k for k in _LISTS if _is_list(document.get(k))), "")):
             items = document.pop(key)
             # As in a job's request, the fields beside the list hold for all of it.
-            shared = _values(document)
+            shared = _values(document, columns)
         for item in items:
-            yield shared | (_values(item) if isinstance(item, dict) else {"shape": _shape(item)})
+            yield shared | (_values(item, columns) if isinstance(item, dict) else {"shape": _shape(item)})
 
 
-def _documents(text: str, name: str) -> Iterator[Any]:
+def _documents(text: str, name: str, columns: Columns) -> Iterator[Any]:
     def named(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members: dict[str, Any] = {}
         for title, value in pairs:
-            key = column_name(title)
-            if key in members and key in KNOWN:
+            key = columns.name(title)
+            if key in members and key in columns.known:
                 raise InputError(f"{name}: an object gives {key} twice, once as {quote(title)}; remove one")
             members[key] = value
         return members
@@ -69,7 +69,7 @@ def _is_list(value: object) -> bool:
     return isinstance(value, list) and not (value and isinstance(value[0], _Number))
 
 
-def _values(item: dict[str, Any]) -> dict[str, str]:
+def _values(item: dict[str, Any], columns: Columns) -> dict[str, str]:
     members = dict(item)
     for key in _NESTED:
         if isinstance(item.get(key), dict):
@@ -77,7 +77,7 @@ def _values(item: dict[str, Any]) -> dict[str, str]:
     return {
         key: _shape(value) if key == "shape" else _text(value)
         for key, value in members.items()
-        if value is not None and (key in KNOWN or not isinstance(value, dict | list))
+        if value is not None and (key in columns.known or not isinstance(value, dict | list))
     }
 
 

@@ -8,11 +8,11 @@ from itertools import chain, islice
 from operator import itemgetter
 from typing import NamedTuple
 
-from tilewright.analytical.chips import DEFAULT_CHIP, Chip
+from tilewright.analytical.chips import DEFAULT_CHIP, Chip, families
 from tilewright.analytical.errors import InputError
 from tilewright.tuner.readers.cells import HEADER_WINDOW, Line
-from tilewright.tuner.readers.columns import column_name
-from tilewright.tuner.readers.kernels import Kernel, UnusableError, Values, kernel_reader, tensors
+from tilewright.tuner.readers.columns import words
+from tilewright.tuner.readers.kernels import ProfiledKernel, UnusableError, Values, kernel_reader, tensors
 from tilewright.tuner.readers.loads import decimal_mark, with_point
 
 MAX_KERNELS = 1_000_000
@@ -34,14 +34,15 @@ class Tally:
 class Device(NamedTuple):
     """What a profile's counters tell of the chip that ran it."""
 
-    family: str
+    families: tuple[str, ...]
+    """Those whose profiles have the same counters."""
     cores: int
     """The most Cube cores that one of its matmuls used."""
     mhz: int
 
     def could_be(self, chip: Chip) -> bool:
         return (
-            chip.family == self.family
+            chip.family in self.families
             and chip.cube_cores >= self.cores
             and abs(chip.mhz / self.mhz - 1) < 0.02
         )
@@ -54,7 +55,7 @@ class Device(NamedTuple):
         return sorted(names, key=lambda name: (name != DEFAULT_CHIP, len(name)))
 
     def __str__(self) -> str:
-        return f"a {self.family} with at least {self.cores} Cube cores at {self.mhz} MHz"
+        return f"a {' or '.join(self.families)} with at least {self.cores} Cube cores at {self.mhz} MHz"
 
 
 @dataclass
@@ -75,7 +76,7 @@ class Remarks:
 
 
 def _titles(cells: list[str]) -> list[str]:
-    bare = (column_name(cell).replace("_", "") for cell in cells)
+    bare = ("".join(words(cell)) for cell in cells)
     return [_RENAMED.get(title, title) for title in bare]
 
 
@@ -101,7 +102,7 @@ def profile_rows(
         assert read is not None
         flags = (transposes.startswith("true"), transposes.endswith("true")) if transposes else None
         try:
-            values = read(Kernel(tensors(*cells[:3]), tensors(*cells[3:]), flags))
+            values = read(ProfiledKernel(tensors(*cells[:3]), tensors(*cells[3:]), flags))
         except UnusableError as error:
             remarks.skip(str(error), tally)
             continue
@@ -175,12 +176,13 @@ def _positive(cell: str, mark: str) -> float:
 
 
 def _note_device(row: dict[str, str], mark: str, remarks: Remarks) -> None:
-    """Cycles are summed over the blocks. Only the 950 counts a Cube core's MTE3."""
+    """Cycles are summed over the blocks."""
     blocks, cycles, time_us = (
         _positive(row.get(each, ""), mark) for each in ("blockdim", "aictotalcycles", "aicoretimeus")
     )
     if not (blocks and cycles and time_us and "aicmte2timeus" in row):
         return
     if remarks.device is None or blocks > remarks.device.cores:
-        family = "950" if "aicmte3timeus" in row else "910"
-        remarks.device = Device(family, int(blocks), int(round(cycles / blocks / time_us, -1)) or 1)
+        has_mte3 = "aicmte3timeus" in row
+        alike = tuple(name for name, each in families().items() if each.profiles_cube_mte3 == has_mte3)
+        remarks.device = Device(alike, int(blocks), int(round(cycles / blocks / time_us, -1)) or 1)

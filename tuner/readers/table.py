@@ -1,15 +1,16 @@
 """Rows of shapes, tilings and times, from a file as people save or type it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import nullcontext
-from functools import lru_cache
+from functools import cache, partial
 from itertools import chain, islice, pairwise, starmap
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import quote
+from tilewright.analytical.operator import Operator
 from tilewright.analytical.operators import OPERATORS
 from tilewright.tuner.readers.cells import (
     HEADER_WINDOW,
@@ -20,31 +21,12 @@ from tilewright.tuner.readers.cells import (
     text_lines,
     text_table,
 )
-from tilewright.tuner.readers.columns import (
-    KNOWN,
-    NUMERIC,
-    SHAPE_FIELDS,
-    TIME_COLUMNS,
-    column_name,
-    missing_columns,
-    name_columns,
-)
+from tilewright.tuner.readers.columns import Columns
 from tilewright.tuner.readers.documents import MAX_JSON_CHARS, is_json, json_rows
 from tilewright.tuner.readers.loads import decimal_mark, load_column, with_point
 from tilewright.tuner.readers.profile import Remarks, is_profile, profile_rows
 from tilewright.tuner.readers.workbook import is_workbook, workbook_table
 
-_SIZE_COLUMNS = frozenset(name for fields in SHAPE_FIELDS for name in fields)
-_REAL_COLUMNS = frozenset(
-    (
-        *TIME_COLUMNS,
-        *(field.name for each in OPERATORS.values() for field in each.fields if field.kind == "number"),
-    )
-)
-_EXPECTED = (
-    f"give the columns {' or '.join(', '.join(fields) for fields in SHAPE_FIELDS)}, "
-    f"a shape column, or one {'x'.join(SHAPE_FIELDS[0])} a line"
-)
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 _TOTAL = re.compile(r"((grand |sub)?totals?|\u5408\u8ba1|\u603b\u8ba1):?", re.IGNORECASE)
 _TIMES = re.compile(r"\s*[xX\u00d7*]\s*")
@@ -57,48 +39,54 @@ class Row(NamedTuple):
     """By column name, as text that is not yet validated. Blank cells are left out."""
 
 
-def read_rows(source: Path | BinaryIO, name: str, remarks: Remarks | None = None) -> Iterator[Row]:
+def read_rows(
+    source: Path | BinaryIO,
+    name: str,
+    remarks: Remarks | None = None,
+    operators: Collection[Operator] = OPERATORS.values(),
+) -> Iterator[Row]:
     """Stream the rows of delimited text, a plain list, xlsx or JSON. `name` is for messages.
 
     Sizes that come without column names are given as a `shape`, such as `128x7168x2048`.
     A profile gives one row for each distinct kernel, and counts the rest in `remarks`.
     Raises `InputError`, perhaps after some rows, if the file is unreadable, ambiguous or empty.
     """
-    row = None
+    row, columns = None, Columns(operators)
     try:
         with source.open("rb") if isinstance(source, Path) else nullcontext(source) as stream:
-            for row in _rows(stream, name, remarks or Remarks()):
+            for row in _rows(stream, name, remarks or Remarks(), columns):
                 yield row
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror or error}") from None
     if row is None:
-        raise InputError(f"{name} holds no shapes; {_EXPECTED}")
+        raise InputError(f"{name} holds no shapes; {columns.expected}")
 
 
-def _rows(stream: BinaryIO, name: str, remarks: Remarks) -> Iterator[Row]:
+def _rows(stream: BinaryIO, name: str, remarks: Remarks, columns: Columns) -> Iterator[Row]:
+    header_score = partial(_header_score, columns)
     if is_workbook(stream):
-        yield from _table_rows(workbook_table(stream, name, _header_score), name, remarks, grid=True)
+        yield from _table_rows(workbook_table(stream, name, header_score), name, remarks, columns, grid=True)
         return
     with decoded(stream) as text:
         start = text.read(4096)
         if is_json(start):
-            for number, values in enumerate(json_rows(start + text.read(MAX_JSON_CHARS), name), 1):
+            for number, values in enumerate(json_rows(start + text.read(MAX_JSON_CHARS), name, columns), 1):
                 yield Row(number, {key: value for key, value in values.items() if value})
         else:
-            table = text_table(text_lines(text, name, start), name, _header_score)
-            yield from _table_rows(table, name, remarks, grid=False)
+            table = text_table(text_lines(text, name, start), name, header_score)
+            yield from _table_rows(table, name, remarks, columns, grid=False)
 
 
-def _header_score(cells: list[str]) -> int:
-    names = KNOWN.intersection(map(column_name, cells))
-    return len(cells) * is_profile(cells) if missing_columns(names) else len(names)
+def _header_score(columns: Columns, cells: list[str]) -> int:
+    names = columns.known.intersection(map(columns.name, cells))
+    return len(cells) * is_profile(cells) if columns.missing(names) else len(names)
 
 
-def _table_rows(table: Table, name: str, remarks: Remarks, grid: bool) -> Iterator[Row]:
+def _table_rows(table: Table, name: str, remarks: Remarks, columns: Columns, grid: bool) -> Iterator[Row]:
     if table.header is None:
-        yield from _listed_rows(table.lines, name)
+        yield from _listed_rows(table.lines, name, columns)
         return
-    if missing_columns([column_name(cell) for cell in table.header.cells]):
+    if columns.missing([columns.name(cell) for cell in table.header.cells]):
         yield from starmap(Row, profile_rows(table.header, table.lines, name, remarks))
         return
     for line in table.above:
@@ -107,83 +95,88 @@ def _table_rows(table: Table, name: str, remarks: Remarks, grid: bool) -> Iterat
                 f"{name}, line {line.number}: a shape above the header on line {table.header.number}; "
                 "move it below"
             )
-    names = name_columns(table.header.cells, f"{name}, line {table.header.number}")
+    names = columns.names(table.header.cells, f"{name}, line {table.header.number}")
     head = list(islice(table.lines, HEADER_WINDOW))
-    numeric = NUMERIC.union(
+    numeric = columns.numeric.union(
         key for line in head for key, cell in zip(names, line.cells, strict=False) if _NUMBER.fullmatch(cell)
     )
+
+    @cache
+    def is_real(column: str) -> bool:
+        return column in columns.real or load_column(column) in ("calls_per_second", "task_us")
+
     marks = {
         key: decimal_mark(line.cells[at] for line in head if at < len(line.cells))
         for at, key in enumerate(names)
-        if _is_real(key)
+        if is_real(key)
     }
     for line in chain(head, table.lines):
-        if not any(map(str.isdigit, line.cells)) and _header_score(line.cells):
+        if not any(map(str.isdigit, line.cells)) and _header_score(columns, line.cells):
             # Tables that were joined end to end.
-            names = name_columns(line.cells, f"{name}, line {line.number}")
+            names = columns.names(line.cells, f"{name}, line {line.number}")
             continue
-        if len(line.cells) != len(names) and not grid and _may_be_shifted(line.cells, names, numeric):
+        if (
+            len(line.cells) != len(names)
+            and not grid
+            and _may_be_shifted(line.cells, names, numeric, columns.sizes)
+        ):
             raise InputError(
                 f"{name}, line {line.number}: {len(line.cells)} cells under a header of {len(names)}; "
                 "give every column a cell, and quote values that hold the separator, such as 8,192"
             )
         values = {key: cell for key, cell in zip(names, line.cells, strict=False) if key and cell}
         if values and not _TOTAL.fullmatch(next(filter(None, line.cells))):
-            values |= {key: with_point(cell, marks.get(key)) for key, cell in values.items() if _is_real(key)}
+            values |= {key: with_point(cell, marks.get(key)) for key, cell in values.items() if is_real(key)}
             yield Row(line.number, values)
 
 
-@lru_cache(maxsize=1024)
-def _is_real(column: str) -> bool:
-    """Whether its numbers may have fractions."""
-    return column in _REAL_COLUMNS or load_column(column) in ("calls_per_second", "task_us")
-
-
-def _may_be_shifted(cells: list[str], names: list[str], numeric: frozenset[str]) -> bool:
+def _may_be_shifted(cells: list[str], names: list[str], numeric: set[str], sizes: set[str]) -> bool:
     """Whether a row of the wrong length could pass for a valid one with values in the wrong columns."""
     if len(cells) < len(names):
         absent = names[len(cells) :]
-        return _SIZE_COLUMNS.isdisjoint(absent) and not numeric.isdisjoint(absent)
+        return sizes.isdisjoint(absent) and not numeric.isdisjoint(absent)
     if any(cells[len(names) :]):
         return True
     # Empty cells at the end are harmless, unless an unquoted 8,192 pushed a blank last column there.
     last = cells[len(names) - 1]
-    could_be_blank = names[-1] not in _SIZE_COLUMNS and _NUMBER.fullmatch(last) is not None
+    could_be_blank = names[-1] not in sizes and _NUMBER.fullmatch(last) is not None
     return could_be_blank and any(re.fullmatch(r"\d{1,3},\d{3}", f"{a},{b}") for a, b in pairwise(cells))
 
 
-def _listed_rows(lines: Iterable[Line], name: str) -> Iterator[Row]:
+def _listed_rows(lines: Iterable[Line], name: str, columns: Columns) -> Iterator[Row]:
     """A list with no header. Every line from the first shape on is a row, so a typo is not lost."""
     titles: list[Line] = []
     started = False
     for line in lines:
         sizes = _sizes(line)
         if not started and _is_shape(sizes):
-            _refuse_unknown_header(titles, name, 0 if _TIMES.search(line.cells[0]) else len(sizes))
+            _refuse_unknown_header(titles, name, columns, 0 if _TIMES.search(line.cells[0]) else len(sizes))
             started = True
         if started and sizes:
             yield Row(line.number, {"shape": "x".join(sizes)})
         elif not started and len(titles) < 100:
             titles.append(line)
     if not started:
-        _refuse_unknown_header(titles, name, 0)
+        _refuse_unknown_header(titles, name, columns, 0)
 
 
-def _refuse_unknown_header(titles: list[Line], name: str, width: int) -> None:
+def _refuse_unknown_header(titles: list[Line], name: str, columns: Columns, width: int) -> None:
     """Sizes are taken by position only if no line above them suggests another order.
 
     `width` is the number of cells in the first row, or 0 if that is no row of cells.
     """
     for line in titles:
         text = "\t".join(line.cells).strip()
-        names = [column_name(word) for word in re.split(r"[\W_]+|(?<=\b\w)[xX](?=\w)|[xX](?=\w\b)", text)]
-        sizes = tuple(each for each in names if each in _SIZE_COLUMNS)
+        names = [columns.name(word) for word in re.split(r"[\W_]+|(?<=\b\w)[xX](?=\w)|[xX](?=\w\b)", text)]
+        sizes = tuple(each for each in names if each in columns.sizes)
         cells = _sizes(line)
         is_header = line is titles[-1] and 0 < width == len(cells)
-        if sizes not in SHAPE_FIELDS and (len(sizes) > 1 or is_header):
-            missing = missing_columns(sizes)
+        if sizes not in columns.shapes and (len(sizes) > 1 or is_header):
+            missing = columns.missing(sizes)
             cause = f"has no column {', '.join(missing)}" if missing else "does not match the rows below it"
-            raise InputError(f"{name}, line {line.number}: the header {quote(text)} {cause}; {_EXPECTED}")
+            raise InputError(
+                f"{name}, line {line.number}: the header {quote(text)} {cause}; {columns.expected}"
+            )
 
 
 def _sizes(line: Line) -> list[str]:

@@ -15,12 +15,8 @@ from tilewright.tuner.runners.base import HostFault, cache_state
 from tilewright.tuner.runners.profiles import PROGRAM_DIED, BadProfile, simulated_timing
 from tilewright.tuner.runners.staging import Candidate, Failed, SourceRunner
 
-# The slow end of what users report, since most candidates take longer than the best.
-_TICKS_PER_S = {"950": 200, "910": 4000}
 # Models that are named after an architecture, and the SoC that each stands for.
 _ARCHITECTURE_MODELS = {"dav_3510": "Ascend950PR_9599", "dav_2201": "Ascend910B1"}
-_EVERY_950 = "dav_3510"
-"""msprof runs any variant of the 950 on this model, when `--soc-version` names the variant."""
 
 
 def simulator_models() -> dict[str, Path]:
@@ -31,15 +27,17 @@ def simulator_models() -> dict[str, Path]:
     return {_ARCHITECTURE_MODELS.get(path.name, path.name): path for path in reversed(found)}
 
 
-def shared_950_model() -> Path | None:
-    """Return the model that serves the 950's variants which have none of their own, if CANN has it."""
-    model = cann.home() / "tools/simulator" / _EVERY_950
-    return model if (model / "lib").is_dir() else None
+def shared_model(chip: Chip) -> Path | None:
+    """Return the model that msprof runs for any SoC of the chip's family, if CANN has it."""
+    model = cann.home() / "tools/simulator" / f"dav_{chip.traits.npu_arch}"
+    return model if chip.traits.has_shared_simulator and (model / "lib").is_dir() else None
 
 
 def _flushing_remedy(chip: Chip, model: Path) -> str:
     """Return what to try when a 950's simulation gave no times, or "" if the model is set up already."""
-    for config in (model / "lib/config.json", model / "config.json") if chip.family == "950" else ():
+    for config in (
+        (model / "lib/config.json", model / "config.json") if chip.traits.has_shared_simulator else ()
+    ):
         if config.is_file() and re.search(rb'"flush_level"\s*:\s*"?3', config.read_bytes()):
             return f"; an older msprof needs flush_level set to 2 in {config}"
     return ""
@@ -56,17 +54,18 @@ class CannSimRunner(SourceRunner):
         if cache_state(task) != "cold":
             raise InputError("CANN's simulator starts with an empty L2; give --l2 cold")
         ticks = cost.estimate().time_us * chip.mhz if (cost := task.cost()) else 0
-        needed_s = ticks / _TICKS_PER_S[chip.family]
+        rate = chip.traits.simulator_cycles_per_s
+        needed_s = ticks / rate
         if needed_s > self.timeout_s:
             raise InputError(
                 f"simulating {task.shape} takes about {math.ceil(needed_s):,} s a run ({ticks:,.0f} cycles "
-                f"at {_TICKS_PER_S[chip.family]} a second), and the timeout is {self.timeout_s:g} s; "
+                f"at {rate} a second), and the timeout is {self.timeout_s:g} s; "
                 "give a smaller shape or a longer --timeout"
             )
         self._model(chip)
 
     def _model(self, chip: Chip) -> Path:
-        model = self._models.get(chip.soc) or (shared_950_model() if chip.family == "950" else None)
+        model = self._models.get(chip.soc) or shared_model(chip)
         if model is None:
             raise InputError(
                 f"this CANN cannot simulate {chip.soc}; give a --chip of {', '.join(sorted(self._models))}"

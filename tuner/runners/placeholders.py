@@ -10,13 +10,12 @@ from tilewright.analytical.operator import Operator, Task
 
 # Other braces stay as they are, so C++, JSON and a shell's ${NAME} need no escapes. {{name}} gives {name}.
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|(?<!\$)\{([A-Za-z_]\w*)\}")
-_ARCHITECTURES = {"950": "dav-3510", "910": "dav-2201"}
 
 
 def values_of(task: Task, tiling: Tiling | None = None, device: int = 0, mode: str = "npu") -> dict[str, str]:
     """Return every placeholder's text. With no tiling, the tiling's fields read 0."""
     chip = task.problem.chip
-    host = {"soc": chip.soc, "family": chip.family, "arch": _ARCHITECTURES[chip.family]}
+    host = {"soc": chip.soc, "family": chip.family, "arch": chip.family and f"dav-{chip.traits.npu_arch}"}
     fields = {**task.fields(), **(tiling or dict.fromkeys(task.parameters.names, 0))}
     return {**host, "device": str(device), "mode": mode} | {name: text_of(v) for name, v in fields.items()}
 
@@ -25,7 +24,7 @@ def every_name(operators: Iterable[Operator]) -> list[str]:
     """Return the names of the placeholders that any of these operators has."""
     names = ["soc", "family", "arch", "device", "mode", "op", "chip"]
     for operator in operators:
-        names += (each.name for each in (*operator.fields, *operator.tiling_fields))
+        names += (each.name for each in (*operator.fields, *operator.all_parameters.fields))
     return list(dict.fromkeys(names))
 
 

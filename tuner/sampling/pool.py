@@ -25,7 +25,7 @@ _HEAD, _PER_VALUE, _VALUES_PER_FIELD = 120, 3, 9
 def _perturbed_chips(operator: Operator, chip: Chip, seed: int) -> list[Chip]:
     """Return chips that the device might really be: the same buffers, with other constants and rates."""
     rng = np.random.default_rng(abs(seed))
-    bounds, chips = operator.constants[chip.family], []
+    bounds, chips = operator.priors(chip), []
     for _ in range(_PERTURBED_CHIPS):
         rates = {name: getattr(chip, name) * rng.lognormal(0, _DOUBT) for name in _RATES}
         constants = {

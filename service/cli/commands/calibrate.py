@@ -46,7 +46,11 @@ def command(
     """
     from tilewright.service import calibrating
 
-    rows = [row for each in files for row in calibrating.table_observations(file_rows(each), options, each)]
+    rows = [
+        row
+        for each in files
+        for row in calibrating.table_observations(file_rows(each, options), options, each)
+    ]
     rows = rows or calibrating.stored_observations(workspace, options, label)
     names = calibrating.profile_names(rows, name)
     if output and len({row.task.operator for row in rows}) > 1:

@@ -54,7 +54,10 @@ def command(
         click.echo(json.dumps(document, indent=2))
     elif document["status"] == "ok":
         show_card(document)
-        _show_explanation(document["explanation"])
+        if document["explanation"]:
+            _show_explanation(document["explanation"])
+        else:
+            say_entry("rules", "it breaks none; this operator has no model that explains its time")
     elif document["status"] == "illegal":
         _show_violations(document)
     else:

@@ -26,7 +26,7 @@ def command(file: str, options: Options, as_json: bool) -> int:
     """
     from tilewright.service.predicting import predict
 
-    documents = list(predict(file_rows(file), options))
+    documents = list(predict(file_rows(file, options), options))
     good = [each for each in documents if each["status"] == "ok"]
     overall = _overall_error(good)
     if as_json:

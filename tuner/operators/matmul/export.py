@@ -1,5 +1,6 @@
 """A matmul tiling as the Matmul API and catlass spell it."""
 
+from dataclasses import replace
 from typing import cast
 
 from tilewright.analytical.dtypes import DTYPES, MX_BLOCK
@@ -15,6 +16,36 @@ _MAX_PLAIN_ROW = 65535
 _ACCUMULATOR_BYTES = 4
 _BIAS_BYTES = _QUANT_SCALE_BYTES = 8
 """For each column of a block: two buffers of a 32-bit bias, and one of Fixpipe's 64-bit scales."""
+_SIBLINGS = {
+    "bf16": (
+        "fp16",
+        "The sample is written for fp16. Also change half to bfloat16_t, and F322F16 to F322BF16.",
+    ),
+    "mxfp8": (
+        "mxfp4",
+        "Not for the MxFP4 sample, whose buffers and copies assume two elements a byte. The vendor's MXFP8 "
+        "C-API sample has its own names: matrix_m/n/k, block_m/n/k (base), core_m/n (singleCore), data_step "
+        "(stepKa), scale_step (stepKa * scaleFactorKa) and num_blocks.",
+    ),
+}
+"""A dtype that has no recipe takes the names of the sample with its schedule, and a note on what differs."""
+
+
+def snippet(task: Task, tiling: Tiling) -> list[str]:
+    """Return the lines of C++ that give the task's kernel this tiling."""
+    bodies = {"basic": _sample_constants, "api": tcube_tiling, "tiles": catlass_types}
+    return bodies[task.problem.kernel_name](task, tiling)
+
+
+def _sample_constants(task: Task, tiling: Tiling) -> list[str]:
+    # Recipes import pydantic, which a table does not need.
+    from tilewright.tuner.exporters.snippets import recipe_constants
+    from tilewright.tuner.runners.recipe import recipe_for
+
+    problem = cast(Matmul, task.problem)
+    dtype, *notes = _SIBLINGS.get(problem.dtype) or [problem.dtype]
+    sample = replace(task, problem=replace(problem, dtype=dtype))
+    return comments(notes) + recipe_constants(recipe_for(sample), sample, tiling)
 
 
 def derived(task: Task, tiling: Tiling) -> dict[str, int]:
@@ -145,7 +176,7 @@ def static_tiling(task: Task, tiling: Tiling) -> list[str]:
 def catlass_types(task: Task, tiling: Tiling) -> list[str]:
     """The core count and the aliases at the top of a catlass TLA example."""
     problem = cast(Matmul, task.problem)
-    a2, dtype = problem.chip.family == "910", DTYPES[problem.dtype]
+    dtype = DTYPES[problem.dtype]
     policy, third = ("MmadMx", "l1ScaleFactorK") if dtype.mx else ("MmadPingpong", "useHF32")
     arguments = {
         "enableUnitFlag": _flag(tiling["unitFlag"]),
@@ -157,7 +188,7 @@ def catlass_types(task: Task, tiling: Tiling) -> list[str]:
     }
     block = f"Int<{tiling['baseM']}>, Int<{tiling['baseN']}>"
     lines = [
-        f"using ArchTag = Arch::{'AtlasA2' if a2 else 'Ascend950'};",
+        f"using ArchTag = Arch::{problem.chip.traits.catlass_arch};",
         *(
             f"constexpr {'bool' if isinstance(value, str) else 'uint32_t'} {name} = {value};"
             for name, value in arguments.items()

@@ -6,7 +6,7 @@ from typing import cast
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
 from tilewright.analytical.swiglu.keys import tiling_key
-from tilewright.analytical.swiglu.problem import Kernel, Swiglu
+from tilewright.analytical.swiglu.problem import Swiglu, Variant
 from tilewright.analytical.swiglu.rules import Tile, slab
 from tilewright.analytical.swiglu.vendor import default_tile
 from tilewright.tuner.exporters.text import comments
@@ -25,11 +25,11 @@ def _tile(task: Task, tiling: Tiling) -> Tile:
 
 def _workspace_bytes(problem: Swiglu, tile: Tile) -> int:
     """Dynamic quantisation of a row in pieces keeps the row in global memory, as fp32, on each core."""
-    in_pieces = problem.kernel is Kernel.SPLIT_ROW or tile.cols < problem.width
+    in_pieces = problem.kernel is Variant.SPLIT_ROW or tile.cols < problem.width
     return int(4 * problem.width * tile.cores) if in_pieces and problem.is_dynamic else 0
 
 
-def tiling_data(task: Task, tiling: Tiling) -> list[str]:
+def snippet(task: Task, tiling: Tiling) -> list[str]:
     """Host code that overrides the operator's own choice.
 
     A key or workspace that differs from the operator's own is a parameter, so that it cannot be left out.
@@ -67,14 +67,14 @@ def tiling_data(task: Task, tiling: Tiling) -> list[str]:
 
 def _fields(problem: Swiglu, tiling: Tiling) -> dict[str, int]:
     cores, rows, columns = tiling["cores"], tiling["UbFactorDimx"], tiling["UbFactorDimy"]
-    if problem.kernel is Kernel.NON_LAST:
+    if problem.kernel is Variant.NON_LAST:
         return _non_last_fields(problem, cores, rows)
-    if problem.kernel is Kernel.A2_UNGROUPED:
+    if problem.kernel is Variant.A2_UNGROUPED:
         return {"baseRowLen": rows, "baseColLen": columns, "usedCoreNum": cores}
     fields = {"UbFactorDimx": rows, "UbFactorDimy": columns, "usedCoreNum": cores, "maxCoreNum": cores}
-    if problem.kernel is Kernel.FULL_ROW:
+    if problem.kernel is Variant.FULL_ROW:
         fields["isSpecialCoreCut"] = tiling["isSpecialCoreCut"]
-    if problem.kernel is Kernel.SPLIT_ROW:
+    if problem.kernel is Variant.SPLIT_ROW:
         fields["loopTimesPerRow"], fields["tailPerRow"] = _pieces(problem.width, columns)
     return fields
 

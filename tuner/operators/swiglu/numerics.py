@@ -11,7 +11,7 @@ from tilewright.analytical.operator import Task
 from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
 from tilewright.analytical.swiglu.problem import Swiglu
 from tilewright.tuner.numerics import Case, formats, require_room
-from tilewright.tuner.numerics.swiglu_reference import Array, Tensors, convert, decode, unrounded
+from tilewright.tuner.operators.swiglu.reference import Array, Tensors, convert, decode, unrounded
 
 _CHUNK_ELEMENTS = 1 << 18
 _DTYPES = {"int32": np.int32, "fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
