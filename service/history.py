@@ -144,6 +144,16 @@ def optuna_study(workspace: Workspace, task: Task) -> str:
     return journal(task, by_setting(runs))
 
 
+def find_result_id(workspace: Workspace, task: Task, withdrawn: bool = False) -> int:
+    """Return the id of the result that lookups serve, or of the last withdrawn one. Raises `InputError`."""
+    past = history(workspace, task)
+    latest = next((each["tiling"] for each in past["withdrawals"] if not each["restored_at"]), None)
+    for each in past["results"]:
+        if each["result"]["tiling"] == latest if withdrawn else each["state"] == "best":
+            return each["id"]
+    raise InputError(f"this problem has no {'withdrawn' if withdrawn else 'stored'} result")
+
+
 def withdraw(workspace: Workspace, result_id: int, reason: object) -> TaskHistory:
     """Lookups stop serving the result's tiling for its problem at once. Raises `NotFoundError`."""
     if not (text := str(REASON_FIELD.parse(reason))):

@@ -31,8 +31,8 @@ from tilewright.storage.serving import Narrowing, servable
 MAX_PAGE = 1000
 
 PAGE_FIELDS = (
-    size("offset", "How many to skip. Default: 0.", 0, 2**31 - 1),
-    size("limit", f"The most to return, up to {MAX_PAGE}. Default: 50.", 1, MAX_PAGE),
+    size("offset", "How many to skip. Default: 0.", 0, 2**31 - 1).with_default(0),
+    size("limit", f"The most to return, up to {MAX_PAGE}. Default: 50.", 1, MAX_PAGE).with_default(50),
 )
 _SIZE_NAMES = Catalogue().size_names
 SEARCH_FIELDS = (
@@ -44,7 +44,7 @@ SEARCH_FIELDS = (
     choice(
         "evidence", "What the best result rests on.", (e.value for e in Evidence if e != Evidence.ESTIMATED)
     ),
-    choice("order", "Default: newest.", ORDERS),
+    choice("order", "Default: newest.", ORDERS).with_default("newest"),
     *PAGE_FIELDS,
 )
 

@@ -42,6 +42,19 @@ _ADDED_VALUES = "tilewright.added_values"
 _FILE_NAME = re.compile(r"[/\\]|\.[A-Za-z]\w*$")
 
 
+def option_type(parse: Callable[[str], object]) -> Callable[[str], object]:
+    """Return a parser as an option's type. Click 8.2 keeps the message of a `BadParameter` alone."""
+
+    @wraps(parse)
+    def convert(text: str) -> object:
+        try:
+            return parse(text)
+        except InputError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return convert
+
+
 def _describe(field: Field) -> str:
     return f"{field.help} One of: {', '.join(field.choices)}." if field.choices else field.help
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from tilewright.service.cli.options import option_type
 from tilewright.service.runners import KINDS, RunnerOptions, seconds
 
 _SOURCE_OPTIONS = (
@@ -18,7 +19,7 @@ _SOURCE_OPTIONS = (
     click.option("--device", type=click.IntRange(0, 1023), metavar="N", help="The device. Default: 0."),
     click.option(
         "--timeout",
-        type=seconds,
+        type=option_type(seconds),
         metavar="SECONDS",
         help="Seconds for a run, and for each step around it. Default: 300, or 3600 for cann-sim.",
     ),

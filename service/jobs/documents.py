@@ -4,21 +4,16 @@ from typing import Literal, get_args
 
 from typing_extensions import TypedDict
 
-from tilewright.service.results import NotFoundError
-
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 STATES: tuple[str, ...] = get_args(State)
 OPEN_STATES = STATES[:2]
-
-
-class NoSuchJobError(NotFoundError):
-    """The message names the id."""
 
 
 class JobSettings(TypedDict):
     """How each shape of a job is tuned."""
 
     recipe: str
+    """The named runner that times the candidates."""
     trials: int | None
     time_limit: float | None
     seed: int
@@ -64,10 +59,11 @@ class Worker(TypedDict):
     host: str
     pid: int
     recipes: list[str]
+    """Its named runners."""
     chip: str | None
     """The chip of its device. The simulator serves every chip."""
     device: int | None
     job: str | None
     faults: dict[str, str]
-    """By recipe and chip: why its host cannot measure. It keeps trying, and other workers get the rows."""
+    """Why its host cannot measure, by runner and chip. It keeps trying, and other workers get the rows."""
     started_at: str

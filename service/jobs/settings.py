@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple, cast
+from dataclasses import replace
+from typing import NamedTuple, cast
 
 from tilewright.analytical.errors import InputError
-from tilewright.analytical.fields import Field, flag, is_blank, quote, real_number, size
+from tilewright.analytical.fields import Field, flag, quote, real_number, size
 from tilewright.service.jobs.documents import JobSettings
-from tilewright.service.request import LABEL_FIELD
+from tilewright.service.request import LABEL_FIELD, parse_values
 
 SIMULATOR = "simulator"
 MAX_SHAPES = 100_000
@@ -15,10 +16,10 @@ MAX_UPLOAD_BYTES = 64 << 20
 MAX_PRIORITY = 100
 
 
-def parse_recipe(raw: object) -> str:
+def parse_runner_name(raw: object) -> str:
     name = str(raw).strip().lower()
     if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", name):
-        raise InputError(f"a recipe's name is up to 64 letters, digits and ._- characters, not {quote(raw)}")
+        raise InputError(f"a runner's name is up to 64 letters, digits and ._- characters, not {quote(raw)}")
     return name
 
 
@@ -46,23 +47,20 @@ PRIORITY_FIELD = Field(
     "integer",
     f"From -{MAX_PRIORITY} to {MAX_PRIORITY}; higher goes first. Default: 0.",
     _priority,
+    default=0,
 )
 SUBMISSION_FIELDS = (
     Field(
         "recipe",
         "string",
-        f"What times the candidates, as workers name it. Default: {SIMULATOR}.",
-        parse_recipe,
+        f"The named runner of a worker that times the candidates. Default: {SIMULATOR}.",
+        parse_runner_name,
+        default=SIMULATOR,
     ),
     size("trials", "The most runs per problem."),
     Field("time_limit", "number", "Seconds per problem. A run that has begun is finished.", _seconds),
     size("seed", "The same seed gives the same result.", 0, 2**32 - 1),
-    Field(
-        "label",
-        "string",
-        "Names the kernel's version. Times compete only under one label.",
-        LABEL_FIELD.parse,
-    ),
+    replace(LABEL_FIELD, help="Names the kernel's version. Times compete only under one label."),
     flag("force", "Also tune the problems that have been tuned before."),
     PRIORITY_FIELD,
     Field("name", "string", "What to call the job in lists.", _name),
@@ -77,13 +75,12 @@ class Submission(NamedTuple):
 
 
 def parse_submission(values: Mapping[str, object]) -> Submission:
-    """From the `SUBMISSION_FIELDS` among `values`. Blank ones take their defaults."""
-    fields = (each for each in SUBMISSION_FIELDS if not is_blank(values.get(each.name)))
-    given: dict[str, Any] = {each.name: each.parse(values[each.name]) for each in fields}
+    """Read the `SUBMISSION_FIELDS` among `values`. Blank ones take their defaults."""
+    given = parse_values(SUBMISSION_FIELDS, values)
     priority, name = given.pop("priority", 0), given.pop("name", "")
     return Submission(cast(JobSettings, {**_DEFAULTS, **given}), priority, name)
 
 
-def queue_name(recipe: str, chip: str | None) -> str:
-    """Work waits in one queue per recipe and chip, so a worker is handed only what it can do."""
-    return recipe if recipe == SIMULATOR else f"{recipe} on {chip}"
+def queue_name(runner_name: str, chip: str | None) -> str:
+    """Return the queue of a named runner on a chip. A worker listens only to those that it can serve."""
+    return runner_name if runner_name == SIMULATOR else f"{runner_name} on {chip}"

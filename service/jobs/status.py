@@ -1,4 +1,4 @@
-"""Use cases: follow and steer jobs. Those that take an id raise `NoSuchJobError`."""
+"""Use cases: follow and steer jobs. Those that take an id raise `NotFoundError`."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,17 +7,10 @@ from typing import TYPE_CHECKING, cast
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import choice, quote
-from tilewright.service.jobs.documents import (
-    OPEN_STATES,
-    STATES,
-    Job,
-    JobSettings,
-    NoSuchJobError,
-    State,
-    Worker,
-)
+from tilewright.service.jobs.documents import OPEN_STATES, STATES, Job, JobSettings, State, Worker
 from tilewright.service.jobs.rows import row_texts
 from tilewright.service.jobs.settings import MAX_SHAPES, PRIORITY_FIELD, SIMULATOR
+from tilewright.service.results import NotFoundError
 from tilewright.service.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -102,7 +95,7 @@ def _find(workspace: Workspace, job_id: str) -> "StoredJob":
     # PostgreSQL refuses to even compare some text.
     job = workspace.store.jobs.get(job_id) if re.fullmatch(r"\w{1,64}", job_id, re.ASCII) else None
     if job is None:
-        raise NoSuchJobError(f"no job has the id {quote(job_id)}")
+        raise NotFoundError(f"no job has the id {quote(job_id)}")
     return job
 
 
@@ -135,11 +128,11 @@ def _blocked(workspace: Workspace, job: "StoredJob", workers: Sequence["LiveWork
         if not all(faults) or not workspace.store.jobs.has_work(job.id, queue):
             continue
         if faults:
-            return f"every worker with the recipe {queue} has a fault: {faults[0]}"
+            return f"every worker with the runner {queue} has a fault: {faults[0]}"
         if queue == SIMULATOR:
             return "no live worker runs the simulator; `tilewright serve` or `tilewright worker` starts one"
         offered = ", ".join(sorted({name for each in workers for name in each.queues})) or "nothing"
-        return f"no live worker has the recipe {queue}; the live ones offer: {offered}"
+        return f"no live worker has the runner {queue}; the live ones offer: {offered}"
     return None
 
 

@@ -88,11 +88,6 @@ def submit_config(
 
 
 def _parse_values(workspace: Workspace, values: Mapping[str, object]) -> tuple[Options, Submission]:
-    known = [
-        *(each.name for each in (*SUBMISSION_FIELDS, *CONFIG_FIELDS)),
-        *workspace.catalogue.problem_fields,
-        "set",
-        "allow",
-    ]
-    refuse_unknown(values, known, "field")
+    fields = (each.name for each in (*SUBMISSION_FIELDS, *CONFIG_FIELDS))
+    refuse_unknown(values, [*fields, *workspace.catalogue.problem_fields, "set", "allow"], "field")
     return parse_options(values, workspace.catalogue), parse_submission(values)

@@ -1,10 +1,13 @@
-"""The REST API. It serves lookups, the routers that `tilewright.service.rest.routes` holds, and the pages."""
+"""The server, which joins the REST API, the pages and a worker for the simulator."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+import socket
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager, nullcontext
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
+import uvicorn
 from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp
 
@@ -17,12 +20,15 @@ from tilewright.service.tokens import Tokens
 from tilewright.service.web import errors
 from tilewright.service.web.access import Guard
 from tilewright.service.web.requests import only_declared_parameters
+from tilewright.service.worker.child import child_worker
 from tilewright.service.workspace import Workspace
+
+_GRACE_S = 10
 
 
 class _App(FastAPI):
     def build_middleware_stack(self) -> ASGIApp:
-        """Ours go outside FastAPI's own layers, which a lookup then skips."""
+        """Put the guard and the shortcut outside FastAPI's own layers, which a lookup then skips."""
         stack = tilings.Shortcut(super().build_middleware_stack(), self.state.shortcuts)
         return Guard(stack, self.state.tokens)
 
@@ -34,7 +40,7 @@ class _App(FastAPI):
 
 
 def create_app(workspace: Workspace) -> FastAPI:
-    """With the environment's tokens. Raises `StoreError`, and `InputError` for a bad token."""
+    """Return the app, guarded by the environment's tokens. Raises `StoreError` or `InputError`."""
     tokens = Tokens()
     workspace.watch_catalogue()
     async_lookups = AsyncLookups(workspace)
@@ -63,3 +69,17 @@ def create_app(workspace: Workspace) -> FastAPI:
         app.include_router(module.router(workspace), dependencies=[Depends(only_declared_parameters)])
     site.install(app, workspace)
     return app
+
+
+@contextmanager
+def serving(workspace: Workspace, listener: socket.socket, with_worker: bool) -> Iterator[Callable[[], None]]:
+    """Get the server ready and start its worker. Give the function that serves until a signal comes."""
+    config = uvicorn.Config(
+        create_app(workspace),
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=_GRACE_S,
+    )
+    with child_worker(workspace) if with_worker else nullcontext():
+        yield partial(uvicorn.Server(config).run, [listener])

@@ -14,9 +14,8 @@ from tilewright.service.pages.links import url
 from tilewright.service.pages.rendering import redirect, render_form
 from tilewright.service.planning.answering import answer
 from tilewright.service.planning.fields import COMPARE, PLAN_FIELDS, VARIED
-from tilewright.service.rest.routes.plans import MAX_SHAPES
 from tilewright.service.views import plans
-from tilewright.service.web.requests import query_values
+from tilewright.service.web.requests import MAX_LISTED, MAX_TEXT_BYTES, query_values
 from tilewright.service.workspace import Workspace
 
 _MAX_PACKED = 6000
@@ -44,7 +43,7 @@ def _packed(content: bytes) -> str:
 def _unpacked(packed: str) -> str:
     inflater = zlib.decompressobj()
     try:
-        text = inflater.decompress(urlsafe_b64decode(packed + "=="), forms.MAX_TEXT_BYTES + 1).decode()
+        text = inflater.decompress(urlsafe_b64decode(packed + "=="), MAX_TEXT_BYTES + 1).decode()
     except (ValueError, zlib.error):
         text = ""
     if not (text and inflater.eof):
@@ -64,7 +63,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
     def show(request: Request, form: forms.Upload, asked: bool = True) -> Response:
         plan, error = None, None
         try:
-            plan = answer(workspace, *form.source(), form.values, MAX_SHAPES) if asked else None
+            plan = answer(workspace, *form.source(), form.values, MAX_LISTED) if asked else None
         except (InputError, NoTilingError) as refusal:
             error = refusal
         return render_form(
@@ -106,10 +105,10 @@ def _for_url(form: forms.Upload) -> str | None:
     """The form's input, if it is text and fits."""
     try:
         source, _ = form.source()
-        content = source.read(forms.MAX_TEXT_BYTES + 1)
+        content = source.read(MAX_TEXT_BYTES + 1)
         source.seek(0)
         content.decode()
     except (InputError, UnicodeDecodeError):
         return None
-    fits = 0 < len(content) <= forms.MAX_TEXT_BYTES and len(packed := _packed(content)) <= _MAX_PACKED
+    fits = 0 < len(content) <= MAX_TEXT_BYTES and len(packed := _packed(content)) <= _MAX_PACKED
     return packed if fits else None

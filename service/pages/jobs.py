@@ -18,6 +18,7 @@ from tilewright.service.list_results import PAGE_FIELDS, parse_page
 from tilewright.service.pages import forms
 from tilewright.service.pages.rendering import redirect, render, render_form
 from tilewright.service.planning.fields import CONFIG_FIELDS
+from tilewright.service.request import text_field
 from tilewright.service.web.requests import query_values
 from tilewright.service.workspace import Workspace
 
@@ -25,7 +26,7 @@ _NOTES_COOKIE = "tilewright_notes"
 _NOTES_KEPT_S = 3600
 _PAGE_ROWS = 100
 
-_COMMON = (OP_FIELD, forms.shared_menu("dtype"), forms.shared_menu("kernel"))
+_COMMON = (OP_FIELD, *(text_field(name, "For the rows that name none.") for name in ("dtype", "kernel")))
 _SEARCH = (*SUBMISSION_FIELDS, forms.PINS_FIELD, *forms.allow_field(OPERATORS.values()))
 _NAMES = ["chip", *(each.name for each in (*_COMMON, *_SEARCH, *CONFIG_FIELDS))]
 _BLANK = forms.Upload({}, "", None)
@@ -35,7 +36,8 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
     def overview(request: Request, form: forms.Upload, error: InputError | None = None) -> Response:
         values = query_values(request, ["state", *(each.name for each in PAGE_FIELDS)])
         page, workers = parse_page(values), status.list_workers(workspace)
-        recipes = tuple(dict.fromkeys(name for each in workers for name in each["recipes"]))
+        catalogue = workspace.catalogue
+        runners = tuple(dict.fromkeys(name for each in workers for name in each["recipes"]))
         return render_form(
             request,
             "jobs.html",
@@ -46,8 +48,8 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
             values=values,
             page=page,
             form=form,
-            common=[forms.chip_menu(workspace.catalogue), *workspace.catalogue.widened(_COMMON)],
-            search=[replace(each, choices=recipes) if each.name == "recipe" else each for each in _SEARCH],
+            common=[forms.chip_menu(catalogue), *forms.with_menus(catalogue.widened(_COMMON), catalogue)],
+            search=[replace(each, choices=runners) if each.name == "recipe" else each for each in _SEARCH],
             config=CONFIG_FIELDS,
         )
 

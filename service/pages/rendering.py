@@ -1,7 +1,6 @@
 """Templates, and what every page's response has in common."""
 
 import hashlib
-import json
 import re
 from collections.abc import Callable, Coroutine
 from functools import cache
@@ -18,6 +17,7 @@ from tilewright.service.pages import links
 from tilewright.service.tokens import Access
 from tilewright.service.views import history, jobs, results, units
 from tilewright.service.web import errors
+from tilewright.service.web.metrics import ERRORS
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -52,12 +52,6 @@ def redirect(url: str) -> Response:
     return RedirectResponse(url, 303)
 
 
-def download(content: str | bytes, name: str, media_type: str) -> Response:
-    """`name` must not hold a user's text."""
-    headers = _HEADERS | {"Content-Disposition": f'attachment; filename="{name}"'}
-    return Response(content, headers=headers, media_type=media_type)
-
-
 class PageRoute(APIRoute):
     """Answers an error with a page, and keeps URLs short enough to share."""
 
@@ -72,9 +66,9 @@ class PageRoute(APIRoute):
             try:
                 return await handle(request)
             except errors.EXPECTED as error:
-                answer = await errors.respond(request, error)
-                reason = json.loads(bytes(answer.body))["reason"]
-                return render(request, "error.html", answer.status_code, reason=reason)
+                code, document = errors.describe(error)
+                ERRORS.labels(code).inc()
+                return render(request, "error.html", code, reason=document["reason"])
 
         return respond
 

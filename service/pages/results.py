@@ -1,16 +1,15 @@
 """The Results pages: what the store holds, one problem's past, and what lookups miss."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import choice
 from tilewright.analytical.operator import Task
 from tilewright.service import history
-from tilewright.service.exporting import FORMATS, Target, export
+from tilewright.service.exporting import Target, export
 from tilewright.service.list_results import (
     PAGE_FIELDS,
     SEARCH_FIELDS,
@@ -22,8 +21,9 @@ from tilewright.service.misses import most_wanted, tune_most_wanted
 from tilewright.service.pages import forms
 from tilewright.service.pages.charts.convergence import convergence
 from tilewright.service.pages.links import task_parameters
-from tilewright.service.pages.rendering import download, redirect, render, render_form
+from tilewright.service.pages.rendering import redirect, render, render_form
 from tilewright.service.request import MISS_FIELDS, Wanted, request_task
+from tilewright.service.web.downloads import download, export_download
 from tilewright.service.web.requests import query_values
 from tilewright.service.workspace import Workspace
 
@@ -48,29 +48,25 @@ def _add_search(routes: APIRouter, workspace: Workspace) -> None:
             found = {**search_results(workspace, values), "page": parse_page(values)}
         except InputError as refusal:
             error = refusal
-        menus = (
-            forms.chip_menu(workspace.catalogue),
-            forms.shared_menu("dtype"),
-            forms.shared_menu("kernel"),
+        catalogue = workspace.catalogue
+        fields = forms.with_menus(catalogue.widened(SEARCH_FIELDS), catalogue)
+        return render_form(
+            request,
+            "results.html",
+            error,
+            found=found,
+            values=values,
+            fields={each.name: each for each in fields},
+            operators=catalogue.operators,
+            formats=_FORMAT.choices,
         )
-        fields = {each.name: each for each in workspace.catalogue.widened(SEARCH_FIELDS)}
-        fields |= {each.name: replace(fields[each.name], choices=each.choices) for each in menus}
-        context = {
-            "values": values,
-            "fields": fields,
-            "operators": workspace.catalogue.operators,
-            "formats": _FORMAT.choices,
-        }
-        return render_form(request, "results.html", error, found=found, **context)
 
     @routes.get("/results/download")
     def download_results(request: Request) -> Response:
         values = query_values(request, [*_SEARCH_NAMES, "format"])
         name = str(_FORMAT.parse(values.pop("format", "csv")))
         made = export(workspace, map(Wanted, matching_tasks(workspace, values)), Target(name))
-        if not made.counts:
-            raise NoTilingError(made.failures[0]["reason"] if made.failures else "no stored result matches")
-        return download(made.text, f"tilings{FORMATS[name].suffix}", FORMATS[name].media_type)
+        return export_download(made, name)
 
 
 def _add_history(routes: APIRouter, workspace: Workspace) -> None:
@@ -103,8 +99,7 @@ def _add_misses(routes: APIRouter, workspace: Workspace) -> None:
     @routes.get("/results/misses")
     def misses(request: Request) -> Response:
         values = query_values(request, _MISS_NAMES)
-        chips = forms.chip_menu(workspace.catalogue).choices
-        fields = [replace(each, choices=chips) if each.name == "chip" else each for each in MISS_FIELDS]
+        fields = forms.with_menus(MISS_FIELDS, workspace.catalogue)
         return render(
             request, "misses.html", misses=most_wanted(workspace, values), values=values, fields=fields
         )

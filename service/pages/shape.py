@@ -21,8 +21,9 @@ from tilewright.service.pages.charts.coverage import coverage
 from tilewright.service.pages.charts.roofline import roofline
 from tilewright.service.pages.charts.timeline import MOST_SPANS, timelines
 from tilewright.service.pages.links import task_parameters, url
-from tilewright.service.pages.rendering import download, redirect, render_form
+from tilewright.service.pages.rendering import redirect, render_form
 from tilewright.service.request import FILTER_FIELDS, parse_filters, parse_values, request_task
+from tilewright.service.web.downloads import download
 from tilewright.service.web.requests import query_values
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.exporters.trace import PIPES

@@ -1,12 +1,15 @@
 """The parts of the OpenAPI document that FastAPI cannot work out from signatures."""
 
 from collections.abc import Collection, Iterable
+from types import ModuleType
 from typing import Any
 
 from pydantic import ConfigDict, with_config
+from typing_extensions import is_typeddict
 
 from tilewright.analytical.fields import Field
 from tilewright.analytical.operator import Operator
+from tilewright.analytical.operators import OP_FIELD, OPERATORS
 from tilewright.service.request import ALLOW_HELP, CHIP_FIELD, PINS_HELP
 from tilewright.service.tokens import READ_VARIABLE, WRITE_VARIABLE, Access
 from tilewright.service.web.access import is_open, needed_access
@@ -25,10 +28,14 @@ _ERRORS = {
 _FAILURE = {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}}
 
 
-def use_docstrings(*documents: type) -> None:
-    """Done apart from the classes, because the command line shares them and must not import pydantic."""
-    for each in documents:
-        with_config(ConfigDict(use_attribute_docstrings=True))(each)
+def use_docstrings(*modules: ModuleType) -> None:
+    """Have the attribute docstrings of the modules' documents appear as descriptions.
+
+    It is done apart from the classes, because the command line shares them and must not import pydantic.
+    """
+    for module in modules:
+        for each in filter(is_typeddict, vars(module).values()):
+            with_config(ConfigDict(use_attribute_docstrings=True))(each)
 
 
 def schemas(fields: Iterable[Field]) -> Schemas:
@@ -40,7 +47,7 @@ def schemas(fields: Iterable[Field]) -> Schemas:
 
 
 def task_schemas(operator: Operator) -> Schemas:
-    """All that identifies one task."""
+    """Return the parameters that identify one task of the operator."""
     texts = {"type": "array", "items": {"type": "string"}}
     return {
         **schemas((*operator.fields, CHIP_FIELD)),
@@ -49,8 +56,27 @@ def task_schemas(operator: Operator) -> Schemas:
     }
 
 
+def any_task_schemas() -> Schemas:
+    """Return the parameters of a task of any operator. A field that several have takes the values of each."""
+    merged = schemas([OP_FIELD])
+    for operator in OPERATORS.values():
+        for name, schema in task_schemas(operator).items():
+            if "enum" in merged.setdefault(name, schema):
+                merged[name]["enum"] = list(dict.fromkeys(merged[name]["enum"] + schema["enum"]))
+    return merged
+
+
+def shapes_schema(most: int) -> dict[str, Any]:
+    return {
+        "type": "array",
+        "maxItems": most,
+        "description": "Each a SHAPE, a list of sizes, or a problem's fields, which win over the body's.",
+        "items": {"anyOf": [{"type": "string"}, {"type": "array"}, {"type": "object"}]},
+    }
+
+
 def in_query(parameters: Schemas, required: Collection[str] = ()) -> dict[str, Any]:
-    """A route's `openapi_extra`."""
+    """Return the `openapi_extra` of a route that takes these in its URL."""
     return {
         "parameters": [
             {
@@ -66,7 +92,7 @@ def in_query(parameters: Schemas, required: Collection[str] = ()) -> dict[str, A
 
 
 def in_body(properties: Schemas, example: dict[str, Any], required: Collection[str] = ()) -> dict[str, Any]:
-    """A route's `openapi_extra`."""
+    """Return the `openapi_extra` of a route that takes these in a JSON body."""
     schema = {"type": "object", "properties": properties, "required": list(required)}
     content = {"schema": schema | {"additionalProperties": False}, "example": example}
     return {"requestBody": {"required": bool(required), "content": {"application/json": content}}}

@@ -23,40 +23,28 @@ from tilewright.service.request import (
     request_task,
 )
 from tilewright.service.rest.lookups import AsyncLookups
-from tilewright.service.rest.openapi import in_body, in_query, schemas, task_schemas, use_docstrings
-from tilewright.service.results import (
-    Baseline,
-    Failure,
-    Neighbour,
-    Result,
-    Search,
-    Subject,
-    Withheld,
-    failure,
+from tilewright.service.rest.openapi import (
+    in_body,
+    in_query,
+    schemas,
+    shapes_schema,
+    task_schemas,
 )
+from tilewright.service.results import Failure, Result, failure
 from tilewright.service.web import errors
 from tilewright.service.web.metrics import LOOKUP_SECONDS
-from tilewright.service.web.requests import json_values, parse_query
+from tilewright.service.web.requests import MAX_LISTED, json_values, parse_query
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import ANY, Filters
 
 Endpoint = Callable[[Request], Coroutine[Any, Any, Response]]
 
-MAX_SHAPES = 10_000
-_MAX_BODY_BYTES = 400 * MAX_SHAPES
+_MAX_BODY_BYTES = 400 * MAX_LISTED
 # Other requests get their turn after each of these.
 _SHAPES_AT_ONCE = 64
 _REMEMBERED_URLS = 2048
 _REMEMBERED_OPERATORS = 256
 _FILTER_NAMES = frozenset(Filters._fields)
-_SHAPES = {
-    "type": "array",
-    "maxItems": MAX_SHAPES,
-    "description": "Each a SHAPE, a list of sizes, or a problem's fields, which win over the body's.",
-    "items": {"anyOf": [{"type": "string"}, {"type": "array"}, {"type": "object"}]},
-}
-
-use_docstrings(Subject, Baseline, Search, Neighbour, Withheld, Result, Failure)
 
 
 class Shortcut:
@@ -95,7 +83,7 @@ def router(workspace: Workspace, async_lookups: AsyncLookups) -> tuple[APIRouter
             response_model=Result,
             openapi_extra=in_query(parameters, operator.shape_fields),
         )(endpoints[path])
-        properties = {"shapes": _SHAPES, **parameters}
+        properties = {"shapes": shapes_schema(MAX_LISTED), **parameters}
         example = {"shapes": ["x".join(["1024"] * len(operator.shape_fields))]}
         routes.post(
             path,
@@ -147,9 +135,9 @@ def _many(
     async def endpoint(request: Request) -> Response:
         """One result or failure for each shape, in order."""
         values = await json_values(request, known, _MAX_BODY_BYTES)
-        if not isinstance(shapes := values.get("shapes"), list) or len(shapes) > MAX_SHAPES:
+        if not isinstance(shapes := values.get("shapes"), list) or len(shapes) > MAX_LISTED:
             example = "x".join(operator.shape_fields)
-            raise InputError(f'the body must be like {{"shapes": ["{example}"]}}, with up to {MAX_SHAPES:,}')
+            raise InputError(f'the body must be like {{"shapes": ["{example}"]}}, with up to {MAX_LISTED:,}')
         options = parse_options({**values, "op": operator.name}, workspace.catalogue)
         texts = [text async for text in _answers(async_lookups, options, shapes, parse_filters(values))]
         return Response(f"[{','.join(texts)}]", media_type="application/json")

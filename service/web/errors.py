@@ -1,4 +1,4 @@
-"""Every error leaves the API as a `Failure`."""
+"""How an error becomes an HTTP status and a `Failure`."""
 
 import json
 import logging
@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from tilewright.analytical.errors import InputError, NoTilingError
-from tilewright.service.results import NotFoundError, failure
+from tilewright.service.results import Failure, NotFoundError, failure
 from tilewright.service.web.metrics import ERRORS
 from tilewright.storage.errors import StoreError
 
@@ -28,22 +28,29 @@ def _response(code: int, document: object, headers: Mapping[str, str] | None = N
     return Response(json.dumps(document), code, headers, "application/json")
 
 
-async def respond(request: Request, error: Exception) -> Response:
+def describe(error: Exception) -> tuple[int, Failure]:
+    """Return the status code of an error, and what the caller is told of it."""
     match error:
         case NotFoundError():
-            return error_response(404, str(error))
+            code, reason = 404, str(error)
         case InputError() | NoTilingError():
-            return _response(422, failure(error))
+            return 422, failure(error)
         case RequestValidationError():
             faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-            return _response(422, failure(InputError("; ".join(faults))))
+            return 422, failure(InputError("; ".join(faults)))
         case HTTPException():
-            return error_response(error.status_code, error.detail, error.headers)
+            code, reason = error.status_code, error.detail
         case StoreError():
             # The cause names the server's files or hosts, which are not the caller's business.
             _log.error("%s", error)
-            return error_response(503, "the store is unavailable; the server's log has the cause")
-    return error_response(500, "internal error; the server's log has the cause")
+            code, reason = 503, "the store is unavailable; the server's log has the cause"
+        case _:
+            code, reason = 500, "internal error; the server's log has the cause"
+    return code, {"status": "error", "reason": reason}
+
+
+async def respond(request: Request, error: Exception) -> Response:
+    return _response(*describe(error), error.headers if isinstance(error, HTTPException) else None)
 
 
 def install(app: FastAPI) -> None:

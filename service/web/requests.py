@@ -1,16 +1,23 @@
 """Reading requests whose parameters are `Field`s, which get the command line's parsers and messages."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
+from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import parse_qsl
 
 from fastapi import HTTPException, Request
+from starlette.datastructures import UploadFile
 from starlette.types import Message
 
 from tilewright.analytical.errors import InputError
+from tilewright.service.jobs.settings import MAX_UPLOAD_BYTES
 from tilewright.service.request import refuse_unknown
 
+MAX_LISTED = 10_000
+"""The most shapes in a request that is answered while the caller waits."""
+MAX_TEXT_BYTES = 1 << 20
+"""Starlette's limit on a form's field that is not a file."""
 _LISTS = ("set", "allow")
 
 
@@ -19,10 +26,10 @@ def query_values(request: Request, known: Collection[str]) -> dict[str, str]:
 
 
 def parse_query(query: bytes, known: Collection[str]) -> dict[str, str]:
-    return gathered(parse_qsl(query.decode("latin-1"), keep_blank_values=True), known)
+    return _gathered(parse_qsl(query.decode("latin-1"), keep_blank_values=True), known)
 
 
-def gathered(pairs: Iterable[tuple[str, str]], known: Collection[str]) -> dict[str, str]:
+def _gathered(pairs: Iterable[tuple[str, str]], known: Collection[str]) -> dict[str, str]:
     """Repeats of `set` and `allow` are joined with commas. Raises `InputError`."""
     values: dict[str, str] = {}
     for name, value in pairs:
@@ -73,3 +80,17 @@ async def json_values(request: Request, known: Collection[str], most_bytes: int 
         raise InputError("the body must be a JSON object")
     refuse_unknown(body, known, "field")
     return query_values(request, known) | body
+
+
+@asynccontextmanager
+async def uploaded(
+    request: Request, known: Collection[str]
+) -> AsyncIterator[tuple[dict[str, str], UploadFile | None]]:
+    """Read a form with a `file`, and give its other values with the URL's parameters, and the file."""
+    too_large = f"an upload holds at most {MAX_UPLOAD_BYTES >> 20} MB; the command line reads any size"
+    async with limited(request, MAX_UPLOAD_BYTES + MAX_TEXT_BYTES, too_large).form(max_files=1) as form:
+        file = next((each for each in form.getlist("file") if isinstance(each, UploadFile)), None)
+        if file and (file.size or 0) > MAX_UPLOAD_BYTES:
+            raise HTTPException(413, too_large)
+        pairs = (*request.query_params.multi_items(), *form.multi_items())
+        yield _gathered(((name, str(raw)) for name, raw in pairs if name != "file" and raw), known), file

@@ -1,4 +1,4 @@
-"""The DBOS side of a worker: each batch is a workflow, in the queue of its recipe and chip.
+"""The DBOS side of a worker: each batch is a workflow, in the queue of its named runner and chip.
 
 Only workers load DBOS. They enqueue batches a few at a time, just before they are due, so that submitting,
 cancelling and a change of priority are plain transactions on our own tables, whatever the job's size.
@@ -138,8 +138,8 @@ class Dispatcher:
         batches = {each.id: each for each in self._batches.open(self._queues)}
         self._ahead = {queue: max(2, sum(queue in each.queues for each in live)) for queue in self._queues}
 
-        holders = {str(each.executor_id) for each in workflows if each.status == "PENDING"}
-        if (dead := holders.difference(each.id for each in live)) and may_recover():
+        owners = {str(each.executor_id) for each in workflows if each.status == "PENDING"}
+        if (dead := owners.difference(each.id for each in live)) and may_recover():
             for each in workflows:
                 if each.executor_id in dead and each.status == "PENDING" and each.workflow_id in batches:
                     _log.warning("taking back the work of %s, which stopped answering", each.executor_id)

@@ -19,6 +19,7 @@ from tilewright.service.retry import retry_on_outage
 from tilewright.service.runners import RunnerOptions, open_runner
 from tilewright.service.tuning import finished_result, tune
 from tilewright.service.workspace import Workspace
+from tilewright.storage.documents import compact
 from tilewright.storage.errors import StoreError
 from tilewright.storage.jobs.batches import Batch, Batches, OpenRow, RowResult
 from tilewright.tuner.runners.base import HostFault, Interrupted, Runner
@@ -38,12 +39,12 @@ class Executor:
         self,
         workspace: Workspace,
         batches: Batches,
-        recipes: Mapping[str, RunnerOptions],
+        runners: Mapping[str, RunnerOptions],
         stopping: threading.Event,
     ) -> None:
         self._workspace = workspace
         self._batches = batches
-        self._recipes = recipes
+        self._runners = runners
         self._stopping = stopping
         self._turn = threading.Lock()
         self._current: Batch | None = None
@@ -65,7 +66,7 @@ class Executor:
 
     def run(self, batch: Batch) -> None:
         if self._stopping.is_set() or not self._turn.acquire(timeout=_TURN_S):
-            # The device is busy with another recipe, and some other worker may be free.
+            # The device is busy with another runner, and some other worker may be free.
             retry_on_outage(partial(self._batches.decline, batch))
             return
         try:
@@ -111,7 +112,7 @@ class Executor:
         with ExitStack() as stack:
             try:
                 # Anew for each batch: times go under a hash of the kernel, which may have been edited.
-                runner = stack.enter_context(open_runner(self._recipes[settings["recipe"]], self.should_stop))
+                runner = stack.enter_context(open_runner(self._runners[settings["recipe"]], self.should_stop))
             except InputError as error:
                 raise HostFault(str(error)) from None
             for row in rows:
@@ -170,7 +171,7 @@ class Executor:
 
 
 def _result(row: OpenRow, document: Mapping[str, Any]) -> RowResult:
-    return RowResult(row.position, document["status"], json.dumps(document, separators=(",", ":")))
+    return RowResult(row.position, document["status"], compact(document))
 
 
 def _error(row: OpenRow, reason: str) -> RowResult:

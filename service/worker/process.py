@@ -24,8 +24,8 @@ _WIND_DOWN_S = 5.0
 class _Heartbeat:
     """Renews the worker's lease, and tells its search when the job has been cancelled."""
 
-    def __init__(self, workers: Workers, worker_id: str, offer: WorkerConfig, executor: Executor) -> None:
-        self._renew = partial(workers.renew, worker_id, offer.queues, offer.announcement(os.getpid()))
+    def __init__(self, workers: Workers, worker_id: str, config: WorkerConfig, executor: Executor) -> None:
+        self._renew = partial(workers.renew, worker_id, config.queues, config.announcement(os.getpid()))
         self._executor = executor
         self._reached_at, self._unbroken_since = 0.0, 0.0
 
@@ -55,16 +55,16 @@ class _Heartbeat:
 
 
 def work(
-    workspace: Workspace, worker_id: str, offer: WorkerConfig, lease_s: float, stopping: threading.Event
+    workspace: Workspace, worker_id: str, config: WorkerConfig, lease_s: float, stopping: threading.Event
 ) -> None:
     """Serve until `stopping` is set, then hand unfinished rows back. The process must exit afterwards.
 
     A worker that is silent for `lease_s` counts as dead. Raises `StoreError` at the start.
     """
     store = workspace.store
-    executor = Executor(workspace, store.batches(worker_id), offer.recipes, stopping)
-    heartbeat = _Heartbeat(store.workers, worker_id, offer, executor)
-    dispatcher = Dispatcher(store, worker_id, offer.queues, executor.run, executor.give_up)
+    executor = Executor(workspace, store.batches(worker_id), config.runners, stopping)
+    heartbeat = _Heartbeat(store.workers, worker_id, config, executor)
+    dispatcher = Dispatcher(store, worker_id, config.queues, executor.run, executor.give_up)
     heartbeat.renew(lease_s)
     try:
         dispatcher.launch()

@@ -10,13 +10,13 @@ from tilewright.analytical.errors import InputError
 from tilewright.service.runners import RunnerOptions
 from tilewright.service.worker.config import device_numbers, worker_config
 
-RECIPES = "[Fast]\nrunner = 'command'\ncommand = 'bench {M}'\ntimeout = 5\n"
+RUNNERS = "[Fast]\nrunner = 'command'\ncommand = 'bench {M}'\ntimeout = 5\n"
 
 
 def test_submit_prints_only_the_id_and_the_other_commands_take_it(cli):
     run = cli("jobs", "submit", "1x512x512", "2x512x512", "--recipe", "mine", "--time-limit", 90)
     job_id = run.out.strip()
-    assert (run.status, "no live worker has the recipe mine" in run.err) == (0, True)
+    assert (run.status, "no live worker has the runner mine" in run.err) == (0, True)
     assert cli("jobs", "priority", job_id, "-7", "--json").json["priority"] == -7
     assert "recipe=mine time_limit=90.0 priority=-7" in cli("jobs", "show", job_id).out
     assert f"{job_id}  queued" in cli("jobs").out
@@ -51,29 +51,29 @@ def test_devices_are_lists_and_ranges():
     assert device_numbers("6, 0-2,1") == [0, 1, 2, 6]
 
 
-def test_a_file_of_recipes_may_come_from_windows(tmp_path):
-    file = tmp_path / "recipes.toml"
-    file.write_text(RECIPES, encoding="utf-8-sig", newline="\r\n")
-    offer = worker_config(RunnerOptions(), None, file, "Ascend910B4").on_device(3)
-    assert offer.recipes == {"fast": RunnerOptions("command", "bench {M}", device=3, timeout=5)}
+def test_a_file_of_runners_may_come_from_windows(tmp_path):
+    file = tmp_path / "runners.toml"
+    file.write_text(RUNNERS, encoding="utf-8-sig", newline="\r\n")
+    config = worker_config(RunnerOptions(), None, file, "Ascend910B4").on_device(3)
+    assert config.runners == {"fast": RunnerOptions("command", "bench {M}", device=3, timeout=5)}
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "has no recipe"),
+        ("", "has no runner"),
         ("[a", "cannot read"),
         ("runner = 'command'", "must be a table"),
-        (RECIPES.replace("timeout", "timout"), "timeout"),
-        (RECIPES.replace("5", "-5"), "positive"),
-        (RECIPES + RECIPES.lower(), "twice"),
+        (RUNNERS.replace("timeout", "timout"), "timeout"),
+        (RUNNERS.replace("5", "-5"), "positive"),
+        (RUNNERS + RUNNERS.lower(), "twice"),
         ("[a]\nrunner = 'command'", "needs --command"),
     ],
 )
-def test_a_mistake_in_a_file_of_recipes_is_named(tmp_path, text, cause):
-    (tmp_path / "recipes.toml").write_text(text)
+def test_a_mistake_in_a_file_of_runners_is_named(tmp_path, text, cause):
+    (tmp_path / "runners.toml").write_text(text)
     with pytest.raises(InputError, match=cause):
-        worker_config(RunnerOptions(), None, tmp_path / "recipes.toml", "Ascend910B4")
+        worker_config(RunnerOptions(), None, tmp_path / "runners.toml", "Ascend910B4")
 
 
 def test_a_worker_starts_no_thread_before_the_orm_is_imported():

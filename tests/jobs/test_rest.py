@@ -10,6 +10,7 @@ from fastapi.testclient import TestClient
 from tilewright.service.jobs import status, submitting
 from tilewright.service.launch.server import create_app
 from tilewright.service.rest.routes import jobs as routes
+from tilewright.service.web import requests
 from tilewright.service.workspace import Workspace
 
 
@@ -56,7 +57,7 @@ def test_bad_requests_name_their_cause_and_queue_nothing(client):
     one = {"shapes": ["1x512x512"]}
     for body, cause in (
         ({**one, "command": "bench {M}"}, "unknown field 'command'"),
-        ({**one, "recipe": "./bench.toml"}, "a recipe's name"),
+        ({**one, "recipe": "./bench.toml"}, "a runner's name"),
         ({**one, "chip": "H100"}, "H100"),
         ({**one, "set": "baseZ=1"}, "baseZ"),
         ({**one, "time_limit": 0}, "time_limit"),
@@ -107,6 +108,7 @@ def test_an_uploaded_profile_counts_the_rows_that_it_leaves_out(client):
 
 def test_the_limits_hold_with_or_without_a_declared_length(client, monkeypatch):
     monkeypatch.setattr(routes, "MAX_UPLOAD_BYTES", 1 << 20)
+    monkeypatch.setattr(requests, "MAX_UPLOAD_BYTES", 1 << 20)
     monkeypatch.setattr(submitting, "MAX_SHAPES", 3)
     full = b"1x512x512".ljust(1023) + b"\n"
     assert upload(client, full * 1024).status_code == 202

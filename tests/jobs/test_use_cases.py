@@ -8,7 +8,6 @@ import pytest
 
 from tilewright.analytical.errors import InputError
 from tilewright.service.jobs import status
-from tilewright.service.jobs.documents import NoSuchJobError
 from tilewright.service.jobs.settings import MAX_SHAPES, SIMULATOR
 from tilewright.service.jobs.status import (
     cancel_job,
@@ -19,6 +18,7 @@ from tilewright.service.jobs.status import (
     set_priority,
 )
 from tilewright.service.jobs.submitting import submit_shapes
+from tilewright.service.results import NotFoundError
 from tilewright.storage.jobs.batches import RowResult
 
 
@@ -95,7 +95,7 @@ def test_a_job_says_when_no_live_worker_can_take_it(workspace):
     workers.renew("other-chip", ["mine on Ascend950PR_9589"], {}, {}, 60)
     workers.renew("dead", ["mine on Ascend910B4"], {}, {}, 0)
     assert job_status(workspace, job["id"])["blocked"] == (
-        "no live worker has the recipe mine on Ascend910B4; the live ones offer: mine on Ascend950PR_9589"
+        "no live worker has the runner mine on Ascend910B4; the live ones offer: mine on Ascend950PR_9589"
     )
     workers.renew("dead", ["mine on Ascend910B4"], {}, {}, 60)
     assert job_status(workspace, job["id"])["blocked"] is None
@@ -151,7 +151,7 @@ def test_pages_give_each_row_once_in_order(workspace, batches, monkeypatch):
 
 @pytest.mark.parametrize("job_id", ["0123456789ab", "a\0b", ""])
 def test_an_unknown_id_is_named(workspace, job_id):
-    with pytest.raises(NoSuchJobError, match="no job has the id"):
+    with pytest.raises(NotFoundError, match="no job has the id"):
         cancel_job(workspace, job_id)
 
 

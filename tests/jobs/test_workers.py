@@ -180,7 +180,7 @@ def test_a_worker_leaves_the_rows_of_other_chips(workspace, fleet):
     job = on_device(workspace, [{"M": 1, "N": 512, "K": 512, "chip": "910B4"}, shape])
     status = wait_for(lambda: (now := job_status(workspace, job["id"]))["done"] and now)
     assert (status["state"], status["done"]) == ("running", 1)
-    assert "no live worker has the recipe bench on Ascend910B4" in status["blocked"]
+    assert "no live worker has the runner bench on Ascend910B4" in status["blocked"]
     assert {m for _, m in fleet.runs()} == {shape[0]}
 
 

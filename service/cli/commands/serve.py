@@ -9,10 +9,9 @@ import click
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import quote
+from tilewright.service.cli.text import tell
 from tilewright.service.tokens import HOW_TO_MAKE_ONE, READ_VARIABLE, WRITE_VARIABLE, Tokens
 from tilewright.service.workspace import Workspace
-
-_GRACE_S = 10
 
 
 @click.command(
@@ -42,28 +41,17 @@ def command(workspace: Workspace, host: str, port: int, no_worker: bool) -> None
         stack.callback(signal.signal, signal.SIGTERM, before)
         listener = stack.enter_context(_listen(host, port, anywhere=bool(Tokens())))
 
-        import uvicorn
+        from tilewright.service.launch.server import serving
 
-        from tilewright.service.launch.server import create_app
-        from tilewright.service.worker.child import child_worker
-
-        config = uvicorn.Config(
-            create_app(workspace),
-            log_level="warning",
-            access_log=False,
-            server_header=False,
-            timeout_graceful_shutdown=_GRACE_S,
-        )
-        if not no_worker:
-            stack.enter_context(child_worker(workspace))
+        run = stack.enter_context(serving(workspace, listener, with_worker=not no_worker))
         address = f"[{host}]" if ":" in host else host
         url = f"http://{address}:{listener.getsockname()[1]}"
-        click.echo(f"Serving {workspace.store.name} at {url} (docs: {url}/docs)", err=True)
-        uvicorn.Server(config).run([listener])
+        tell(f"Serving {workspace.store.name} at {url} (docs: {url}/docs)")
+        run()
 
 
 def _listen(host: str, port: int, anywhere: bool) -> socket.socket:
-    """Before the slow start-up: a busy port is reported at once, and early callers wait in the backlog."""
+    """Open the port first, so that a busy one is reported at once and early callers wait in the backlog."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         if not anywhere and not ipaddress.ip_address(address[0]).is_loopback:

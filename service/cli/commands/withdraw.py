@@ -6,7 +6,7 @@ from tilewright.analytical.errors import InputError
 from tilewright.service.cli.options import json_option, single_task, task_options
 from tilewright.service.cli.report import show_history
 from tilewright.service.cli.text import show
-from tilewright.service.history import history, restore, withdraw
+from tilewright.service.history import find_result_id, restore, withdraw
 from tilewright.service.request import Options
 from tilewright.service.workspace import Workspace
 
@@ -36,15 +36,7 @@ def command(
     next best.
     """
     if result_id is None:
-        past = history(workspace, single_task(shape, options))
-        if undo:
-            latest = next((each["tiling"] for each in past["withdrawals"] if not each["restored_at"]), None)
-            ids = [each["id"] for each in past["results"] if each["result"]["tiling"] == latest]
-        else:
-            ids = [each["id"] for each in past["results"] if each["state"] == "best"]
-        if not ids:
-            raise InputError(f"this problem has no {'withdrawn' if undo else 'stored'} result")
-        result_id = ids[0]
+        result_id = find_result_id(workspace, single_task(shape, options), withdrawn=undo)
     elif shape or options.values:
         raise InputError("give a problem or --result, not both")
     after = restore(workspace, result_id) if undo else withdraw(workspace, result_id, reason)

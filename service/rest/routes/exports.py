@@ -6,9 +6,8 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import choice, flag
-from tilewright.analytical.operators import OP_FIELD, OPERATORS
 from tilewright.service.exporting import FORMATS, Target, export, stored_problems
 from tilewright.service.request import (
     FILTER_FIELDS,
@@ -20,12 +19,18 @@ from tilewright.service.request import (
     parse_values,
     text_field,
 )
-from tilewright.service.rest.openapi import Schemas, in_body, in_query, schemas, task_schemas
+from tilewright.service.rest.openapi import (
+    any_task_schemas,
+    in_body,
+    in_query,
+    schemas,
+    shapes_schema,
+)
 from tilewright.service.results import Failure
-from tilewright.service.web.requests import json_values, query_values
+from tilewright.service.web.downloads import export_download
+from tilewright.service.web.requests import MAX_LISTED, json_values, query_values
 from tilewright.service.workspace import Workspace
 
-MAX_SHAPES = 10_000
 _MAX_BODY_BYTES = 8 << 20
 
 # A patch would need a file on the server.
@@ -42,12 +47,6 @@ _FIELDS = (
     *FILTER_FIELDS,
 )
 _LISTED = {"type": "string", "description": "SHAPEs with commas between, as in 128x7168x2048,1x512x512."}
-_POSTED = {
-    "type": "array",
-    "maxItems": MAX_SHAPES,
-    "description": "Each a SHAPE, a list of sizes, or a problem's fields.",
-    "items": {"anyOf": [{"type": "string"}, {"type": "array"}, {"type": "object"}]},
-}
 _DOWNLOAD: dict[int | str, dict[str, Any]] = {
     200: {
         "description": "The export. It names each problem that was left out, with the reason",
@@ -61,8 +60,8 @@ _DOWNLOAD: dict[int | str, dict[str, Any]] = {
 
 def router(workspace: Workspace) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["export"], responses=_DOWNLOAD, default_response_class=Response)
-    shared = schemas((*_FIELDS, OP_FIELD)) | _problem_schemas()
-    query, body = {"shapes": _LISTED, **shared}, {"shapes": _POSTED, **shared}
+    shared = schemas(_FIELDS) | any_task_schemas()
+    query, body = {"shapes": _LISTED, **shared}, {"shapes": shapes_schema(MAX_LISTED), **shared}
     example = {"shapes": ["128x7168x2048", "4096x4096x4096"], "dtype": "bf16", "format": "header"}
 
     @routes.get("/export", operation_id="export", openapi_extra=in_query(query))
@@ -79,17 +78,6 @@ def router(workspace: Workspace) -> APIRouter:
     return routes
 
 
-def _problem_schemas() -> Schemas:
-    """Where operators differ over a field, such as `dtype`, it takes the values of them all."""
-    merged: Schemas = {}
-    for operator in OPERATORS.values():
-        for name, schema in task_schemas(operator).items():
-            first = merged.setdefault(name, schema)
-            if "enum" in schema:
-                first["enum"] = list(dict.fromkeys([*first["enum"], *schema["enum"]]))
-    return merged
-
-
 def _download(workspace: Workspace, values: Mapping[str, object]) -> Response:
     given, filters = parse_values(_FIELDS, values), parse_filters(values)
     options, shapes = parse_options(values, workspace.catalogue), values.get("shapes") or None
@@ -98,23 +86,13 @@ def _download(workspace: Workspace, values: Mapping[str, object]) -> Response:
     if given.get("all") and shapes:
         raise InputError("give shapes or all, not both")
     items = stored_problems(workspace, options, filters) if given.get("all") else _listed(shapes, options)
-    made = export(workspace, items, target, filters)
-    if not made.counts:
-        first = made.failures[0] if made.failures else {"status": "", "reason": "no stored result matches"}
-        raise (InputError if first["status"] == "invalid" else NoTilingError)(first["reason"])
-    form = _FORMATS[target.format]
-    headers = {
-        "Content-Disposition": f'attachment; filename="tilings{form.suffix}"',
-        "X-Content-Type-Options": "nosniff",
-        "Tilewright-Left-Out": str(len(made.failures)),
-    }
-    return Response(made.text, headers=headers, media_type=form.media_type)
+    return export_download(export(workspace, items, target, filters), target.format)
 
 
 def _listed(shapes: object, options: Options) -> Iterable[Wanted | Failure]:
     if shapes is None:
         return [Wanted(options.shape_task(None))]
     listed = shapes.split(",") if isinstance(shapes, str) else shapes
-    if not isinstance(listed, list) or len(listed) > MAX_SHAPES:
-        raise InputError(f"shapes must be a list of up to {MAX_SHAPES:,}; for all that is stored, give all")
+    if not isinstance(listed, list) or len(listed) > MAX_LISTED:
+        raise InputError(f"shapes must be a list of up to {MAX_LISTED:,}; for all that is stored, give all")
     return distinct(options.listed_tasks(listed))

@@ -8,6 +8,7 @@ from tilewright.service.jobs.settings import SUBMISSION_FIELDS
 from tilewright.service.misses import Miss, most_wanted, tune_most_wanted
 from tilewright.service.request import MISS_FIELDS
 from tilewright.service.rest.openapi import in_body, in_query, schemas
+from tilewright.service.rest.routes.jobs import located
 from tilewright.service.web.requests import json_values, query_values
 from tilewright.service.workspace import Workspace
 
@@ -28,7 +29,6 @@ def router(workspace: Workspace) -> APIRouter:
     async def tune_misses(request: Request, response: Response) -> Submitted:
         """Submit the most wanted as one job, which takes them off the list."""
         job = await run_in_threadpool(tune_most_wanted, workspace, await json_values(request, tuning))
-        response.headers["Location"] = f"/v1/jobs/{job['id']}"
-        return job
+        return located(response, job)
 
     return routes

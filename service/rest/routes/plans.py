@@ -8,18 +8,16 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from tilewright.analytical.errors import InputError
-from tilewright.service.planning import documents
 from tilewright.service.planning.answering import answer
 from tilewright.service.planning.documents import Answer
 from tilewright.service.planning.fields import PLAN_FIELDS, VARIED
 from tilewright.service.request import CHIP_FIELD, PINS_HELP
-from tilewright.service.rest.openapi import Schemas, in_body, schemas, use_docstrings
-from tilewright.service.web.requests import limited, query_values
+from tilewright.service.rest.openapi import Schemas, in_body, schemas
+from tilewright.service.web.requests import MAX_LISTED, limited, query_values
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.readers.model_config import is_config
 
 MAX_BODY_BYTES = 32 << 20
-MAX_SHAPES = 10_000
 
 _SUBJECTS: Schemas = {
     "config": {"type": "object", "description": "A model's Hugging Face config.json."},
@@ -31,8 +29,6 @@ _SUBJECTS: Schemas = {
     "table": {"type": "string", "description": "Or the text of a workload table, or of a profile."},
 }
 _EXAMPLE = {"shapes": [{"shape": "128x7168x2048", "calls_per_second": 90000}], "dtype": "bf16"}
-
-use_docstrings(*(each for each in vars(documents).values() if hasattr(each, "__required_keys__")))
 
 
 def _options() -> Schemas:
@@ -71,7 +67,7 @@ def router(workspace: Workspace) -> APIRouter:
 
 def _respond(workspace: Workspace, body: bytes, in_url: dict[str, str]) -> Response:
     content, values = _unwrap(body)
-    document = answer(workspace, io.BytesIO(content), "the workload", in_url | values, MAX_SHAPES)
+    document = answer(workspace, io.BytesIO(content), "the workload", in_url | values, MAX_LISTED)
     code = 422 if document["kind"] == "refusal" else 200
     return Response(json.dumps(document), code, media_type="application/json")
 

@@ -7,14 +7,12 @@ from tilewright.analytical.fields import Field
 from tilewright.analytical.operator import Task
 from tilewright.analytical.operators import OPERATORS
 from tilewright.service import history, list_results
-from tilewright.service.history import REASON_FIELD, PastResult, TaskHistory, TrialPage
+from tilewright.service.history import REASON_FIELD, TaskHistory, TrialPage
 from tilewright.service.list_results import PAGE_FIELDS, SEARCH_FIELDS, Group, ResultPage
 from tilewright.service.request import request_task
-from tilewright.service.rest.openapi import in_body, in_query, schemas, task_schemas, use_docstrings
+from tilewright.service.rest.openapi import in_body, in_query, schemas, task_schemas
 from tilewright.service.web.requests import json_values, query_values
 from tilewright.service.workspace import Workspace
-
-use_docstrings(ResultPage, PastResult, TaskHistory)
 
 
 def router(workspace: Workspace) -> APIRouter:
