@@ -23,7 +23,7 @@ MAX_ROWS = 600
 
 
 def table_observations(rows: Iterable[Row], options: Options, name: str) -> list[Observation]:
-    """Raises `InputError` at the first row that cannot be used."""
+    """Return each row's timing. Raises `InputError` at the first row that cannot be used."""
     observations = []
     for row in rows:
         try:
@@ -40,7 +40,7 @@ def table_observations(rows: Iterable[Row], options: Options, name: str) -> list
 
 
 def stored_observations(workspace: Workspace, options: Options, label: str | None) -> list[Observation]:
-    """The median of each tiling that a device ran and that never failed. `options` may name a chip."""
+    """Return the median time of each tiling that ran and never failed. `options` may name a chip."""
     chip = options.catalogue.find(options.values["chip"]) if "chip" in options.values else None
     repeats: dict[object, list[DeviceRun]] = {}
     for run in workspace.store.device_runs.all():
@@ -115,7 +115,7 @@ def fit_families(
     folds: int | None = None,
     progress: Callable[[list[int]], Iterable[int]] = iter,
 ) -> list[Fit]:
-    """Raises `InputError`, before any work, if a family has too few rows."""
+    """Fit each operator on each chip family. Raises `InputError` first if one has too few rows."""
     families: dict[tuple[str, str], list[Observation]] = {}
     for each in observations:
         families.setdefault((each.task.operator.name, each.task.problem.chip.family), []).append(each)
@@ -131,7 +131,7 @@ def fit_families(
 
 
 def profile_names(observations: Iterable[Observation], name: str | None) -> dict[Chip, str]:
-    """What each chip's profile will be called. Raises `InputError`."""
+    """Return the name that each chip's profile will get. Raises `InputError`."""
     chips = dict.fromkeys(each.task.problem.chip for each in observations)
     if name is None:
         return {chip: chip_name(chip.name.removesuffix("-calibrated") + "-calibrated") for chip in chips}

@@ -6,6 +6,6 @@ from types import ModuleType
 
 
 def modules_of(package: ModuleType) -> list[ModuleType]:
-    """In order of name. One whose name starts with an underscore is a helper, and is left out."""
+    """Import a package's modules in order of name, except those that start with an underscore."""
     names = sorted(each.name for each in pkgutil.iter_modules(package.__path__))
     return [import_module(f"{package.__name__}.{name}") for name in names if not name.startswith("_")]

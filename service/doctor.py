@@ -31,7 +31,7 @@ class Finding(NamedTuple):
 def diagnose(
     runner: RunnerOptions, options: Options, task_of: Callable[[Options], Task]
 ) -> Iterator[Finding]:
-    """With a source, a sound host also runs one trial. It stores nothing."""
+    """Yield a finding for each check. Given a source, a sound host also runs one trial, unstored."""
     checks: dict[str, Callable[[], str]] = {
         "CANN": lambda: f"{cann.version()} in {cann.home()}",
         "compiler": _compiler,

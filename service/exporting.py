@@ -46,7 +46,7 @@ FORMAT_FIELD = choice("format", "", FORMATS, {"diff": "patch", "h": "header", "h
 
 @dataclass(frozen=True)
 class Target:
-    """What to make. Raises `InputError` for a setting that the format would ignore."""
+    """The format of an export. Raises `InputError` for a setting that the format would ignore."""
 
     format: str
     namespace: str | None = None
@@ -80,7 +80,7 @@ class Export(NamedTuple):
 def export(
     workspace: Workspace, items: Iterable[Wanted | Failure], target: Target, filters: Filters = ANY
 ) -> Export:
-    """Each problem's lookup answer. One that fails is left out, and the others go on."""
+    """Write each problem's best tiling in a format. One that fails is left out, and the others go on."""
     # Not at the top: these import numpy, and `--help` imports this module.
     from tilewright.tuner.exporters.header import header
     from tilewright.tuner.exporters.tables import csv_table, json_table
@@ -102,7 +102,7 @@ def export(
         return entry
 
     def outcomes() -> Iterator[Entry | Failure]:
-        """One at a time: a parsed result takes many times the memory of its line."""
+        """Yield one at a time, because a parsed result takes many times the memory of its line."""
         for item in items:
             outcome = attempt(prepare, item)
             if not isinstance(outcome, Entry):
@@ -128,7 +128,7 @@ def export(
 
 
 def snippets(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[str, str]:
-    """By format, each block of code that suits the task's kernel. Raises `NoTilingError`."""
+    """Return each block of code that suits the task's kernel, by format. Raises `NoTilingError`."""
     entry = _checked_entry(workspace, task, filters)
     formats = ("snippet", "static") if task.problem.kernel_name == "api" else ("snippet",)
     return {name: _code(entry, Target(name)) for name in formats}
@@ -154,7 +154,7 @@ def _code(entry: Entry, target: Target) -> str:
 
 
 def stored_problems(workspace: Workspace, options: Options, filters: Filters = ANY) -> Iterator[Wanted]:
-    """Every problem with a stored result that the filters admit, and with the fields that `options` gives.
+    """Yield each problem that has the fields in `options`, and a result that the filters admit.
 
     Pins and allowances, if given, must be exactly those that it was tuned with.
     """

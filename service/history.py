@@ -41,7 +41,7 @@ class PastResult(TypedDict):
 
 
 class Withdrawal(TypedDict):
-    """It covers every result of the problem that has this tiling, present or future."""
+    """A withdrawal covers every result of the problem that has its tiling, present or future."""
 
     tiling: dict[str, int]
     reason: str
@@ -83,7 +83,7 @@ class TrialPage(TypedDict):
 
 
 def history(workspace: Workspace, task: Task) -> TaskHistory:
-    """All that is stored of the task's problem, under any pins, allowances and chip profile."""
+    """Return all that is stored of the task's problem, under any pins, allowances and chip profile."""
     records, record = workspace.store.history, workspace.record(task)
     times, best_id = records.result_times(task), _served_id(workspace, task, record)
     refusals = {each.id: refusal(record.marks.get(each.tiling_key, ()), ANY, each) for each in record.results}
@@ -125,7 +125,7 @@ def trials(workspace: Workspace, task: Task, offset: int, limit: int) -> TrialPa
 
 
 def by_setting(runs: Iterable[Trial]) -> dict[str, list[Trial]]:
-    """The runs whose times compete, under a name for their setting."""
+    """Group the runs whose times compete, under a name for their setting."""
     searches: dict[str, list[Trial]] = {}
     for run in runs:
         tool = "model" if run["evidence"] == Evidence.SIMULATED else "toolchain"
@@ -136,7 +136,7 @@ def by_setting(runs: Iterable[Trial]) -> dict[str, list[Trial]]:
 
 
 def optuna_study(workspace: Workspace, task: Task) -> str:
-    """Every run, as the text of an Optuna journal file. Raises `NotFoundError` if there is none."""
+    """Return every run as an Optuna journal file. Raises `NotFoundError` if there is none."""
     from tilewright.tuner.exporters.study import journal
 
     if not (runs := trials(workspace, task, 0, MAX_ID)["trials"]):
@@ -155,7 +155,7 @@ def find_result_id(workspace: Workspace, task: Task, withdrawn: bool = False) ->
 
 
 def withdraw(workspace: Workspace, result_id: int, reason: object) -> TaskHistory:
-    """Lookups stop serving the result's tiling for its problem at once. Raises `NotFoundError`."""
+    """Stop serving the result's tiling for its problem, and return the history. Raises `NotFoundError`."""
     if not (text := str(REASON_FIELD.parse(reason))):
         raise InputError("give a reason, for whoever reads the history later")
     task, row = _find(workspace, result_id)

@@ -68,13 +68,13 @@ class Group(TypedDict):
 
 
 def parse_page(values: Mapping[str, object]) -> tuple[int, int]:
-    """The offset and the limit."""
+    """Return the offset and the limit that `values` give."""
     given = parse_values(PAGE_FIELDS, values)
     return given.get("offset", 0), given.get("limit", 50)
 
 
 def search_results(workspace: Workspace, values: Mapping[str, object]) -> ResultPage:
-    """`values` are `SEARCH_FIELDS` as a user gives them. Raises `InputError`."""
+    """Return the page of results that matches `SEARCH_FIELDS` in `values`. Raises `InputError`."""
     refuse_unknown(values, [each.name for each in SEARCH_FIELDS], "parameter")
     given = parse_values(workspace.catalogue.widened(SEARCH_FIELDS), values)
     criteria, order = _criteria(workspace, given), given.get("order", "newest")
@@ -94,7 +94,7 @@ def search_results(workspace: Workspace, values: Mapping[str, object]) -> Result
 def listed_tasks(
     workspace: Workspace, criteria: Criteria, order: str, offset: int = 0, limit: int = 2**62
 ) -> tuple[int, list[Listed]]:
-    """How many tasks with a servable result match, and one page of them. Raises `InputError`."""
+    """Return how many tasks with a servable result match, and one page of them. Raises `InputError`."""
     workspace.judge_all()
     if "chip" in (facets := dict(criteria.facets)):
         chip = workspace.catalogue.operator(facets.get("op")).find_chip(
@@ -108,7 +108,7 @@ def listed_tasks(
 
 
 def matching_tasks(workspace: Workspace, values: Mapping[str, object]) -> Iterator[Task]:
-    """The problems on every page of `search_results`, but for those that no lookup serves."""
+    """Yield the tasks on every page of `search_results`, except those that no lookup serves."""
     given = parse_values(workspace.catalogue.widened(SEARCH_FIELDS), values)
     criteria, order = _criteria(workspace, given), given.get("order", "newest")
     _, found = listed_tasks(workspace, criteria, order)
@@ -116,7 +116,7 @@ def matching_tasks(workspace: Workspace, values: Mapping[str, object]) -> Iterat
 
 
 def result_groups(workspace: Workspace) -> list[Group]:
-    """What `search_results` can find, for menus and overviews."""
+    """Return how many problems are tuned for each operator, chip, dtype and kernel."""
     workspace.judge_all()
     return [
         Group(op=op, chip=chip, dtype=dtype, kernel=kernel, problems=count)
@@ -156,7 +156,7 @@ def _span(name: str, text: str) -> tuple[int, int]:
 
 
 def served_task(workspace: Workspace, listed: Listed, criteria: Criteria) -> Task | None:
-    """The task, on the chip that the criteria name if any. None if its chip has been redefined."""
+    """Return the task, on the criteria's chip if they name one, or None if its chip was redefined."""
     problem = listed.definition["problem"]
     problem = {**problem, "chip": criteria.facets.get("chip", problem["chip"])}
     try:
@@ -167,7 +167,7 @@ def served_task(workspace: Workspace, listed: Listed, criteria: Criteria) -> Tas
 
 
 def _of_redefined_chip(workspace: Workspace, listed: Listed) -> str | None:
-    """No rule can be checked without the hardware's figures, so the result is marked as not served."""
+    """Return the best result marked as not served, since no rule can be checked without its chip."""
     (record,) = workspace.store.records.read([listed.problem_key])
     request = Narrowing("", listed.definition["pins"].items(), listed.definition["allow"])
     best = best_of(servable(record, request), "")

@@ -44,7 +44,7 @@ class _Borrowed(NamedTuple):
 
 
 def lookup_json(workspace: Workspace, task: Task, filters: Filters = ANY, *, counted: bool = False) -> str:
-    """The stored best, else an estimate, as a `Result` in JSON. Raises `NoTilingError`.
+    """Return the stored best, or else an estimate, as a `Result` in JSON. Raises `NoTilingError`.
 
     `counted` says that somebody wants to run this problem, so that a miss joins the list of those to tune.
     """
@@ -66,7 +66,7 @@ def stored_json(workspace: Workspace, task: Task, filters: Filters = ANY) -> str
 
 
 def stored_best(task: Task, record: Record, filters: Filters = ANY) -> Stored | None:
-    """The best result of a judged record that may answer the task.
+    """Return the best result of a judged record that may answer the task.
 
     A simulated search that was narrower than the task does not count, since an estimate may well beat it.
     """
@@ -80,13 +80,13 @@ def stored_best(task: Task, record: Record, filters: Filters = ANY) -> Stored | 
 
 
 def stored_answer(task: Task, record: Record, filters: Filters = ANY) -> Answer | None:
-    """`stored_best` as an answer. It needs no model."""
+    """Return `stored_best` as an answer, without loading a model."""
     best = stored_best(task, record, filters)
     return as_answer(task, best, filters) if best else None
 
 
 def as_answer(task: Task, stored: Stored, filters: Filters = ANY) -> Answer:
-    """A result of the task's problem, worded for this request and marked if it is stale."""
+    """Return a stored result of the task's problem, worded for this request and marked if it is stale."""
     text = stored.document
     if stored.task_key != task.key:
         text = compact({**json.loads(text), **subject(task)})
@@ -110,13 +110,13 @@ def _why_stale(best: Stored, model_version: str, filters: Filters) -> str | None
 
 
 def count_miss(workspace: Workspace, task: Task, record: Record, answer: Answer) -> None:
-    """Only in memory. A stale answer counts too: it needs tuning as much."""
+    """Count a miss in memory. A stale answer counts too, since it needs tuning as much."""
     if answer.source != "stored":
         workspace.store.misses.count(task, max((each.id for each in record.results), default=0))
 
 
 def full_answer(workspace: Workspace, task: Task, record: Record, filters: Filters = ANY) -> Answer:
-    """The stored best of a judged record, else an estimate. Raises `NoTilingError`.
+    """Return the stored best of a judged record, or else an estimate. Raises `NoTilingError`.
 
     The estimate is the fastest of the model's pick, tuned neighbours' tilings re-fitted, and what narrower
     searches of the problem found.
@@ -140,17 +140,17 @@ def full_answer(workspace: Workspace, task: Task, record: Record, filters: Filte
 
 
 def estimate(task: Task) -> Result:
-    """The model's own pick, whatever the store holds."""
+    """Return the model's own pick, whatever the store holds."""
     return result(task, task.model().estimate(), Evidence.ESTIMATED)
 
 
 def pick_avoiding(task: Task, suspects: Iterable[Tiling]) -> Pick:
-    """The model's best tiling that is none of `suspects`. Raises `NoTilingError`."""
+    """Return the model's best tiling that is none of `suspects`. Raises `NoTilingError`."""
     return _estimate(task, (), frozenset(map(_frozen, suspects)))[0]
 
 
 def _withheld(task: Task, record: Record, filters: Filters) -> list[Withheld]:
-    """Newest first, and each tiling once."""
+    """Return the stored tilings that may not be served, newest first and each once."""
     found: dict[str, Withheld] = {}
     for each in sorted(filter(narrowing(task).admits, record.results), reverse=True):
         if why := refusal(record.marks.get(each.tiling_key, ()), filters, each):
@@ -160,7 +160,7 @@ def _withheld(task: Task, record: Record, filters: Filters) -> list[Withheld]:
 
 
 def _tuned_with(workspace: Workspace, task: Task) -> list[dict[str, Value]]:
-    """For each tuned task of this shape, the parameters in which it differs; the closest come first."""
+    """Return how each tuned task of this shape differs from the task. The closest come first."""
     found: list[dict[str, Value]] = []
     for other in workspace.store.nearby.variants(task):
         changes = {
@@ -213,7 +213,7 @@ def _estimate(
     if not candidates:
         raise NoTilingError(f"{task.operator.name} has no cost model and no baseline for it; tune it first")
     # At equal or unknown times, a tiling whose like has run on a device is the safer one.
-    pick, neighbour = min(candidates, key=lambda each: (_ranking_time(task, each[0]), _doubt(each[1])))
+    pick, neighbour = min(candidates, key=lambda each: (_ranking_time(task, each[0]), _risk(each[1])))
     document = result(task, pick, Evidence.ESTIMATED) if cost else untimed_result(task, pick.tiling)
     if neighbour:
         document["origin"] = "neighbour"
@@ -225,7 +225,7 @@ def _ranking_time(task: Task, pick: Pick) -> float:
     return ranking_time(pick.time_us, task.problem.requires(pick.tiling))
 
 
-def _doubt(neighbour: _Borrowed | None) -> int:
+def _risk(neighbour: _Borrowed | None) -> int:
     return 1 if neighbour is None else 0 if neighbour.evidence == Evidence.MEASURED else 2
 
 

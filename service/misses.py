@@ -23,7 +23,7 @@ class Miss(Subject):
 
 
 def most_wanted(workspace: Workspace, values: Mapping[str, object]) -> list[Miss]:
-    """`values` are `MISS_FIELDS` as a user gives them. Raises `InputError`."""
+    """Return the problems that lookups missed most. `values` hold `MISS_FIELDS`. Raises `InputError`."""
     refuse_unknown(values, [each.name for each in MISS_FIELDS], "parameter")
     return [
         {**subject(task), "lookups": miss.lookups, "last_at": moment(miss.last_at)}
@@ -32,7 +32,7 @@ def most_wanted(workspace: Workspace, values: Mapping[str, object]) -> list[Miss
 
 
 def tune_most_wanted(workspace: Workspace, values: Mapping[str, object]) -> Submitted:
-    """Submit them as one job, which takes them off the list. `values` may add `SUBMISSION_FIELDS`."""
+    """Submit the most wanted as one job, and take them off the list. `values` may set the job's fields."""
     refuse_unknown(values, [each.name for each in (*MISS_FIELDS, *SUBMISSION_FIELDS)], "field")
     submission = parse_submission({"name": "most-wanted misses", **values})
     wanted = list(_misses(workspace, values))

@@ -39,14 +39,14 @@ ALLOW_HELP = "Also search what not every kernel has: {}. Repeat it, or separate 
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str], what: str) -> None:
-    """A misspelt name must not quietly get the default's answer."""
+    """Raise `InputError` for an unknown name, so that a typo does not get the default's answer."""
     for name in names:
         if name not in known:
             raise InputError(f"unknown {what} {quote(name)}; allowed: {', '.join(known) or 'none'}")
 
 
 def parse_values(fields: Iterable[Field], values: Mapping[str, object]) -> dict[str, Any]:
-    """Those of `fields` that `values` gives and does not leave blank."""
+    """Return the parsed value of each of `fields` that `values` gives and does not leave blank."""
     return {
         each.name: each.parse(values[each.name]) for each in fields if not is_blank(values.get(each.name))
     }
@@ -57,7 +57,7 @@ def parse_filters(values: Mapping[str, object]) -> Filters:
 
 
 def parse_pins(texts: Iterable[str]) -> dict[str, str]:
-    """From `baseM=256` and `baseM=256,baseN=128`."""
+    """Return the pins in texts such as `baseM=256` and `baseM=256,baseN=128`."""
     pins: dict[str, str] = {}
     seen: dict[str, str] = {}
     for part in (part for text in texts for part in text.split(",") if part.strip()):
@@ -77,7 +77,7 @@ class Wanted(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    """What holds for every problem of a request. A row's own value wins over one of `values`."""
+    """The values that hold for every problem of a request. A row's own value wins over these."""
 
     catalogue: Catalogue
     values: Mapping[str, object] = field(default_factory=dict)
@@ -123,7 +123,7 @@ class Options:
         return self.catalogue.task({**self.values, **given}, self.pins, self.allow)
 
     def shape_task(self, shape: str | None) -> Task:
-        """The task of a SHAPE such as `128x7168x2048`, or of the options alone."""
+        """Return the task of a SHAPE such as `128x7168x2048`, or of the options alone."""
         operator = self.catalogue.operator_of(self.values)
         fields = self.catalogue.problem_fields
         if foreign := [name for name in self.values if operator.name not in fields[name]]:
@@ -136,7 +136,7 @@ class Options:
         return self.task(sizes)
 
     def listed_tasks(self, shapes: Iterable[object]) -> Iterator[Wanted | Failure]:
-        """Each a SHAPE, a list of sizes or a problem's fields. One that cannot be read fails alone."""
+        """Yield a task or a failure for each SHAPE, list of sizes or mapping of a problem's fields."""
         known = self.catalogue.problem_fields
         for shape in shapes:
             try:
@@ -150,7 +150,7 @@ class Options:
 
 
 def parse_options(values: Mapping[str, object], catalogue: Catalogue) -> Options:
-    """From the problem fields, `set` and `allow` among a request's `values`. Raises `InputError`."""
+    """Read the problem fields, `set` and `allow` among a request's `values`. Raises `InputError`."""
     fields = catalogue.problem_fields
     given = {name: raw for name, raw in values.items() if name in fields and not is_blank(raw)}
     pins, allow = parse_pins(_texts(values.get("set"))), _texts(values.get("allow"))
@@ -160,20 +160,20 @@ def parse_options(values: Mapping[str, object], catalogue: Catalogue) -> Options
 
 
 def request_task(operator: Operator, values: Mapping[str, str], catalogue: Catalogue) -> Task:
-    """The one task of a URL's parameters, with `set` and `allow` as lists with commas."""
+    """Return the task that a URL's parameters name, with `set` and `allow` as lists with commas."""
     pins = parse_pins([values["set"]]) if "set" in values else None
     return operator.task(values, catalogue, pins, [values["allow"]] if "allow" in values else ())
 
 
 def _texts(raw: object) -> tuple[str, ...]:
-    """JSON may give pins as an object, and one text in place of a list."""
+    """Return a value as texts. JSON may give pins as an object, and one text in place of a list."""
     if isinstance(raw, dict):
         return tuple(f"{name}={value}" for name, value in raw.items())
     return tuple(str(each) for each in (raw if isinstance(raw, list) else [raw]) if each is not None)
 
 
 def first_accepted(parsers: Iterable[Callable[[T], object]], raw: T) -> object:
-    """For a name that several operators have. If all refuse, the `InputError` has all their reasons."""
+    """Return what the first parser to accept a value makes of it, or raise all their reasons."""
     errors = []
     for parse in parsers:
         try:
@@ -184,14 +184,14 @@ def first_accepted(parsers: Iterable[Callable[[T], object]], raw: T) -> object:
 
 
 def row_failure(error: InputError | NoTilingError, row: "Row", options: Options) -> Failure:
-    """A failed result that quotes the row's problem as it was written."""
+    """Return a failure that quotes the row's problem as it was written."""
     fields = options.catalogue.problem_fields
     written: dict[str, Value] = {name: raw for name, raw in row.values.items() if name in fields and raw}
     return failure(error, written, row.line)
 
 
 def distinct(items: Iterable[Wanted | Failure]) -> list[Wanted | Failure]:
-    """In order, without repeats of a task. Every failure stays."""
+    """Return the items in order, without repeats of a task. Every failure stays."""
     kept: dict[object, Wanted | Failure] = {}
     for position, item in enumerate(items):
         kept.setdefault(item.task.key if isinstance(item, Wanted) else position, item)
@@ -199,7 +199,7 @@ def distinct(items: Iterable[Wanted | Failure]) -> list[Wanted | Failure]:
 
 
 def attempt(use_case: Callable[[Task], T], item: Wanted | Failure) -> T | Failure:
-    """One problem of many: its failure is a result, and the others go on."""
+    """Run a use case on one problem of many. If it fails, return the failure so that the others go on."""
     if not isinstance(item, Wanted):
         return item
     try:

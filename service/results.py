@@ -39,7 +39,7 @@ class Search(TypedDict):
 
 
 class Subject(TypedDict):
-    """What was asked."""
+    """The problem that was asked about, with the request's pins and allowances."""
 
     problem: dict[str, Value]
     """Every field of the problem, defaults filled in, with the chip's full name."""

@@ -13,7 +13,7 @@ _RETRY_S = 0.5
 
 
 def retry_on_outage(action: Callable[[], T]) -> T:
-    """`action` must be safe to repeat: a write can succeed and still be reported as failed."""
+    """Call `action` until the store answers. It must be safe to repeat: a failed write may have held."""
     reported = False
     while True:
         try:

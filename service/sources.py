@@ -41,11 +41,11 @@ class Workload:
         return [item for item in self.items if not isinstance(item, Wanted)]
 
     def load(self, task: Task) -> Load:
-        """`calls`, `calls_per_second` and `measured_us`, over all the rows that gave this task."""
+        """Return how often the task runs and how long it took, over all the rows that gave it."""
         return self._loads[task.key]
 
     def notes(self) -> list[str]:
-        """What whoever gave a profile should know: the rows that were skipped, and doubts about the chip."""
+        """Return sentences on the rows that were skipped, and on any doubt about a profile's chip."""
         notes = [f"Rows skipped: {self.remarks.skipped_text()}."] if self.remarks.skipped else []
         if device := self.remarks.device:
             seen = f"The profile's counters show {device}"
@@ -108,7 +108,7 @@ def read_source(
 
 
 def read_config(config: Mapping[str, object], options: Options, into: Workload | None = None) -> Workload:
-    """The shapes that serving a model runs, over a range of batch sizes. Raises `InputError`."""
+    """Return the shapes that serving a model runs, over a range of batch sizes. Raises `InputError`."""
     from tilewright.service.planning.shapes import config_tasks
 
     workload = into or Workload()

@@ -26,7 +26,7 @@ class TimedRow:
     pipes_us: dict[str, float]
 
     def completed(self, space: Space) -> Tiling | None:
-        """The whole tiling that ran; None for a library's run, whose tiling is unknown.
+        """Return the whole tiling that ran, or None for a library's run, whose tiling is unknown.
 
         A blank tiling is the vendor's default, if the model can work that out. Raises `InputError`.
         """
@@ -39,7 +39,7 @@ class TimedRow:
 
 
 def parse_timed_row(row: Row, options: Options) -> TimedRow:
-    """Raises `InputError`."""
+    """Read a row's problem, tiling and times. Raises `InputError`."""
     values = {name: raw for name, raw in row.values.items() if not is_blank(raw)}
     task = options.task(values)
 

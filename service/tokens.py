@@ -21,7 +21,7 @@ class Access(IntEnum):
 
 
 class Tokens:
-    """False if there are none. Each variable may hold several, with commas between, for a change-over."""
+    """The server's tokens, which are false if there are none. A variable may hold several, with commas."""
 
     def __init__(self) -> None:
         # By digest, so that the time of a comparison says nothing about a token.

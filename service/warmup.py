@@ -16,7 +16,7 @@ _POLL_S = 0.05
 
 
 class _NotOnDisk(BaseException):
-    """Not an `Exception`, so that it passes through numba's handlers."""
+    """The compiled code is not cached. This is no `Exception`, so that it passes numba's handlers."""
 
 
 def warm_up(stopping: threading.Event) -> None:

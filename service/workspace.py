@@ -22,7 +22,7 @@ _JUDGED_AT_ONCE = 200
 
 
 class Workspace:
-    """Opens each part on first use, so that a command pays only for what it needs."""
+    """The store and the catalogue. Each is opened on first use, so a command pays only for what it needs."""
 
     def __init__(self, database_url: str | None = None) -> None:
         self._database_url = database_url
@@ -58,11 +58,11 @@ class Workspace:
         raise NotFoundError(f"unknown op {quote(name)}; allowed: {', '.join(self.catalogue.operators)}")
 
     def task(self, definition: Mapping[str, Any]) -> Task:
-        """From its `problem`, `pins` and `allow`, as any result has them. Raises `InputError`."""
+        """Return the task of any result's `problem`, `pins` and `allow`. Raises `InputError`."""
         return self.catalogue.task(definition["problem"], definition["pins"], definition["allow"])
 
     def record(self, task: Task) -> "Record":
-        """`Store.record`. If that has to load the model, it judges some other results too while it can."""
+        """Return `Store.record`. If that has to load the model, judge some other results too."""
         (record,) = self.store.records.read([task.problem_key])
         if record.is_judged(task.operator.rules_version):
             return record
@@ -84,7 +84,7 @@ class Workspace:
         return len(definitions) == _JUDGED_AT_ONCE
 
     def judge_all(self) -> None:
-        """Lists count what may be served, so they need every result judged. That is done once per upgrade."""
+        """Judge every stored result, once after each upgrade, since lists count only what may be served."""
         while self.judge_some():
             pass
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilewright.analytical.evidence import Evidence
 
-EVIDENCE_RANK = {evidence.value: rung for rung, evidence in enumerate(Evidence)}
+EVIDENCE_RANK = {evidence.value: rank for rank, evidence in enumerate(Evidence)}
 
 
 class Stored(NamedTuple):
@@ -53,7 +53,7 @@ ANY = Filters()
 
 
 def best_of(results: Sequence[Stored], model_version: str, filters: Filters = ANY) -> Stored | None:
-    """The winner of the setting that stands highest on the ladder."""
+    """Return the winner of the best setting: the strongest evidence, then current, checked and newest."""
     if filters != ANY:
         results = [each for each in results if filters.admit(each)]
     if len(results) < 2:
@@ -79,7 +79,7 @@ def best_of(results: Sequence[Stored], model_version: str, filters: Filters = AN
 
 
 def nearest_of(results: Sequence[Stored], model_version: str, filters: Filters = ANY) -> Stored | None:
-    """`best_of`, falling back on what was tuned before an upgrade: another toolchain, then another label.
+    """Return `best_of`, or else what was tuned before an upgrade: another toolchain, then another label.
 
     A toolchain newer than the one asked for is never offered: its tiling may need what the older one lacks.
     """
@@ -98,7 +98,7 @@ def nearest_of(results: Sequence[Stored], model_version: str, filters: Filters =
 
 
 def _winner(rivals: list[Stored]) -> Stored:
-    """Within one setting: the fastest result that no later search has judged again. Ties keep the holder."""
+    """Return a setting's fastest result that no later search judged again. Ties keep the incumbent."""
     ranked = sorted(rivals, key=lambda each: (not each.checked, each.time_us, each.id))
     newest_first = sorted(rivals, key=lambda each: -each.id)
     return next(each for each in ranked if not is_superseded(each, newest_first))
@@ -122,6 +122,6 @@ def _could_choose(later: Stored, result: Stored) -> bool:
 
 
 def _version_order(version: str) -> tuple[tuple[int, int, str], ...]:
-    """9.10 follows 9.9, and a release follows its candidates: 8.0.RC1, 8.0.0.alpha1, 8.0.0, 8.0.0.1."""
+    """Return a sort key by which 9.10 follows 9.9, and 8.0.0 follows 8.0.RC1 and 8.0.0.alpha1."""
     parts = re.findall(r"[0-9]{1,18}|[a-z]+", version.lower().removeprefix("v"))
     return (*((2, int(part), "") if part.isdigit() else (0, 0, part) for part in parts), (1, 0, ""))

@@ -40,7 +40,7 @@ _DRIVERS = {
 
 
 def database_url(text: str | None = None) -> URL:
-    """`text`, else the environment's URL, else a file in the user's data directory."""
+    """Return the URL in `text`, else the environment's, else that of a file in the data directory."""
     text = text or os.environ.get(URL_VARIABLE, "").strip()
     if not text:
         from platformdirs import user_data_path
@@ -67,7 +67,7 @@ def database_url(text: str | None = None) -> URL:
 
 
 def revisions() -> list[str]:
-    """From the scripts' names, because importing Alembic takes longer than a lookup."""
+    """Return the revisions from the scripts' names, because importing Alembic takes longer than a lookup."""
     return [script.name[1:5] for script in _MIGRATIONS.glob("versions/r*.py")]
 
 
@@ -133,14 +133,14 @@ class Database:
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
-        """A transaction whose reads all see the store as it was at the first."""
+        """Open a transaction whose reads all see the store as it was at the first."""
         with self.transaction() as connection:
             begin = "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
             connection.exec_driver_sql(begin)
             yield connection
 
     def check(self) -> None:
-        """Raises `StoreError` unless the database answers, and still has a schema that this version reads."""
+        """Raise `StoreError` unless the database answers, and still has a schema that this version reads."""
         with self.transaction() as connection:
             if not self._is_current(connection):
                 raise StoreError(f"the store {self.name} has lost its tables")
@@ -154,11 +154,11 @@ class Database:
             connection.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(name, 0))))
 
     def insert(self, table: Table) -> Any:
-        """The dialect's own INSERT. Both have the same `on_conflict` methods."""
+        """Return the dialect's own INSERT. Both dialects have the same `on_conflict` methods."""
         return import_module(f"sqlalchemy.dialects.{self.engine.dialect.name}").insert(table)
 
     def insert_if_new(self, table: Table) -> Insert:
-        """An INSERT that skips a row which breaks a unique constraint."""
+        """Return an INSERT that skips a row which breaks a unique constraint."""
         statement: Insert = self.insert(table).on_conflict_do_nothing()
         return statement
 
@@ -208,7 +208,7 @@ def _require_recent_sqlite() -> None:
 
 
 def _enter_wal_mode(connection: Connection) -> None:
-    """The mode stays with the file. SQLite does not wait for the lock that the switch needs, so we do."""
+    """Switch the file to WAL mode for good. SQLite does not wait for the lock that this needs, so we do."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:

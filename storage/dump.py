@@ -28,7 +28,7 @@ _TABLES = {table.name: table for table in metadata.sorted_tables if table is not
 
 
 def dump(database: Database, counts: dict[str, int] | None = None) -> Iterator[str]:
-    """The lines, without their ends. They show the store at one moment, whatever is written meanwhile.
+    """Yield the lines of a dump, without their ends. They show the store as it was at one moment.
 
     `counts` gets the number of rows of each table.
     """
@@ -78,7 +78,7 @@ def _refusing_damage() -> Iterator[None]:
 
 @contextmanager
 def _migrated(schema: str, lines: Iterator[bytes]) -> Iterator[Database]:
-    """An older dump as a temporary store, which the ordinary migrations have brought up to date."""
+    """Load an older dump into a temporary store, and bring that up to date with the migrations."""
     with TemporaryDirectory() as folder:
         url = URL.create("sqlite", database=str(Path(folder) / "old.db"))
         engine = create_engine(url)
@@ -144,7 +144,7 @@ def _insert(connection: Connection, table: Table, columns: list[str], rows: list
 
 
 def _advance_sequences(connection: Connection) -> None:
-    """The rows kept their ids, because `supersedes` refers to them. New ones must be numbered after them."""
+    """Number new rows after the loaded ones, which kept their ids because `supersedes` refers to them."""
     for name, table in _TABLES.items():
         if (column := table.autoincrement_column) is not None:
             sequence = func.pg_get_serial_sequence(name, column.name)

@@ -34,7 +34,7 @@ class _Pending:
 
 
 class Misses:
-    """Counts in memory until `flush`. The counts are advice: a crash or an outage loses the latest."""
+    """The counts of missed lookups. They stay in memory until `flush`, so a crash loses the latest."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -44,14 +44,14 @@ class Misses:
         self._written = 0
 
     def count(self, task: Task, newest_result: int) -> None:
-        """`newest_result` is the highest id among the task's results that the lookup saw, or 0."""
+        """Count one miss. `newest_result` is the highest id among the results that the lookup saw, or 0."""
         key = task.key
         with self._lock:
             if key in self._pending or len(self._pending) < _MOST_PENDING:
                 self._pending.setdefault(key, _Pending(task, newest_result)).lookups += 1
 
     def flush(self) -> None:
-        """When it returns, every earlier count is in the store, even one that another thread was writing."""
+        """Write the counts. On return all earlier ones are stored, even those of another thread."""
         with self._flushing:
             self._flush()
 
@@ -82,7 +82,7 @@ class Misses:
                 _trim(connection)
 
     def most_wanted(self, limit: int, fields: Mapping[str, str]) -> list[StoredMiss]:
-        """Those whose problem has `fields`."""
+        """Return the most frequent misses among those whose problem has `fields`."""
         self.flush()
         wanted = (misses.c.definition[("problem", name)].as_string() == text for name, text in fields.items())
         query = select(misses).where(*wanted).order_by(misses.c.lookups.desc(), misses.c.task_key)

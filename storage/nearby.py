@@ -20,7 +20,7 @@ _MOST_VARIANTS = 32
 
 
 def _side(rank: int, above: bool) -> Select[str]:
-    """Walks `ix_tasks_nearby` away from the task: first come those that differ only in their first size."""
+    """Return a query that walks the index away from the task, starting with changes to the first size."""
     place, start = tasks.c.reversed_sizes, bindparam("start", type_=Text)
     walk = (
         select(place)
@@ -51,7 +51,7 @@ class Nearby:
         self._variants = reader.prepare(variants.limit(_MOST_VARIANTS))
 
     def shapes(self, task: Task) -> list[tuple[int, ...]]:
-        """Some tuned shapes of problems that have all the task's other fields, nearest first."""
+        """Return some tuned shapes of problems that have all the task's other fields, nearest first."""
         own = task.sizes[::-1]
         lows, highs = [-(-size // _REACH) for size in own], [size * _REACH for size in own]
         parameters = {"kind": task.problem_kind, "start": pack_sizes(own)}
@@ -62,12 +62,12 @@ class Nearby:
         return sorted(found, key=lambda sizes: (distance(sizes, task.sizes), sizes))
 
     def variants(self, task: Task) -> list[dict[str, Any]]:
-        """The definitions of tuned tasks that have this one's operator, hardware and shape."""
+        """Return the definitions of tuned tasks that have this one's operator, hardware and shape."""
         hardware, sizes = hardware_key(task.problem.chip), pack_sizes(task.sizes)
         rows = self._variants({"hardware": hardware, "op": task.operator.name, "sizes": sizes})
         return [json.loads(text) for (text,) in rows]
 
 
 def distance(sizes: tuple[int, ...], others: tuple[int, ...]) -> float:
-    """How far two shapes are apart: the sum of the logarithms of their sizes' ratios."""
+    """Return the distance between two shapes: the sum of the logarithms of their sizes' ratios."""
     return sum(abs(math.log(max(a, 1) / max(b, 1))) for a, b in zip(sizes, others, strict=False))

@@ -15,7 +15,7 @@ _MAPPED_BYTES = 1 << 30
 
 
 class Reader:
-    """Safe to share among threads. Each read sees all that was committed before it."""
+    """A connection for quick reads, which threads may share. A read sees all that was committed before."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -28,7 +28,7 @@ class Reader:
         self._dialect = dialect(paramstyle="named" if database.is_sqlite else "pyformat")
 
     def prepare(self, query: SelectBase) -> Read:
-        """The rows come back as the driver gives them, so JSON and times differ between the dialects."""
+        """Compile a query. Its rows come as the driver gives them, so JSON and times differ by dialect."""
         compiled: Compiled = query.compile(dialect=self._dialect)
         text = compiled.string
         constants = {name: value for name, value in (compiled.params or {}).items() if value is not None}
@@ -61,7 +61,7 @@ class Reader:
             self._cursor.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}").fetchall()
 
     def _drop(self) -> None:
-        """Never back into the pool: a writer must not inherit autocommit."""
+        """Close the connection without returning it to the pool, where a writer would inherit autocommit."""
         self._cursor = None
         if self._connection is not None:
             self._connection.invalidate()

@@ -38,7 +38,7 @@ _NO_MARKS: Marks = {}
 
 
 def _results_query(keys: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
-    """Rows of a problem's key, whether anything speaks against the tiling, and then a `Stored`."""
+    """Return a query of a problem's key, whether anything speaks against the tiling, and a `Stored`."""
     marked = [
         exists(_ONE).where(
             table.c.problem_key == results.c.problem_key, counts, table.c.tiling_key == results.c.tiling_key
@@ -54,7 +54,7 @@ def _results_query(keys: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
 
 
 def _marks_query() -> CompoundSelect[*tuple[Any, ...]]:
-    """Rows of a tiling's key and then a `Mark`."""
+    """Return a query whose rows are a tiling's key and then a `Mark`."""
     runs = select(measurements.c.tiling_key, *measurements.c[Mark._fields])
     runs = runs.where(measurements.c.problem_key == _KEY)
     failed = select(measurements.c.tiling_key).where(measurements.c.problem_key == _KEY, IS_FAILURE)
@@ -87,7 +87,7 @@ def _marks(rows: Iterable[Sequence[Any]]) -> Marks:
 
 
 def _record(rows: Sequence[Sequence[Any]], read_marks: Callable[[str], Marks]) -> Record:
-    """Most problems have nothing against their results, and take no second read."""
+    """Build a record from rows. Only a problem with something against a result takes a second read."""
     marks = read_marks(rows[0][0]) if any(row[1] for row in rows) else _NO_MARKS
     return Record([Stored._make(row[2:]) for row in rows], marks)
 
@@ -110,7 +110,7 @@ def summarise(connection: Connection, problem_key: str) -> None:
 
 
 class Records:
-    """Safe to share among threads."""
+    """The reads of problems' records, and the upkeep of their verdicts. Threads may share it."""
 
     def __init__(self, database: Database, quick: Reader, slow: Reader) -> None:
         self._database = database
@@ -127,7 +127,7 @@ class Records:
         self._lock = threading.Lock()
 
     def read(self, problem_keys: Sequence[str]) -> list[Record]:
-        """Each problem's record, perhaps not judged yet. A remote database takes one round trip for all."""
+        """Return each problem's record, perhaps not judged yet. A remote database takes one round trip."""
         if self._database.is_sqlite:
             return [_record(self._results({"key": key}), self._marks_now) for key in problem_keys]
         found: dict[str, list[Any]] = {key: [] for key in problem_keys}
@@ -139,11 +139,11 @@ class Records:
         return _marks(self._quick_marks({"key": problem_key}))
 
     def marks(self, problem_key: str) -> Marks:
-        """Those of every tiling of the problem, with a result or without."""
+        """Return the marks of every tiling of the problem, whether it has a result or not."""
         return _marks(self._slow_marks({"key": problem_key}))
 
     def recalled(self, record: Record, rules: str) -> Record:
-        """The record with the verdicts under these rules that only this process has, as on a replica."""
+        """Return the record with the verdicts that only this process has, as on a read-only replica."""
         if not self._remembered or record.is_judged(rules):
             return record
         pairs = ((each, self._remembered.get(each.id)) for each in record.results)
@@ -156,7 +156,7 @@ class Records:
     def judged(
         self, records: Sequence[tuple[Task, Record]], origin: Callable[[Task, Stored], Task]
     ) -> list[Record]:
-        """The records with today's verdicts, which are stored if the store can be written.
+        """Return the records with today's verdicts, which are stored if the store can be written.
 
         `origin` gives the task on the chip profile that a result was made with, whose rates set its bound.
         """
@@ -197,12 +197,12 @@ class Records:
         connection.execute(self._put_verdict, rows)
 
     def forget_implausible(self, connection: Connection) -> None:
-        """After a change to a chip's rates, which set the physical bound."""
+        """Drop the verdicts of implausible times, since a chip's new rates move the physical bound."""
         connection.execute(verdicts.update().filter_by(state="implausible").values(rules="outdated"))
         self._remembered.clear()
 
     def unjudged(self, versions: Iterable[str], after: int, limit: int) -> tuple[int, list[dict[str, Any]]]:
-        """The tasks' definitions of up to `limit` results that lack a verdict under any of these rules.
+        """Find the tasks of up to `limit` results that lack a verdict under any of these rules.
 
         Only results with an id over `after` count. The first value is the `after` from which to go on.
         """

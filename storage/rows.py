@@ -16,7 +16,7 @@ _DIGITS = 15
 
 
 def pack_sizes(sizes: Iterable[int]) -> str:
-    """Any number of sizes as digits of one width, so that the text sorts as the sizes do."""
+    """Return any number of sizes as digits of one width, so that the text sorts as the sizes do."""
     return "".join(f"{min(size, 10**_DIGITS - 1):0{_DIGITS}}" for size in sizes)
 
 
@@ -25,7 +25,7 @@ def unpack_sizes(text: str) -> tuple[int, ...]:
 
 
 def size_at(packed: ColumnElement[str], position: int) -> ColumnElement[str]:
-    """One of a column's packed sizes, counted from 0."""
+    """Return SQL for one of a column's packed sizes, counted from 0."""
     start = position * _DIGITS + 1
     return func.substr(packed, literal_column(str(start)), literal_column(str(_DIGITS)), type_=Text)
 

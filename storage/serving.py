@@ -40,7 +40,7 @@ Marks = Mapping[str, Sequence[Mark]]
 
 
 class Record(NamedTuple):
-    """What the store holds of one problem, whatever the request that it came from."""
+    """All that the store holds of one problem, whatever the request that it came from."""
 
     results: Sequence[Stored]
     marks: Marks
@@ -57,7 +57,7 @@ class Refusal(NamedTuple):
 
 
 def refusal(marks: Sequence[Mark], caller: Filters = ANY, result: Stored | None = None) -> Refusal | None:
-    """Why a tiling with these marks may not be handed out; None if it may.
+    """Return why a tiling with these marks may not be handed out, or None if it may.
 
     `result` is the stored result that offers it. Without one it is the model's pick, which is legal.
     """
@@ -125,7 +125,7 @@ def narrowing(task: Task) -> Narrowing:
 
 
 def servable(record: Record, request: Narrowing, caller: Filters = ANY) -> list[Stored]:
-    """The results of a judged record that may answer the request, in any setting."""
+    """Return the results of a judged record that may answer the request, in any setting."""
     return [
         each
         for each in record.results
@@ -134,5 +134,5 @@ def servable(record: Record, request: Narrowing, caller: Filters = ANY) -> list[
 
 
 def refused_tilings(marks: Marks, caller: Filters = ANY) -> Iterable[str]:
-    """The keys of the tilings that no estimate may offer."""
+    """Return the keys of the tilings that no estimate may offer."""
     return (key for key, theirs in marks.items() if refusal(theirs, caller))

@@ -43,7 +43,7 @@ _FORGET_MISS = misses.delete().where(misses.c.task_key == bindparam("key"))
 
 
 class Store:
-    """Safe to share among threads. A write is durable once it returns, and none alters a result or a run.
+    """The store, which threads may share. A write is durable on return, and alters no result or run.
 
     What is stored for a task belongs to its problem, and so to every other task of that problem.
     Every method raises `StoreError` if the database fails. Only this package may use `database`.
@@ -95,16 +95,16 @@ class Store:
         self.database.engine.dispose()
 
     def record(self, task: Task) -> Record:
-        """All the results of the task's problem, judged by today's rules."""
+        """Return all the results of the task's problem, judged by today's rules."""
         return self.records_of([task])[0]
 
     def records_of(self, tasks: Sequence[Task]) -> list[Record]:
-        """`record` for each of many tasks. Where the database is remote, they take one round trip."""
+        """Return `record` for each of many tasks. A remote database takes one round trip for all."""
         found = self.records.read([each.problem_key for each in tasks])
         return self.judged(list(zip(tasks, found, strict=True)))
 
     def judged(self, records: Sequence[tuple[Task, Record]]) -> list[Record]:
-        """Records from `Records.read`, with today's verdicts. Only a missing verdict loads a model."""
+        """Return records from `Records.read` with today's verdicts. Only a missing verdict loads a model."""
         if all(record.is_judged(task.operator.rules_version) for task, record in records):
             return [record for _, record in records]
         chips = cache(lambda: Catalogue(self.chips()))
@@ -119,11 +119,11 @@ class Store:
         return self.records.judged(records, origin)
 
     def results(self, task: Task, caller: Filters = ANY) -> list[Stored]:
-        """The results that may answer the task, in any setting and in no order."""
+        """Return the results that may answer the task, in any setting and in no order."""
         return servable(self.record(task), narrowing(task), caller)
 
     def best(self, task: Task, filters: Filters = ANY, *, covering: bool = False) -> Stored | None:
-        """With `covering`, only among the searches that could choose every tiling that the task admits."""
+        """Return the best result. With `covering`, its search must have covered the task's whole space."""
         found = self.results(task, filters)
         if covering:
             found = list(filter(narrowing(task).is_covered_by, found))
@@ -136,7 +136,7 @@ class Store:
         return served[max(newer)] if newer else None
 
     def suspect_tilings(self, task: Task, caller: Setting | Filters | None = None) -> list[Tiling]:
-        """The problem's tilings that are withdrawn, or have failed and not passed since for this caller."""
+        """Return the tilings that are withdrawn, or have failed and not passed since for this caller."""
         if isinstance(caller, Setting):
             on_device = caller.evidence != Evidence.SIMULATED
             caller = Filters(toolchain=caller.toolchain, label=caller.identity) if on_device else ANY
@@ -144,7 +144,7 @@ class Store:
         return [task.parameters.whole(json.loads(key)) for key in keys]
 
     def withdrawn_tilings(self, task: Task) -> list[Tiling]:
-        """The tilings that no search may choose for the task's problem, and no lookup may serve."""
+        """Return the tilings that no search may choose for the task's problem, and no lookup may serve."""
         return [
             task.parameters.whole(json.loads(key))
             for key, marks in self.records.marks(task.problem_key).items()
@@ -210,7 +210,7 @@ class Store:
                 summarise(connection, task.problem_key)
 
     def measurements(self, task: Task, setting: Setting, *, own: bool = False) -> list[Measurement]:
-        """The problem's runs that a search of the task can use, oldest first.
+        """Return the problem's runs that a search of the task can use, oldest first.
 
         Their tilings are legal today and within the task's pins and allowances, and a time under the
         physical bound counts as rejected. With `own`, they are instead the runs of this very task, as stored.
@@ -241,13 +241,13 @@ class Store:
         return runs
 
     def add_chip(self, chip: Chip) -> None:
-        """It takes the place of any earlier chip of its name."""
+        """Store a chip, in place of any earlier chip of its name."""
         self._chips.add(chip)
         with self.database.transaction() as connection:
             self.records.forget_implausible(connection)
 
     def chips(self) -> list[Chip]:
-        """The newest chip of each name, oldest first. An unchanged chip is the same object every time."""
+        """Return the newest chip of each name, oldest first. An unchanged chip is always the same object."""
         return self._chips.newest()
 
     def _lock_problem(self, connection: Connection, task: Task) -> None:

@@ -46,7 +46,7 @@ def _owner() -> list[Column[Any]]:
 
 
 def _record() -> list[Column[Any]]:
-    """What every record has: its place in time, its problem and its setting."""
+    """Return the columns that results and runs share: their place in time, problem and setting."""
     return [
         *_place_in_time(),
         *_owner(),

@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
 
 
 def judge(task: Task, evidence: str, text: str) -> Verdict:
-    """The verdict on a result of the task's problem. `text` is its JSON."""
+    """Return the verdict on a result of the task's problem. `text` is the result in JSON."""
     operator, document = task.operator, json.loads(text)
     tiling = task.parameters.whole(document["tiling"])
     state, reason, needs = "illegal", illegality(task, tiling), None
@@ -41,7 +41,7 @@ def judge(task: Task, evidence: str, text: str) -> Verdict:
 
 
 def illegality(task: Task, tiling: Tiling) -> str:
-    """Why today's rules forbid the tiling; empty if they allow it."""
+    """Return why today's rules forbid the tiling, or an empty text if they allow it."""
     if differing := tiling.keys() ^ set(task.parameters.names):
         return f"its fields are not today's, and have no default: {', '.join(sorted(differing))}"
     broken = "; ".join(each.message for each in task.space().violations(tiling))
@@ -49,7 +49,7 @@ def illegality(task: Task, tiling: Tiling) -> str:
 
 
 def implausibility(task: Task, time_us: float) -> str:
-    """Why a device cannot have taken this time; empty if it can."""
+    """Return why a device cannot have taken this time, or an empty text if it can."""
     if not (cost := task.cost()) or time_us >= (bound_us := cost.bound_us()):
         return ""
     return (

@@ -45,7 +45,7 @@ def tilewright(context: click.Context) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The exit status: 0 when all went well, 1 when some problem failed, 2 for bad usage or a bad file."""
+    """Run a command and return its status: 0 on success, 1 if a problem failed, and 2 for bad input."""
     try:
         status = tilewright.main(arguments, "tilewright", standalone_mode=False)
         sys.stdout.flush()

@@ -60,7 +60,7 @@ def _describe(field: Field) -> str:
 
 
 def _field_option(field: Field, key: str, help: str, **settings: Any) -> Callable[[Command], Command]:
-    """Values stay text here: the field's own parser judges them, as it does a column or a parameter."""
+    """Return an option whose value stays text, for the field's own parser to judge."""
     name = field.name.replace("_", "-")
     if field.kind == "boolean":
         return click.option(f"--{name}/--no-{name}", key, default=None, help=help, **settings)
@@ -69,13 +69,13 @@ def _field_option(field: Field, key: str, help: str, **settings: Any) -> Callabl
 
 
 def sources_argument(command: Command) -> Command:
-    """Goes above `problem_options`, which gathers the options for a model's config."""
+    """Add SHAPE...|FILE and the options for a model's config. It goes above `problem_options`."""
     fields = [replace(each, help=f"[config] {each.help}") for each in CONFIG_FIELDS]
     return click.argument("sources", nargs=-1, metavar="SHAPE...|FILE")(field_options(fields)(command))
 
 
 def problem_options(command: Command) -> Command:
-    """Adds an option for each field of each operator, and passes them on as `options: Options`."""
+    """Add an option for each field of each operator, and pass them on as `options: Options`."""
     fields = _SHIPPED.problem_fields
     # Click folds the case of the names that it passes on, and `M` is not `m`.
     keys = {name: f"field_{position}" for position, name in enumerate(fields)}
@@ -129,7 +129,7 @@ def with_added_options(command: click.Command, context: click.Context, arguments
 
 
 def task_options(command: Command) -> Command:
-    """`problem_options`, with pins and allowances."""
+    """Add `problem_options`, and the options for pins and allowances."""
     allowances = ", ".join(_SHIPPED.allowances)
     pins = click.option("--set", "pins", multiple=True, metavar="FIELD=N", help=PINS_HELP)
     allow = click.option("--allow", multiple=True, metavar="NAME", help=ALLOW_HELP.format(allowances))
@@ -137,7 +137,7 @@ def task_options(command: Command) -> Command:
 
 
 def filter_options(command: Command) -> Command:
-    """Adds the options that choose among stored results, and passes them on as `filters: Filters`."""
+    """Add the options that choose among stored results, and pass them on as `filters: Filters`."""
 
     @wraps(command)
     def run(**given: Any) -> int:
@@ -150,7 +150,7 @@ def filter_options(command: Command) -> Command:
 def field_options(
     fields: Sequence[Field], repeated: Sequence[Field] = ()
 ) -> Callable[[Callable[..., Any]], Command]:
-    """Adds an option for each field. The command gets its text under the field's name, or None."""
+    """Add an option for each field. The command gets its text under the field's name, or None."""
 
     def decorate(command: Command) -> Command:
         for each in reversed(fields):
@@ -173,13 +173,13 @@ def file_rows(name: str, options: Options) -> Iterator["Row"]:
 
 
 def names_file(source: str) -> bool:
-    """A shape stays a shape even if a file or folder has been named after it."""
+    """Whether an argument is a file's name. A shape stays a shape even if a file is named after it."""
     exists = os.path.exists(source) and not re.fullmatch(r"\d+([xX]\d+)+", source)  # noqa: PTH110
     return exists or _FILE_NAME.search(source) is not None
 
 
 def read_workload(sources: Sequence[str], options: Options, *, profiled_chip: bool = False) -> "Workload":
-    """The distinct problems of shapes and files. A bad shape or an unreadable file raises `InputError`."""
+    """Return the distinct problems of shapes and files. Raises `InputError` if one cannot be read."""
     from tilewright.service.sources import Workload, read_source
 
     workload = Workload()
@@ -194,7 +194,7 @@ def read_workload(sources: Sequence[str], options: Options, *, profiled_chip: bo
 
 
 def read_sources(sources: Sequence[str], options: Options) -> list[Wanted | Failure]:
-    """The items of `read_workload`, with its remarks shown."""
+    """Return the items of `read_workload`, and print its remarks."""
     workload = read_workload(sources, options)
     show_remarks(workload)
     return workload.items

@@ -9,7 +9,7 @@ from tilewright.analytical.fields import quote
 
 
 def write_output(data: bytes, output: str | None) -> None:
-    """`-` and None are standard output. A reader sees the old file or the new one, never a part."""
+    """Write the file whole or not at all. The names `-` and None stand for standard output."""
     if output in (None, "-"):
         sys.stdout.flush()
         sys.stdout.buffer.write(data)

@@ -21,7 +21,7 @@ _IDENTIFYING = ("evidence", "toolchain", "label", "time_us")
 
 
 def row_texts(workspace: Workspace, rows: Sequence["FinishedRow"]) -> list[str]:
-    """Each row as a `Result` or a `Failure` in JSON, with its `row`."""
+    """Return each row as a `Result` or a `Failure` in JSON, with its number as `row`."""
     documents = {row.position: json.loads(row.document) for row in rows if row.document}
     tasks: dict[int, Task] = {}
     for row in rows:
@@ -49,7 +49,7 @@ def row_texts(workspace: Workspace, rows: Sequence["FinishedRow"]) -> list[str]:
 
 
 def _served(task: Task, record: Record, document: Mapping[str, Any]) -> str:
-    """The row's own result if that may still be served, else the problem's stored best, else a failure."""
+    """Return the row's own result if it may still be served, else the stored best, else a failure."""
     key, reason = task.parameters.key(document["tiling"]), "its chip has been redefined"
     wanted = (key, *(document.get(name) for name in _IDENTIFYING))
     for each in sorted(record.results, key=lambda each: (each.task_key == task.key, each.id), reverse=True):

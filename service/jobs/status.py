@@ -25,20 +25,20 @@ def job_status(workspace: Workspace, job_id: str) -> Job:
 
 
 def list_jobs(workspace: Workspace, state: str | None = None, offset: int = 0, limit: int = 50) -> list[Job]:
-    """Newest first."""
+    """Return one page of the jobs, newest first."""
     state = state and str(choice("state", "", STATES).parse(state))
     return _describe(workspace, workspace.store.jobs.newest(state, offset, limit))
 
 
 def count_jobs(workspace: Workspace) -> dict[str, int]:
-    """By state."""
+    """Return the number of jobs in each state."""
     return dict.fromkeys(STATES, 0) | workspace.store.jobs.count_by_state()
 
 
 def result_pages(
     workspace: Workspace, job_id: str, offset: int = 0, limit: int = MAX_SHAPES, failed_only: bool = False
 ) -> Iterator[list[str]]:
-    """Up to `limit` of the rows that have ended, in the submission's order, from row `offset` on.
+    """Yield up to `limit` of the rows that have ended, in the submission's order, from row `offset` on.
 
     Each is a `Result` or a `Failure` in JSON, with its `row`: its place in the job, from 0. There is at least
     one page, and each is read when it is needed.
@@ -53,13 +53,13 @@ def result_pages(
 
 
 def cancel_job(workspace: Workspace, job_id: str) -> Job:
-    """Results and measurements so far are kept. A job that has ended stays as it is."""
+    """Stop a job, keeping its results and measurements. A job that has ended stays as it is."""
     workspace.store.jobs.cancel(_find(workspace, job_id).id)
     return job_status(workspace, job_id)
 
 
 def retry_job(workspace: Workspace, job_id: str) -> Job:
-    """Queue its failed and cancelled rows again. Raises `InputError` if it has none that could be read."""
+    """Queue a job's failed and cancelled rows again. Raises `InputError` if none can be tried again."""
     job = _find(workspace, job_id)
     if not workspace.store.jobs.retry(job.id):
         cause = (
@@ -70,7 +70,7 @@ def retry_job(workspace: Workspace, job_id: str) -> Job:
 
 
 def set_priority(workspace: Workspace, job_id: str, priority: object) -> Job:
-    """It holds from the next search on: one that is running is not interrupted."""
+    """Set a job's priority from its next search on. A search that is running is not interrupted."""
     workspace.store.jobs.set_priority(_find(workspace, job_id).id, cast(int, PRIORITY_FIELD.parse(priority)))
     return job_status(workspace, job_id)
 

@@ -31,7 +31,7 @@ _TOO_MANY = f"a job holds at most {MAX_SHAPES:,} shapes; split them among severa
 def submit(
     workspace: Workspace, items: Iterable[Task | Wanted | Failure], submission: Submission = _DEFAULTS
 ) -> Submitted:
-    """A row for each distinct task and each failure, in order. The job is durable once this returns.
+    """Store a job with a row for each distinct task and each failure. It is durable once this returns.
 
     Raises `InputError` if there are too many, or if nothing can be tuned.
     """
@@ -61,7 +61,7 @@ def submit_workload(workspace: Workspace, workload: Workload, submission: Submis
 
 
 def submit_shapes(workspace: Workspace, shapes: Sequence[object], values: Mapping[str, object]) -> Submitted:
-    """Each shape is a SHAPE, a list of sizes or a problem's fields. One that cannot be read fails alone.
+    """Submit SHAPEs, lists of sizes or problems' fields. A shape that cannot be read fails alone.
 
     `values` are as a request gives them: problem fields, `set`, `allow` and the `SUBMISSION_FIELDS`.
     """
@@ -72,7 +72,7 @@ def submit_shapes(workspace: Workspace, shapes: Sequence[object], values: Mappin
 
 
 def submit_file(workspace: Workspace, file: BinaryIO, name: str, values: Mapping[str, object]) -> Submitted:
-    """Any file that `tune` reads. `name` is only ever shown; `values` are as for `submit_shapes`."""
+    """Submit any file that `tune` reads. `name` is only shown, and `values` are as for `submit_shapes`."""
     options, submission = _parse_values(workspace, values)
     name = parse_submission({"name": name}).name or "the file"
     workload = read_source(file, name, options, limit=MAX_SHAPES)
@@ -82,7 +82,7 @@ def submit_file(workspace: Workspace, file: BinaryIO, name: str, values: Mapping
 def submit_config(
     workspace: Workspace, config: Mapping[str, object], values: Mapping[str, object]
 ) -> Submitted:
-    """The shapes of a model's config.json. `values` are as for `submit_shapes`, with `CONFIG_FIELDS`."""
+    """Submit the shapes of a model's config.json. `values` may also hold `CONFIG_FIELDS`."""
     options, submission = _parse_values(workspace, values)
     return submit_workload(workspace, read_config(config, options), submission)
 

@@ -102,7 +102,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
 
 
 def _for_url(form: forms.Upload) -> str | None:
-    """The form's input, if it is text and fits."""
+    """Return the form's input packed for a URL, or None unless it is text that fits."""
     try:
         source, _ = form.source()
         content = source.read(MAX_TEXT_BYTES + 1)

@@ -94,7 +94,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
 
 
 def _show(job: Submitted) -> Response:
-    """The store keeps no notes, so they reach the job's page in a cookie of that page."""
+    """Redirect to the job's page. The store keeps no notes, so they travel there in a cookie."""
     path = f"/jobs/{job['id']}"
     response = redirect(path)
     if notes := job["notes"] + ["An identical job was open already; this is it."] * job["merged"]:

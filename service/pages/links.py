@@ -12,7 +12,7 @@ from tilewright.tuner.exporters.entry import pins_text
 def url(
     path: str, values: Mapping[str, object] | Iterable[tuple[str, object]] = (), **changes: object
 ) -> str:
-    """Blank values are left out, so a change to None removes a parameter."""
+    """Return a URL with these parameters. Blank ones are left out, so a change to None removes one."""
     pairs = values.items() if isinstance(values, Mapping) else values
     merged = [*(each for each in pairs if each[0] not in changes), *changes.items()]
     query = urlencode([each for each in merged if not is_blank(each[1])], safe=",", errors="replace")
@@ -20,7 +20,7 @@ def url(
 
 
 def task_url(path: str, document: Document, **changes: object) -> str:
-    """Of a result, a miss or anything else that has a `problem`."""
+    """Return a URL that names the task of a result, a miss or any other document with a `problem`."""
     values = {
         name: str(value).lower() if isinstance(value, bool) else value
         for name, value in document["problem"].items()

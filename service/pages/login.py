@@ -49,5 +49,5 @@ def _go(next: str) -> Response:
 
 
 def _own_path(text: str) -> str:
-    """Browsers take `//host` and `/\\host` for another site, and drop tabs and line ends first."""
+    """Return the path if it stays on this site, else `/`. Browsers take `//host` for another site."""
     return text if re.fullmatch(r"/(?![/\\])[!-~]*", text) else "/"

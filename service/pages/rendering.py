@@ -44,7 +44,7 @@ def render(request: Request, template: str, code: int = 200, **context: object) 
 def render_form(
     request: Request, template: str, error: Exception | str | None, **context: object
 ) -> Response:
-    """A page that says, beside what the user typed, why it was refused."""
+    """Render a form's page, which says beside what the user typed why it was refused."""
     return render(request, template, 422 if error else 200, error=error and str(error), **context)
 
 
@@ -53,7 +53,7 @@ def redirect(url: str) -> Response:
 
 
 class PageRoute(APIRoute):
-    """Answers an error with a page, and keeps URLs short enough to share."""
+    """A route that answers an error with a page, and keeps URLs short enough to share."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -75,13 +75,13 @@ class PageRoute(APIRoute):
 
 @cache
 def _static(name: str) -> str:
-    """The digest keeps a browser from using the file of an earlier release."""
+    """Return a static file's URL, whose digest keeps a browser from using an earlier release's file."""
     digest = hashlib.sha256((Path(__file__).with_name("static") / name).read_bytes()).hexdigest()
     return f"/static/{name}?v={digest[:8]}"
 
 
 def _prose(message: str) -> Markup:
-    """Messages put code in backticks."""
+    """Return a message as HTML, with the parts in backticks set as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))
 
 

@@ -89,7 +89,7 @@ def _asked(workspace: Workspace, request: Request) -> tuple[Operator, dict[str, 
 def _without_defaults(
     task: Task, values: dict[str, str], fields: Iterable[Field], chips: Catalogue
 ) -> dict[str, str]:
-    """Links spell out every field. Left in the form, these would not follow a change of dtype."""
+    """Drop the values that only repeat a default, so that they follow a change of dtype in the form."""
     for field in fields:
         fewer = {name: raw for name, raw in values.items() if name != field.name}
         with suppress(InputError):
@@ -151,7 +151,7 @@ def _found(workspace: Workspace, task: Task, values: Mapping[str, str]) -> dict[
 
 
 def _nearest_legal(task: Task, best: Tiling, changes: Tiling) -> Tiling | None:
-    """One field often drags others along, as a slab does the cores. Returns what differs from `best`."""
+    """Return how a legal tiling with these changes differs from `best`. One field often drags others."""
     with suppress(NoTilingError):
         pinned = _pinned(task, dict(task.pins) | changes)
         cost = pinned.cost()

@@ -12,7 +12,7 @@ from tilewright.service.workspace import Workspace
 
 
 class _VersionedFiles(StaticFiles):
-    """Pages link to each file with its digest, so a browser need never ask for it again."""
+    """Static files that a browser may keep for ever, because pages link to each with its digest."""
 
     def file_response(self, *arguments: Any, **options: Any) -> Response:
         response = super().file_response(*arguments, **options)

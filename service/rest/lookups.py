@@ -30,7 +30,7 @@ class AsyncLookups:
         self._stopping = threading.Event()
 
     def start(self) -> None:
-        """Returns at once. Misses wait for the models; stored lookups do not."""
+        """Start loading the models in the background. Misses wait for them, and stored lookups do not."""
         self._estimator.submit(warm_up, self._stopping)
         self._estimator.submit(self._judge_some)
 
@@ -47,7 +47,7 @@ class AsyncLookups:
         self._stopping.set()
 
     async def read_one(self, key: str) -> Record:
-        """The record of a problem's key, perhaps not judged yet."""
+        """Return the record of a problem's key, which may not be judged yet."""
         if self._store.is_local:
             # Quicker than a hop to a thread, and in WAL mode no writer holds it up.
             return self._store.records.read([key])[0]
@@ -57,7 +57,7 @@ class AsyncLookups:
         return asyncio.wrap_future(self._reader.submit(self._store.records.read, keys))
 
     async def answer(self, task: Task, record: Record, filters: Filters) -> str:
-        """A `Result` in JSON, from the problem's record or else from an estimate. Raises `NoTilingError`."""
+        """Return a `Result` in JSON, from the record or else from an estimate. Raises `NoTilingError`."""
         record = self._store.records.recalled(record, task.operator.rules_version)
         is_judged = record.is_judged(task.operator.rules_version)
         if not (is_judged and (answer := stored_answer(task, record, filters))):
@@ -72,7 +72,7 @@ class AsyncLookups:
         return full_answer(self._workspace, task, self._store.judged([(task, record)])[0], filters)
 
     def _read_with_others(self, key: str) -> asyncio.Future[Record]:
-        """The lookups that arrive during one round trip share the next."""
+        """Queue a read. The lookups that arrive during one round trip share the next."""
         future: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
         self._waiting.append((key, future))
         if self._reading is None or self._reading.done():

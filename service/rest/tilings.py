@@ -48,7 +48,7 @@ _FILTER_NAMES = frozenset(Filters._fields)
 
 
 class Shortcut:
-    """Hands the GETs of some paths straight to their endpoints: routing costs as much as a whole lookup."""
+    """Middleware that hands some GETs straight to their endpoints: routing costs as much as a lookup."""
 
     def __init__(self, app: ASGIApp, endpoints: dict[str, Endpoint]) -> None:
         self._app = app
@@ -69,7 +69,7 @@ class Shortcut:
 
 
 def router(workspace: Workspace, async_lookups: AsyncLookups) -> tuple[APIRouter, dict[str, Endpoint]]:
-    """The routes, and the endpoints for `Shortcut`."""
+    """Return the routes, and the endpoints for `Shortcut`."""
     routes = APIRouter(tags=["tilings"])
     endpoints = {}
     for operator in OPERATORS.values():

@@ -33,7 +33,7 @@ def needed_access(method: str, path: str) -> Access:
 
 
 class Guard:
-    """Leaves the caller's `Access` in `scope["auth"]`, which is `request.auth`."""
+    """Middleware that refuses a request, or else leaves the caller's `Access` in `request.auth`."""
 
     def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
         self._app = app

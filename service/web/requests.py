@@ -30,7 +30,7 @@ def parse_query(query: bytes, known: Collection[str]) -> dict[str, str]:
 
 
 def _gathered(pairs: Iterable[tuple[str, str]], known: Collection[str]) -> dict[str, str]:
-    """Repeats of `set` and `allow` are joined with commas. Raises `InputError`."""
+    """Return the pairs as a mapping, joining repeats of `set` and `allow`. Raises `InputError`."""
     values: dict[str, str] = {}
     for name, value in pairs:
         if name in _LISTS and name in values:
@@ -42,7 +42,7 @@ def _gathered(pairs: Iterable[tuple[str, str]], known: Collection[str]) -> dict[
 
 
 async def only_declared_parameters(request: Request) -> None:
-    """A dependency for the routes that leave their URL to FastAPI, which ignores what it does not know."""
+    """Refuse a URL parameter that the route does not declare, which FastAPI would ignore."""
     route = request.scope["route"]
     if route.path.startswith("/v1/") and not route.openapi_extra:
         refuse_unknown(
@@ -51,7 +51,7 @@ async def only_declared_parameters(request: Request) -> None:
 
 
 def limited(request: Request, most_bytes: int, reason: str = "") -> Request:
-    """The same request, refused with 413 as soon as its body is known to be too large."""
+    """Return the same request, to be refused with 413 as soon as its body is known to be too large."""
     too_large = HTTPException(413, reason or f"the body holds at most {most_bytes:,} bytes")
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise too_large
@@ -69,7 +69,7 @@ def limited(request: Request, most_bytes: int, reason: str = "") -> Request:
 
 
 async def json_values(request: Request, known: Collection[str], most_bytes: int = 64 << 10) -> dict[str, Any]:
-    """The body's object, over the URL's parameters. A bare list means `shapes`. Raises `InputError`."""
+    """Return the body's object over the URL's parameters. A bare list means `shapes`."""
     try:
         body = json.loads(await limited(request, most_bytes).body() or "{}")
     except (ValueError, RecursionError) as error:

@@ -125,7 +125,7 @@ class Dispatcher:
                 DBOS.enqueue_workflow(batch.queue, self._workflow, *batch)
 
     def _wake_queues(self) -> None:
-        """Only if there is something to find: a poll by DBOS costs several times this question."""
+        """Have DBOS poll only the queues that have work. Its poll costs several times our question."""
         for queue in self._queues:
             if not self._running and self._batches.any_unstarted(queue):
                 DBOS.wake_queue(queue)

@@ -33,7 +33,7 @@ _FIRST_REST_S, _LONGEST_REST_S = 1.0, 60.0
 
 
 class Executor:
-    """Runs one batch at a time, whichever queue it came from: a worker has one device."""
+    """The part of a worker that tunes. It runs one batch at a time, since a worker has one device."""
 
     def __init__(
         self,
@@ -56,12 +56,12 @@ class Executor:
         return self._stopping.is_set() or (self._lost is not None and self._lost is self._current)
 
     def check_hold(self) -> None:
-        """From another thread: stop the search if its job was cancelled, or its batch taken over."""
+        """Stop the search if its job was cancelled or its batch taken over. Another thread calls this."""
         if (batch := self._current) and not self._batches.holds(batch):
             self._lost = batch
 
     def wait_until_idle(self, timeout_s: float) -> bool:
-        """After `stopping` is set. No batch starts afterwards."""
+        """Wait for the running batch to end once `stopping` is set, and let no other start."""
         return self._turn.acquire(timeout=timeout_s)
 
     def run(self, batch: Batch) -> None:
@@ -158,7 +158,7 @@ class Executor:
         )
 
     def _timekeeper(self, batch: Batch, row: OpenRow) -> Callable[[], bool]:
-        """A `should_stop` that also stores the time used, so that a crash does not renew the limit."""
+        """Return a `should_stop` that also stores the time used, so that a crash does not renew the limit."""
         noted = time.monotonic()
 
         def should_stop() -> bool:

@@ -22,7 +22,7 @@ _WIND_DOWN_S = 5.0
 
 
 class _Heartbeat:
-    """Renews the worker's lease, and tells its search when the job has been cancelled."""
+    """The loop that renews the worker's lease, and tells its search when the job is cancelled."""
 
     def __init__(self, workers: Workers, worker_id: str, config: WorkerConfig, executor: Executor) -> None:
         self._renew = partial(workers.renew, worker_id, config.queues, config.announcement(os.getpid()))
@@ -37,7 +37,7 @@ class _Heartbeat:
         self._reached_at = moment
 
     def is_settled(self) -> bool:
-        """After an outage every lease has run out. The living must get the time to renew theirs."""
+        """Whether the store has been up long enough for every live worker to have renewed its lease."""
         moment = time.monotonic()
         return self._unbroken_since + _SETTLED_S < moment < self._reached_at + _SETTLED_S
 

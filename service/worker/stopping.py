@@ -32,7 +32,7 @@ def on_signals() -> threading.Event:
 
 
 def with_parent(stop: threading.Event) -> None:
-    """Standard input is a pipe from the parent, which closes however the parent ends."""
+    """Set `stop` when the parent ends, which closes the pipe on standard input however it ends."""
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)
@@ -42,7 +42,7 @@ def with_parent(stop: threading.Event) -> None:
 
 
 def when_idle(stop: threading.Event, workspace: Workspace, queues: Collection[str]) -> None:
-    """Rows that another worker holds count as work: they come back if it dies."""
+    """Set `stop` when no work is left. Another worker's rows count, as they come back if it dies."""
     any_work = partial(workspace.store.jobs.any_work, queues)
 
     def watch() -> None:

@@ -61,7 +61,7 @@ class Batches:
         self._worker_id = worker_id
 
     def cut(self, queue: str, size: int, ahead: int) -> list[Batch]:
-        """New batches of up to `size` rows, so that each urgent job has `ahead` that nobody has started."""
+        """Make batches of up to `size` rows, until each urgent job has `ahead` that nobody has started."""
         with self._database.transaction() as connection:
             urgent = connection.execute(_MOST_URGENT, {"queue": queue}).all()
         short = (job_id for job_id, unstarted in urgent if unstarted < ahead)
@@ -95,7 +95,7 @@ class Batches:
             return [Batch(*each) for each in connection.execute(query)]
 
     def start(self, batch: Batch) -> tuple[StoredJob, list[OpenRow]] | None:
-        """Take hold of it. None if it has been dissolved."""
+        """Take the batch, and return its job and open rows. Return None if it has been dissolved."""
         take = batches.update().where(batches.c.id == batch.id).values(worker_id=self._worker_id)
         with self._database.transaction() as connection:
             job = lock_job(connection, jobs.c.id == batch.job_id)
@@ -108,7 +108,7 @@ class Batches:
             return job, sorted(OpenRow(*each) for each in connection.execute(query))
 
     def decline(self, batch: Batch) -> None:
-        """Instead of starting it: its rows wait again."""
+        """Hand a batch back without starting it, so that its rows wait again."""
         with self._database.transaction() as connection:
             lock_job(connection, jobs.c.id == batch.job_id)
             dissolve_batches(connection, batch.job_id, batches.c.id == batch.id)

@@ -18,7 +18,7 @@ _ROWS_PER_INSERT = 2000
 
 
 class NewRow(NamedTuple):
-    """Either waiting, with a queue and a task, or already failed, with a document."""
+    """A job's row. It either waits, with a queue and a task, or has failed already, with a document."""
 
     status: str
     queue: str | None = None
@@ -54,7 +54,7 @@ _JOB = jobs.c[StoredJob._fields]
 
 
 class Jobs:
-    """Every method raises `StoreError` if the database fails. A change is durable once it returns."""
+    """The stored jobs. A change is durable once it returns, and every method may raise `StoreError`."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -62,7 +62,7 @@ class Jobs:
     def add(
         self, name: str, settings: Mapping[str, Any], priority: int, new_rows: Sequence[NewRow]
     ) -> tuple[str, bool]:
-        """The job's id, and whether that is an identical open job's, which keeps the higher priority."""
+        """Return the job's id, and whether an identical open job took it in, at the higher priority."""
         hasher = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
         for each in new_rows:
             hasher.update(str(each.task or each.document).encode())
@@ -127,7 +127,7 @@ class Jobs:
             )
 
     def finished_rows(self, job_id: str, start: int, limit: int, failed_only: bool) -> list[FinishedRow]:
-        """In order, from position `start` on."""
+        """Return the rows that have ended, in order, from position `start` on."""
         left_out = (*UNFINISHED, RowStatus.OK) if failed_only else UNFINISHED
         query = (
             select(*rows.c[FinishedRow._fields])
@@ -139,7 +139,7 @@ class Jobs:
             return [FinishedRow(*each) for each in connection.execute(query)]
 
     def cancel(self, job_id: str) -> None:
-        """Nothing happens to a job that has ended."""
+        """Cancel an open job. Nothing happens to one that has ended."""
         with self._database.transaction() as connection:
             if lock_job(connection, (jobs.c.id == job_id) & jobs.c.state.in_(OPEN_STATES)):
                 unfinished = rows.update().where(rows.c.job_id == job_id, rows.c.status.in_(UNFINISHED))
@@ -148,7 +148,7 @@ class Jobs:
                 end_job(self._database, connection, job_id, "cancelled")
 
     def retry(self, job_id: str) -> int:
-        """Queue the failed and the cancelled rows again. Returns how many."""
+        """Queue the failed and the cancelled rows again, and return how many there were."""
         again = rows.update().where(rows.c.job_id == job_id, rows.c.task.is_not(None))
         again = again.values(status=RowStatus.WAITING, document=None, started_at=None, spent_s=0)
         with self._database.transaction() as connection:
@@ -172,7 +172,7 @@ class Jobs:
 
 
 def lock_job(connection: Connection, which: ColumnElement[bool]) -> StoredJob | None:
-    """An UPDATE, because SQLite has no FOR UPDATE."""
+    """Lock a job's row and return it. This uses an UPDATE, because SQLite has no FOR UPDATE."""
     found = connection.execute(jobs.update().where(which).values(done=jobs.c.done).returning(*_JOB)).first()
     return StoredJob(*found) if found else None
 
@@ -183,7 +183,7 @@ def end_job(database: Database, connection: Connection, job_id: str, state: str)
 
 
 def dissolve_batches(connection: Connection, job_id: str, which: ColumnElement[bool]) -> None:
-    """Their unfinished rows wait again."""
+    """Delete some of a job's batches, so that their unfinished rows wait again."""
     gone = batches.delete().where(batches.c.job_id == job_id, which).returning(batches.c.id)
     if ids := connection.scalars(gone).all():
         theirs = (rows.c.job_id == job_id, rows.c.status == RowStatus.BATCHED, rows.c.batch_id.in_(ids))

@@ -22,7 +22,7 @@ OPEN_STATES = ("queued", "running")
 
 
 def now(database: Database) -> ColumnElement[float]:
-    """Unix time on the database's clock, the only one that all hosts share."""
+    """Return SQL for the Unix time on the database's clock, the only one that all hosts share."""
     if database.is_sqlite:
         return literal_column("((julianday('now') - 2440587.5) * 86400)", Double)
     return literal_column("date_part('epoch', clock_timestamp())", Double)

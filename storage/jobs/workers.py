@@ -47,7 +47,7 @@ class Workers:
                 connection.execute(workers.delete().where(workers.c.expires_at < clock - _FORGOTTEN_AFTER_S))
 
     def live(self) -> list[LiveWorker]:
-        """Oldest first."""
+        """Return the workers whose lease has not run out, oldest first."""
         job = select(batches.c.job_id).where(batches.c.worker_id == workers.c.id).limit(1).scalar_subquery()
         columns: list[ColumnElement[Any]] = [*workers.c[LiveWorker._fields[:-1]], job]
         query = select(*columns).where(workers.c.expires_at > now(self._database))

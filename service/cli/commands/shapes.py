@@ -77,7 +77,7 @@ def _show_table(ranked: Sequence["Opportunity"]) -> None:
 
 
 def _descriptions(ranked: Sequence["Opportunity"]) -> list[str]:
-    """The dtype and kernel, and the fields that tell a problem from the others of its operator."""
+    """Return each problem's dtype and kernel, and the fields that tell it from the other problems."""
     seen: dict[tuple[object, str], set[object]] = {}
     for each in ranked:
         for name, value in each["problem"].items():

@@ -11,6 +11,7 @@ from tilewright.analytical.operator import Task
 from tilewright.service.cli.options import (
     exit_status,
     json_option,
+    option_type,
     read_sources,
     sources_argument,
     task_options,
@@ -35,7 +36,7 @@ from tilewright.tuner.sampling import SAMPLERS
 @click.option("--trials", type=click.IntRange(min=1), metavar="N", help="The most runs per problem.")
 @click.option(
     "--time-limit",
-    type=seconds,
+    type=option_type(seconds),
     metavar="SECONDS",
     help="Seconds per problem. A run that has begun is finished.",
 )

@@ -9,7 +9,7 @@ from tilewright.service.views.units import microseconds
 
 
 def convergence(runs: Sequence[Trial]) -> Chart | None:
-    """None if no run has a time."""
+    """Return a chart of the runs and of the fastest so far, or None if no run has a time."""
     timed = [(n, time_us, each) for n, each in enumerate(runs, 1) if (time_us := each["time_us"])]
     if not timed:
         return None

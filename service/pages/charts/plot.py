@@ -11,7 +11,7 @@ Point = tuple[float, float]
 
 
 def element(name: str, *children: str, css: str = "", tip: str = "", **attributes: object) -> Markup:
-    """Children and values are escaped unless they are elements. `tip` shows under the pointer."""
+    """Return an SVG element, escaping all that is not an element. `tip` shows under the pointer."""
     written = "".join(
         f' {key.replace("_", "-")}="{f"{value:.1f}" if isinstance(value, float) else escape(value)}"'
         for key, value in (({"class": css} if css else {}) | attributes).items()
@@ -62,7 +62,7 @@ class Axis:
 
 
 class Plot:
-    """Takes marks in the axes' units. With `downwards`, y grows as a matrix's rows do."""
+    """A frame that takes marks in its axes' units. With `downwards`, y grows as a matrix's rows do."""
 
     _LEFT, _RIGHT, _TOP, _BOTTOM = 68, 26, 10, 42
 

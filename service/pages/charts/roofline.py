@@ -11,7 +11,7 @@ _UNITS = {"cube": "Cube", "vector": "Vector"}
 
 
 def roofline(chip: Chip, views: Mapping[str, Document]) -> Chart | None:
-    """`views` are results with their explanations. None for a problem with no arithmetic."""
+    """Return a roofline chart of explained results, or None for a problem with no arithmetic."""
     first = next(iter(views.values()))["explanation"]
     if not (operations := first["operations"]):
         return None

@@ -28,7 +28,7 @@ class Timelines(NamedTuple):
 def timelines(
     spans: Mapping[str, Sequence[Span]], from_us: float = 0.0, to_us: float | None = None
 ) -> Timelines:
-    """Several tilings' first `MOST_SPANS` instructions, on one axis. Raises `InputError` for a bad window."""
+    """Draw several tilings' first instructions on one axis. Raises `InputError` for a bad window."""
     end = max(_LEAST_WINDOW_US, *(_known_until(each, MOST_SPANS) for each in spans.values()))
     if to_us is None:
         opening = max(_known_until(each[:_FIRST_SPANS], _FIRST_SPANS) for each in spans.values())
@@ -55,7 +55,7 @@ def timelines(
 
 
 def _known_until(spans: Sequence[Span], limit: int) -> float:
-    """Where a list was cut off, its last stretch lacks the instructions that would overlap it."""
+    """Return the time up to which the spans are complete. A cut list lacks its last overlapping ones."""
     if len(spans) < limit:
         return max((each.end_us for each in spans), default=0.0)
     return min(each.start_us for each in spans[-8:])
@@ -91,7 +91,7 @@ def _within(spans: Sequence[Span], start: float, end: float) -> Iterator[Span]:
 
 
 def _joined(spans: Sequence[Span], pixel_us: float) -> list[Span]:
-    """Runs of instructions too short to see become one mark; stalls too short to see are left out."""
+    """Merge runs of instructions that are too short to see, and drop such stalls."""
     marks: list[Span] = []
     latest: dict[str, int] = {}
     for each in spans:

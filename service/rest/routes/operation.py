@@ -26,7 +26,7 @@ class _Exposition(PlainTextResponse):
 
 
 class _StoreCollector(Collector):
-    """Figures of the whole store, so every server that shares it reports the same."""
+    """A collector of figures of the whole store, which every server that shares it reports alike."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace

@@ -73,7 +73,7 @@ def _respond(workspace: Workspace, body: bytes, in_url: dict[str, str]) -> Respo
 
 
 def _unwrap(body: bytes) -> tuple[bytes, dict[str, Any]]:
-    """What to plan, as a file would hold it, and the options that came beside it."""
+    """Return what to plan, as a file would hold it, and the options that came beside it."""
     try:
         values = json.loads(body or "{}")
     except (ValueError, RecursionError):
