@@ -101,7 +101,8 @@ def test_it_is_exported(cli, tune, run_cpp):
     assert "cols" in cli("export", "--all", "--format", "csv").out
     program = """
         #include <iostream>
-        int main() { auto e = tilewright::find(2, 16, 16, 3, 8); std::cout << e->tile << e->order << e->prefetch; }
+        auto e = tilewright::find(2, 16, 16, 3, 8);
+        int main() { std::cout << e->tile << e->order << e->prefetch; }
     """
     assert "4cols1" in run_cpp(exported("header") + program)
 

@@ -1,4 +1,4 @@
-"""A convolution of five sizes that has a space and nothing else. As a program, it is the command line with it."""
+"""A convolution of five sizes with a space alone. As a program, this is a command line that knows it."""
 
 import sys
 from itertools import product
