@@ -79,7 +79,7 @@ def predict_us(rows: Sequence[Observation], constants: Constants) -> list[float]
 
 
 def _misfits(rows: Sequence[Observation], timings: Sequence[Timing]) -> NDArray[np.float64]:
-    """Errors in units of what is expected, shrunk so that their squares grow like absolute errors."""
+    """Return the errors over what is expected, shrunk so that their squares grow like absolute errors."""
     gaps = [row.task_us - each.task_us for row, each in zip(rows, timings, strict=True) if row.is_sweep]
     offset_us = max(0.0, float(np.mean(gaps))) if gaps else 0.0
     ratios, expected = [], []
@@ -96,7 +96,7 @@ def _misfits(rows: Sequence[Observation], timings: Sequence[Timing]) -> NDArray[
 
 
 def fit(rows: Sequence[Observation], start: Constants) -> Constants:
-    """The most probable constants within their bounds, given a log-normal belief around `start`."""
+    """Return the most probable constants within their bounds, given a log-normal belief around `start`."""
     task = rows[0].task
     bounds = task.operator.priors(task.problem.chip)
     low, high = np.log([(each.low, each.high) for each in bounds.values()]).T
@@ -125,12 +125,15 @@ def fit(rows: Sequence[Observation], start: Constants) -> Constants:
 
 
 def errors(rows: Sequence[Observation], times_us: Sequence[float]) -> list[float]:
-    """The absolute relative errors of all but sweeps."""
+    """Return the absolute relative errors of all but sweeps."""
     return [abs(us / row.task_us - 1) for row, us in zip(rows, times_us, strict=True) if not row.is_sweep]
 
 
 def _bands(rows: Sequence[Observation], left_out_us: Sequence[float]) -> dict[str, float]:
-    """By name, what nine in ten left-out errors stay within; with few rows, at least the family's."""
+    """Return what nine in ten left-out errors stay within, by band.
+
+    With few rows it is at least the family's.
+    """
     family = float(np.quantile(errors(rows, left_out_us), 0.9))
     bands = {}
     for name in sorted({row.task.problem.band_name for row in rows if not row.is_sweep}):
@@ -142,7 +145,7 @@ def _bands(rows: Sequence[Observation], left_out_us: Sequence[float]) -> dict[st
 
 
 def split(rows: Sequence[Observation], folds: int | None = None) -> list[int]:
-    """Each row's fold. Raises `InputError` if there are too few rows to fit and to check."""
+    """Return each row's fold. Raises `InputError` if there are too few rows to fit and to check."""
     sides = {side: place for place, side in enumerate(dict.fromkeys(row.side for row in rows))}
     scored = sum(not row.is_sweep for row in rows)
     if scored < MIN_ROWS or len(sides) < MIN_GROUPS:

@@ -166,7 +166,7 @@ class Chips:
         return _spelling(name) in self._chips or _spelling(name) in self._aliases
 
     def find(self, name: object) -> Chip:
-        """A chip by SoC name, with or without `Ascend`, in any letter case."""
+        """Return a chip by SoC name, with or without `Ascend`, in any letter case."""
         spelling = _spelling(name)
         chip = self._chips.get(self._aliases.get(spelling, spelling))
         if chip is None:

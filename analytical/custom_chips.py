@@ -56,7 +56,10 @@ def _figures(given: Mapping[str, object]) -> dict[str, Any]:
 
 
 def custom_chip(values: Mapping[str, object], chips: Chips) -> Chip:
-    """`values` has a `name`, a `base` chip or a `family`, and figures. Raises `InputError`."""
+    """Return the chip that a `name`, a `base` chip or a `family`, and figures describe.
+
+    Raises `InputError`.
+    """
     given = {key.strip().lower(): raw for key, raw in values.items() if not is_blank(raw)}
     if unknown := [key for key in given if key not in KEYS]:
         raise InputError(f"a chip has no {quote(unknown[0])}; allowed: {', '.join(KEYS)}")

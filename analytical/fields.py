@@ -57,7 +57,10 @@ class Field:
         return replace(self, default=default)
 
     def is_default(self, value: Value) -> bool:
-        """Whether keys leave the value out. A flag that declares no default is left out when it is off."""
+        """Return whether keys leave the value out.
+
+        A flag that declares no default is left out when it is off.
+        """
         return value is None or (value is False if self.default is None else value == self.default)
 
 
@@ -66,7 +69,7 @@ def is_blank(raw: object) -> bool:
 
 
 def quote(raw: object) -> str:
-    """The user's value for a one-line message."""
+    """Return the user's value for a one-line message."""
     text = repr(raw)
     return text if len(text) <= 60 else text[:57] + "..."
 
@@ -121,7 +124,7 @@ def flag(name: str, help: str) -> Field:
 
 
 def choice(name: str, help: str, choices: Iterable[str], aliases: Mapping[str, str] | None = None) -> Field:
-    """One of `choices` in any letter case; `aliases` maps further lower-case spellings to them."""
+    """Return a field that takes one of `choices` in any letter case, or a lower-case key of `aliases`."""
     allowed = tuple(choices)
     spellings = {alias: to for alias, to in (aliases or {}).items() if to in allowed}
     spellings |= {each.lower(): each for each in allowed}

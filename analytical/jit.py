@@ -52,14 +52,14 @@ def jit(function: F) -> F:
 
 
 def record_dtype(fields: type) -> np.dtype[np.void]:
-    """The numpy record type with the `int` and `float` attributes that a class declares."""
+    """Return the numpy record type with the `int` and `float` attributes that a class declares."""
     kinds = {int: np.int64, float: np.float64}
     return np.dtype([(name, kinds[kind]) for name, kind in get_type_hints(fields).items()], align=True)
 
 
 @jit
 def ceil_div(a: int, b: int) -> int:
-    """For non-negative operands. Unsigned division skips the sign fix-ups of Python's."""
+    """Divide non-negative operands, rounding up. Unsigned division skips the sign fix-ups of Python's."""
     return np.int64(np.uint64(a + b - 1) // np.uint64(b))  # type: ignore[return-value]
 
 

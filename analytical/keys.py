@@ -18,14 +18,14 @@ def digest(*parts: object) -> str:
 
 
 def capacities(chip: Chip) -> str:
-    """A digest of what legality rests on: the family, the cores and the buffers."""
+    """Return a digest of what legality rests on: the family, the cores and the buffers."""
     buffers = (chip.l1_bytes, chip.l0a_bytes, chip.l0b_bytes, chip.l0c_bytes, chip.l0_scale_bytes)
     return digest(chip.family, chip.cube_cores, chip.vector_cores, *buffers, chip.ub_bytes, chip.bias_bytes)
 
 
 @lru_cache(maxsize=256)
 def hardware_key(chip: Chip) -> str:
-    """What all profiles of one device share, whatever their names, rates and calibrations.
+    """Return what all profiles of one device share, whatever their names, rates and calibrations.
 
     The SoC is part of it. The 910B3 and the 910B4 have the same cores and buffers, but one has twice the
     bandwidth of the other, so a time measured on one is not a measurement of the other.
@@ -34,7 +34,7 @@ def hardware_key(chip: Chip) -> str:
 
 
 def values_text(values: Iterable[tuple[str, Value]]) -> str:
-    """Named values in one order, with no character that separates the parts of a key."""
+    """Return named values in one order, with no character that separates the parts of a key."""
     text = ",".join(f"{name}={_escaped(value)}" for name, value in sorted(values))
     return text if len(text) <= _LONGEST_LIST else hashlib.sha256(text.encode()).hexdigest()[:32]
 
@@ -44,19 +44,22 @@ def _escaped(value: Value) -> Value:
 
 
 def kind_key(op: str, hardware: str, settings: Iterable[Field], values: Mapping[str, Value]) -> str:
-    """A problem without its shape. `settings` are the operator's other fields; defaults are left out."""
+    """Return a problem without its shape.
+
+    `settings` are the operator's other fields; defaults are left out.
+    """
     given = [(each.name, value) for each in settings if not each.is_default(value := values.get(each.name))]
     return f"2|{op}|{hardware}|{values_text(given)}"
 
 
 @lru_cache(maxsize=1024)
 def narrowing_key(pins: tuple[tuple[str, Value], ...], allow: tuple[str, ...]) -> str:
-    """What a request adds to its problem."""
+    """Return what a request adds to its problem."""
     return f"{values_text(pins)}|{','.join(sorted(allow))}"
 
 
 def tiling_key(fields: Iterable[Field], tiling: Mapping[str, Value]) -> str:
-    """A tiling as canonical JSON, without the fields that are at their declared defaults."""
+    """Return a tiling as canonical JSON, without the fields that are at their declared defaults."""
     defaults = {each.name: each.default for each in fields if each.default is not None}
     given = {name: value for name, value in tiling.items() if value != defaults.get(name)}
     return json.dumps(given, sort_keys=True, separators=(",", ":"))

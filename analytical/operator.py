@@ -33,7 +33,7 @@ class Constant(NamedTuple):
 
 
 def by_family(table: Mapping[str, tuple[Constant, Constant]]) -> dict[str, dict[str, Constant]]:
-    """`Operator.constants`, from a table that gives each name its constant on the 950 and on the 910."""
+    """Return `Operator.constants`, from a table of each constant on the 950 and on the 910."""
     return {
         family: {name: pair[index] for name, pair in table.items()}
         for index, family in enumerate(("950", "910"))
@@ -66,11 +66,11 @@ class Problem:
         return self.band_name
 
     def requires(self, tiling: Mapping[str, Any]) -> tuple[str, ...]:
-        """The names, in `FIXES`, of the changes that the kernel's source needs to run this tiling."""
+        """Return the names, in `FIXES`, of the changes that the kernel's source needs to run this tiling."""
         return ()
 
     def caution(self, tiling: Mapping[str, Any]) -> str | None:
-        """What to know before using this tiling, such as a fix that the kernel needs."""
+        """Return what to know before using this tiling, such as a fix that the kernel needs."""
         return describe(self.requires(tiling)) or None
 
 
@@ -145,9 +145,9 @@ class Operator:
 
     @cached_property
     def _shipped(self) -> dict[str, Calibration]:
-        if not (self.folder and self.constants):
+        if not (self.folder and (path := self.folder / "calibration.json").exists()):
             return {}
-        fits = json.loads((self.folder / "calibration.json").read_text(encoding="utf-8"))
+        fits = json.loads(path.read_text(encoding="utf-8"))
         return {family: Calibration(**fit) for family, fit in fits.items()}
 
     def priors(self, chip: Chip) -> Mapping[str, Constant]:
@@ -165,7 +165,7 @@ class Operator:
         return dict(zip(self.shape_fields, sizes, strict=True))
 
     def shape_text(self, problem: Mapping[str, object]) -> str:
-        """The SHAPE of a problem in JSON, as `parse_shape` reads it."""
+        """Return the SHAPE of a problem in JSON, as `parse_shape` reads it."""
         return "x".join(str(problem[name]) for name in self.shape_fields)
 
     def find_chip(self, name: object, chips: Chips) -> Chip:
@@ -226,7 +226,7 @@ class Task:
         return "x".join(map(str, self.sizes))
 
     def fields(self) -> dict[str, Value]:
-        """The problem as JSON. `Operator.task` reads it back."""
+        """Return the problem as JSON. `Operator.task` reads it back."""
         values = {each.name: self.problem.value(each.name) for each in self.operator.fields}
         return {"op": self.operator.name, **values, "chip": self.problem.chip.name}
 
@@ -300,14 +300,14 @@ class Task:
         raise InputError(f"{self.operator.name} has no cost model, so only a device can time it")
 
     def with_constants(self, constants: Mapping[str, float]) -> "Task":
-        """The same task on a chip with some of the model's constants changed."""
+        """Return the same task on a chip with some of the model's constants changed."""
         chip, operator = self.problem.chip, self.operator
         old = operator.calibration(chip)
         fits = {**chip.calibrations, operator.name: replace(old, constants={**old.constants, **constants})}
         return self.on_chip(replace(chip, calibrations=fits))
 
     def on_chip(self, chip: Chip) -> "Task":
-        """The same task on another profile of its chip."""
+        """Return the same task on another profile of its chip."""
         return replace(self, problem=replace(self.problem, chip=chip))
 
 

@@ -43,7 +43,7 @@ class PastResult(TypedDict):
 class Withdrawal(TypedDict):
     """A withdrawal covers every result of the problem that has its tiling, present or future."""
 
-    tiling: dict[str, int]
+    tiling: dict[str, int | bool | str]
     reason: str
     created_at: str
     restored_at: str | None
@@ -63,7 +63,7 @@ class Trial(TypedDict):
 
     id: int
     created_at: str
-    tiling: dict[str, int]
+    tiling: dict[str, int | bool | str]
     outcome: Outcome
     time_us: float | None
     checked: bool

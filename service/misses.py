@@ -48,7 +48,9 @@ def _misses(workspace: Workspace, values: Mapping[str, object]) -> Iterator[tupl
     fields = parse_values(workspace.catalogue.widened(MISS_FIELDS), values)
     limit = fields.pop("limit", DEFAULT_MISSES)
     if "chip" in fields:
-        fields["chip"] = workspace.catalogue.find(fields["chip"]).name
+        fields["chip"] = (
+            workspace.catalogue.operator(fields.get("op")).find_chip(fields["chip"], workspace.catalogue).name
+        )
     for miss in workspace.store.misses.most_wanted(limit, fields):
         # Its chip may have been redefined since, without this dtype.
         with suppress(InputError):

@@ -39,7 +39,7 @@ ALLOW_HELP = "Also search what not every kernel has: {}. Repeat it, or separate 
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str], what: str) -> None:
-    """Raise `InputError` for an unknown name, so that a typo does not get the default's answer."""
+    """Raise `InputError` for a name that is not known, so that a typo does not get the default's answer."""
     for name in names:
         if name not in known:
             raise InputError(f"unknown {what} {quote(name)}; allowed: {', '.join(known) or 'none'}")

@@ -8,7 +8,7 @@ from tilewright.analytical.matmul.schedule import schedule
 
 @jit
 def _exposed_store(w: Workload, t: Tiling, costs: BlockCosts) -> float:
-    """How long the Cube waits for L0C between two blocks."""
+    """Return how long the Cube waits for L0C between two blocks."""
     if t.l0cBuffers > 1:
         return 0.0
     hidden = costs.mmad + costs.last_mmad if t.unitFlag else 0.0
@@ -17,7 +17,7 @@ def _exposed_store(w: Workload, t: Tiling, costs: BlockCosts) -> float:
 
 @jit
 def _block(w: Workload, t: Tiling, costs: BlockCosts, steps: int) -> tuple[float, float, float]:
-    """A block's time among its like, and what it adds as the first and as the last block."""
+    """Return a block's time among others of its size, and what it adds as the first and as the last block."""
     round_trip = (costs.load + costs.mmad + w.mmad_latency_cycles + 2 * w.event_cycles) / t.l0Buffers
     step = max(costs.mmad + costs.barrier, costs.load, w.step_cycles, round_trip)
     stall = _exposed_store(w, t, costs)

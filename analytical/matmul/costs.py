@@ -42,7 +42,7 @@ class BlockCosts(NamedTuple):
 
 @jit
 def _straddling(w: Workload, row_bytes: int, offsets: int) -> float:
-    """The share of rows that start inside a line and run into the next.
+    """Return the share of rows that start inside a line and run into the next.
 
     `offsets` is the OR of the strides between row starts, so its lowest bit is their common alignment.
     """
@@ -62,7 +62,7 @@ class _Demand(NamedTuple):
 def _copy(
     w: Workload, traffic: Traffic, rows: int, row_bytes: int, pitch: int, stride: int, floor: float
 ) -> _Demand:
-    """One ND-to-NZ copy. Its rows are `pitch` bytes apart; its neighbours start `stride` bytes along."""
+    """Return the demand of one ND-to-NZ copy. Rows are `pitch` bytes apart, and copies `stride` bytes."""
     data = row_bytes / w.core_l2_bytes_per_cycle
     hit = max(floor, data) + w.row_serial_share * min(floor, data)
     hit += _straddling(w, row_bytes, pitch | stride) * row_bytes * w.straddle_cycles_per_byte
@@ -96,7 +96,10 @@ class _Input(NamedTuple):
 
 @jit
 def _chunk(w: Workload, source: _Input, k: int, starts: int, scales: bool) -> _Demand:
-    """`starts` is the OR of the distances between the copies' starts along K."""
+    """Return the demand of one chunk.
+
+    `starts` is the OR of the distances between the copies' starts along K.
+    """
     # Scales come in pairs along K, whichever way the matrix is stored.
     group, bits = (2 * MX_BLOCK, 16) if scales else (1, w.bits)
     length, whole = (ceil_div(k, group), ceil_div(w.K, group)) if scales else (k, w.K)
@@ -114,7 +117,7 @@ def _chunk(w: Workload, source: _Input, k: int, starts: int, scales: bool) -> _D
 
 @jit
 def _stream(w: Workload, t: Tiling, source: _Input, steps: int, scales: bool) -> tuple[Stream, _Demand]:
-    """As if no other core were reading, and what all of its copies need."""
+    """Return an operand's stream as if no other core were reading, and what all of its copies need."""
     if scales and not w.mx:
         return Stream(steps, 0.0, 0.0, 0.0), _Demand(0.0, 0.0, 0.0)
     k = min(t.singleCoreK, w.K)
@@ -134,7 +137,7 @@ def _stream(w: Workload, t: Tiling, source: _Input, steps: int, scales: bool) ->
 
 @jit
 def _queued(w: Workload, own_cycles: float, shared_cycles: float) -> float:
-    """The longer of two limits, and the queues that build up as the other comes near it."""
+    """Return the longer of two limits, and the queues that build up as the other comes near it."""
     longer, shorter = max(own_cycles, shared_cycles), min(own_cycles, shared_cycles)
     return longer * (1 + w.queue_share * (shorter / longer) ** 3)
 
@@ -148,7 +151,7 @@ def _slowed(stream: Stream, factor: float) -> Stream:
 def _streams(
     w: Workload, t: Tiling, a: _Input, b: _Input, idle: float
 ) -> tuple[Stream, Stream, Stream, Stream]:
-    """The cores drift apart, so they share L2 and HBM over a whole block, and not copy by copy.
+    """Return both operands' streams. The cores drift apart, so they share L2 and HBM over a whole block.
 
     While one core is `idle`, others use its share.
     """
@@ -172,7 +175,7 @@ def _streams(
 
 @jit
 def _step(w: Workload, t: Tiling, m: int, n: int, k: int) -> tuple[float, float]:
-    """One K step's load from L1 to L0, and its Mmad. `m` and `n` count fractals."""
+    """Return one K step's load from L1 to L0, and its Mmad. `m` and `n` count fractals."""
     k = (k + w.unit_k - 1) & -w.unit_k
     row_bytes = k * w.bits / 8
     transposing = w.transpose_slowdown if w.bits < 16 else 1.0
@@ -191,7 +194,10 @@ def _stride(side: int, slab: int, block: int) -> int:
 
 @jit
 def _store(w: Workload, t: Tiling, phase: Phase, stride_n: int, cube_cycles: float) -> float:
-    """The longer a block takes, the further the cores drift apart, and the less their stores collide."""
+    """Return a store's cycles.
+
+    The longer a block takes, the more the cores drift and the less stores collide.
+    """
     size = 4 if t.singleCoreK < w.K else w.out_bytes
     row_bytes = phase.blocks.n * size
     slowdown = 1 + w.store_straddle_slowdown * _straddling(w, row_bytes, (w.N | stride_n) * size)
@@ -232,7 +238,7 @@ def launch_cycles(w: Workload, t: Tiling) -> float:
 
 @jit
 def task_cycles(w: Workload, t: Tiling, plan: Schedule, core_cycles: float) -> float:
-    """The whole launch, given the busiest core's pipeline.
+    """Return the cycles of the whole launch, given the busiest core's pipeline.
 
     Output that overflows L2 is written back in the background, so HBM's total traffic is a second limit.
     """

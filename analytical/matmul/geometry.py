@@ -76,7 +76,7 @@ _CUT, _GEOMETRY = record_dtype(Cut), record_dtype(Geometry)
 
 @jit
 def _cuts(w: Workload, side: int, unit: int, longest: int, slab_pin: int, block_pin: int) -> NDArray[Any]:
-    """Ordered by parts, then by slab and block."""
+    """Return the ways to cut one side, ordered by the number of parts, then by slab and block."""
     grids = 1 if w.kernel == TILES or slab_pin != FREE else w.cores
     cuts, count = np.empty(2 * grids * (longest // unit + 1), _CUT), 0
     for grid in range(1, grids + 1):
@@ -114,7 +114,7 @@ def _cuts(w: Workload, side: int, unit: int, longest: int, slab_pin: int, block_
 
 @jit
 def _work_cycles(w: Workload, pins: Tiling, area: float, k: int) -> float:
-    """The Cube's time for `area` output elements, and the stores that nothing can hide."""
+    """Return the Cube's time for `area` output elements, and the stores that nothing can hide."""
     stores = (
         area * w.out_bytes / w.core_store_bytes_per_cycle
         if pins.l0cBuffers == 1 and pins.unitFlag == 0
@@ -125,7 +125,8 @@ def _work_cycles(w: Workload, pins: Tiling, area: float, k: int) -> float:
 
 @jit
 def _bound(w: Workload, pins: Tiling, m: Cut, n: Cut, k: int, cores: int) -> tuple[float, float]:
-    """The longest of the busiest core's Cube time and of the reads from L2 and from HBM at the best rates.
+    """Return the longest of the busiest core's Cube time and of the reads from L2 and from HBM at the best
+    rates.
 
     Many geometries share that limit, so a second figure, for ranking, counts a little of the other two.
     """
@@ -147,7 +148,7 @@ def _bound(w: Workload, pins: Tiling, m: Cut, n: Cut, k: int, cores: int) -> tup
 
 @jit
 def _split_k(w: Workload, pins: Tiling, blocks: int, rounds: float) -> int:
-    """The K per core with which the blocks fill that many rounds; K itself for 0 rounds."""
+    """Return the K per core with which the blocks fill that many rounds; K itself for 0 rounds."""
     if rounds == 0:
         return pinned(pins.singleCoreK, w.K)
     splits = max(1, int(rounds * w.cores) // (blocks * w.batch))
@@ -156,22 +157,24 @@ def _split_k(w: Workload, pins: Tiling, blocks: int, rounds: float) -> int:
 
 @jit
 def _dealt_cores(w: Workload, pins: Tiling, blocks: int) -> tuple[int, int]:
-    """All cores that get a block, and the fewest that finish in as many rounds."""
+    """Return all cores that get a block, and the fewest that finish in as many rounds."""
     fewest = ceil_div(blocks, ceil_div(blocks, w.cores))
     return pinned(pins.cores, min(w.cores, blocks)), pinned(pins.cores, fewest)
 
 
 @jit
 def _always_needs_fix(w: Workload, pins: Tiling, m: Cut, n: Cut) -> bool:
-    """Whether these cuts need a fix to the kernel's source even with the longest baseK that L0 holds."""
+    """Return whether these cuts need a fix to the source even with the longest baseK that L0 holds."""
     longest = longest_k(w, m.block, n.block, pins.l0Buffers)
     return block_needs_fix(w, m.shortest, n.shortest, longest)
 
 
 @entry
 def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray[Any], int]:
-    """The geometries whose bound is within the cutoff, and how many were weighed. A slab that is too
-    slow with any block is weighed once."""
+    """Return the geometries whose bound is within the cutoff, and how many were weighed.
+
+    A slab that is too slow with any block is weighed once.
+    """
     if is_hopeless(w):
         return np.empty(0, _GEOMETRY), 0
     tallest, widest = longest_block_sides(w, pins)
@@ -221,7 +224,7 @@ def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray
 
 @jit
 def _first_scale_factor(w: Workload, chunk_k: int) -> int:
-    """In `basic` it has to divide the number of copies, and the next divisor down may be as low as 1."""
+    """Return a scale factor to start from. In `basic` it must divide the number of copies, so it may be 1."""
     factor = ceil_div(SCALE_SPAN, chunk_k)
     if w.kernel == BASIC and w.mx:
         copies = ceil_div(w.K, chunk_k)
@@ -233,7 +236,7 @@ def _first_scale_factor(w: Workload, chunk_k: int) -> int:
 
 @jit
 def _first_pipeline(w: Workload, pins: Tiling, t: Tiling) -> bool:
-    """A fair pipeline for `t`'s geometry: the longest power-of-two block, in copies of long rows."""
+    """Give `t`'s geometry a fair pipeline: the longest power-of-two block, in copies of long rows."""
     t.l1Buffers, t.l0Buffers, t.tailSplit, t.unitFlag = 2, pins.l0Buffers, 1, 1
     t.l0cBuffers = 2 if t.baseM * t.baseN <= largest_block(w, 2) else 1
     row_bytes = max(ROW_BYTES, CHUNK_BYTES // (min(t.baseM, w.M) + t.baseN))
@@ -254,7 +257,7 @@ def _first_pipeline(w: Workload, pins: Tiling, t: Tiling) -> bool:
 
 @entry
 def first_tilings(w: Workload, pins: Tiling, chosen: NDArray[Any]) -> Tilings:
-    """One legal tiling for each geometry that has any."""
+    """Return one legal tiling for each geometry that has any."""
     tilings, count = np.empty(len(chosen), TILING), 0
     for each in chosen:
         t = tilings[count]

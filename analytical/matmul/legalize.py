@@ -32,7 +32,7 @@ def block_count(w: Workload, t: Tiling) -> int:
 
 @jit
 def longest_base_k(w: Workload, t: Tiling) -> int:
-    """What L0A and L0B hold of this block. The legality check has the last word."""
+    """Return the longest baseK that L0A and L0B hold for this block. The legality check has the last word."""
     elements = longest_k(w, t.baseM, t.baseN, t.l0Buffers)
     return max(w.unit_k, min(elements, MAX_BLOCK, round_up(t.singleCoreK, w.unit_k)) & -w.unit_k)
 
@@ -46,7 +46,7 @@ def longest_block_sides(w: Workload, pins: Tiling) -> tuple[int, int]:
 
 @jit
 def even_block(slab: int, most: int, unit: int) -> int:
-    """The largest block up to `most` that divides the slab."""
+    """Return the largest block up to `most` that divides the slab."""
     block = round_up(most, unit)
     while block > unit and slab % block:
         block -= unit
@@ -55,7 +55,7 @@ def even_block(slab: int, most: int, unit: int) -> int:
 
 @jit
 def _even_slab(side: int, least: int, block: int) -> int:
-    """The smallest slab of whole blocks, from `least` up, that divides the side."""
+    """Return the smallest slab of whole blocks, from `least` up, that divides the side."""
     parts = side // least
     while parts > 1 and side % (parts * block):
         parts -= 1
@@ -136,7 +136,7 @@ def _lower(w: Workload, t: Tiling, scales: bool, set_a: bool, set_b: bool, wish:
 def _lower_pair(
     w: Workload, t: Tiling, scales: bool, pin_a: int, pin_b: int, wish_a: int, wish_b: int
 ) -> None:
-    """Both sides as far as both wish to go; then, if the kernel lets them differ, each alone."""
+    """Lower A's and B's values together; then, if the kernel lets them differ, raise each to its own wish."""
     free_a, free_b = pin_a == FREE, pin_b == FREE
     _lower(w, t, scales, free_a, free_b, min(wish_a, wish_b), 1)
     if not steps_are_tied(w) and (wish_a != wish_b or free_a != free_b):
@@ -146,7 +146,7 @@ def _lower_pair(
 
 @jit
 def _is_excluded(w: Workload, t: Tiling) -> bool:
-    """Whether the tiling needs a fix, in a search that allows none."""
+    """Return whether the tiling needs a fix, in a search that allows none."""
     if not w.no_fixes:
         return False
     m, n = smallest_block(w, t)

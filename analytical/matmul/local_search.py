@@ -22,7 +22,7 @@ def _score(w: Workload, t: Tiling, simulated: bool, no_trace: NDArray[np.void]) 
 
 @entry
 def score(w: Workload, tilings: Tilings, simulated: bool) -> NDArray[np.float64]:
-    """Cycles, by the simulator or else by the closed form."""
+    """Return the cycles, by the simulator or else by the closed form."""
     cycles, no_trace = np.empty(len(tilings)), np.empty(0, TRACE)
     for index in range(len(tilings)):
         cycles[index] = _score(w, tilings[index], simulated, no_trace)
@@ -31,7 +31,7 @@ def score(w: Workload, tilings: Tilings, simulated: bool) -> NDArray[np.float64]
 
 @entry
 def needing_fixes(w: Workload, tilings: Tilings) -> NDArray[np.bool_]:
-    """For each tiling of kernel `basic`, whether it needs a fix to the kernel's source."""
+    """Return, for each tiling of kernel `basic`, whether it needs a fix to the kernel's source."""
     needy = np.empty(len(tilings), np.bool_)
     for index in range(len(tilings)):
         m, n = smallest_block(w, tilings[index])

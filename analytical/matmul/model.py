@@ -157,7 +157,10 @@ class MatmulModel(Model):
         return violations.violations(self._w, self._records(tiling)[0])
 
     def _timeable(self, tiling: Tiling) -> Any:
-        """A tiling that breaks its kernel's rules can be timed; one that overflows the chip cannot."""
+        """Return a tiling as the simulator takes it.
+
+        It may break its kernel's rules, but one that overflows the chip raises `InputError`.
+        """
         record = self._records(tiling)[0]
         if overflow := violations.chip_overflow(self._w, record):
             raise InputError(overflow)
@@ -219,7 +222,7 @@ class MatmulModel(Model):
 
 
 def _mirror_twins(fields: Tiling) -> Tiling:
-    """Where only one of A's and B's values is given, the other takes it too."""
+    """Return the fields, with A's step or scale factor copied to B, or the reverse, if only one is given."""
     for a, b in _TWINS:
         if value := fields.get(a) or fields.get(b):
             fields.setdefault(a, value)

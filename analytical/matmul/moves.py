@@ -127,7 +127,7 @@ def _move_pipeline(w: Workload, pins: Tiling, t: Tiling, kind: int, factor: floa
 
 @jit
 def _recut(length: int, piece: int, factor: float) -> int:
-    """The even piece of `length` after the number of pieces has changed by `factor`."""
+    """Return the even piece of `length` after the number of pieces has changed by `factor`."""
     return ceil_div(length, _times(ceil_div(length, piece), factor))
 
 
@@ -176,7 +176,7 @@ def move(w: Workload, pins: Tiling, t: Tiling, index: int) -> bool:
 
 @entry
 def neighbours(w: Workload, pins: Tiling, tilings: Tilings) -> Tilings:
-    """With repeats."""
+    """Return the legal tilings one move away. Some may appear more than once."""
     found, count = np.empty(len(tilings) * ALL_MOVES, TILING), 0
     for origin in range(len(tilings)):
         for index in range(ALL_MOVES):

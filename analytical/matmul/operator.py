@@ -38,7 +38,7 @@ def _make_model(task: Task) -> Model:
 
 
 def _derived_sizes(t: Mapping[str, Any]) -> tuple[Any, ...]:
-    """The K of one copy of A and of B, and the elements that both copies put into L1."""
+    """Return the K of one copy of A and of B, and the elements that both copies put into L1."""
     a, b = t["baseK"] * t["stepKa"], t["baseK"] * t["stepKb"]
     # Made odd, so that only its size counts: nothing depends on the alignment of a sum.
     return a, b, (a * t["baseM"] + b * t["baseN"]) >> 3 | 1

@@ -40,7 +40,7 @@ def first_occurrences(tilings: Tilings) -> NDArray[np.intp]:
 
 
 def _least(values: NDArray[np.float64], count: int) -> NDArray[np.intp]:
-    """The places of the `count` least values; ties go to the earlier, on every platform."""
+    """Return the places of the `count` least values; ties go to the earlier, on every platform."""
     if len(values) <= 4 * count:
         return np.argsort(values, kind="stable")[:count]
     places = np.flatnonzero(values <= np.partition(values, count)[count])

@@ -159,7 +159,7 @@ def _chip_record(chip: Chip) -> NDArray[np.void]:
 
 
 def workload(problem: Matmul) -> Any:
-    """The `Workload` record of a problem."""
+    """Return the `Workload` record of a problem."""
     dtype = DTYPES[problem.dtype]
     batch = min(problem.groups, problem.M) if problem.groups else problem.batch
     a_km, b_nk = problem.a_layout == "km", problem.b_layout == "nk"

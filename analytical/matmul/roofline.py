@@ -21,7 +21,10 @@ def _input_bytes(w: Any) -> float:
 
 
 def traffic_bytes(w: Any, tiling: Any) -> dict[str, int]:
-    """`hbm` counts each input byte once, as the vendor does; `hbm_reread` is what L2 is expected to lose."""
+    """Return the bytes moved.
+
+    `hbm` counts each input byte once; `hbm_reread` is what L2 is expected to lose.
+    """
     read, hbm_read, hbm_written = _traffic(w, tiling)
     first = min(hbm_read, _input_bytes(w))
     counts = {
@@ -51,7 +54,7 @@ def times_us(problem: Matmul, traffic: dict[str, int]) -> dict[str, float]:
 
 
 def bound_us(problem: Matmul, w: Any) -> float:
-    """The Cube at its peak, or HBM at its peak for the bytes that L2 cannot spare it."""
+    """Return the longer of the Cube's time at its peak and HBM's for the bytes that L2 cannot spare it."""
     inputs, l2_bytes = _input_bytes(w), problem.chip.l2_mib * 2**20
     outputs = problem.batch * problem.M * problem.N * DTYPES[problem.out_dtype].bits / 8
     from_hbm = max(0.0, inputs - 2 * l2_bytes) if problem.l2 == "warm" else inputs
@@ -61,7 +64,7 @@ def bound_us(problem: Matmul, w: Any) -> float:
 
 
 def bottleneck(problem: Matmul, cores: int, timing: Timing, traffic: dict[str, int]) -> tuple[str, str]:
-    """What limits the time, in a word and in a sentence."""
+    """Return what limits the time, in a word and in a sentence."""
     chip, task_us = problem.chip, timing.task_us
     hbm_bytes = traffic["hbm"] + traffic["hbm_reread"] + traffic["hbm_written"]
     hbm_share = hbm_bytes / (chip.hbm_tb_per_s * 1e6) / task_us

@@ -77,7 +77,7 @@ def _bit(rule: Rule, broken: bool) -> int:
 
 @jit
 def _l1_bytes(w: Workload, t: Tiling, elements: int, scale_copies: int) -> int:
-    """One operand's bytes in L1, given the elements of one copy and how many copies' scales are held."""
+    """Return one operand's bytes in L1, given one copy's elements and how many copies' scales are held."""
     return t.l1Buffers * (elements * w.bits // 8) + w.mx * scale_copies * (elements // MX_BLOCK)
 
 
@@ -102,13 +102,16 @@ def _footprint(w: Workload, t: Tiling, scale_buffers: int) -> Footprint:
 
 @entry
 def footprint(w: Workload, t: Tiling) -> Footprint:
-    """What the kernel allocates. catlass buffers scales as deep as data; the others always keep two."""
+    """Return what the kernel allocates.
+
+    catlass buffers scales as deep as data; the others always keep two.
+    """
     return _footprint(w, t, t.l1Buffers if w.kernel == TILES else 2)
 
 
 @jit
 def timed_scale_buffers(w: Workload, t: Tiling) -> int:
-    """The buffers of scales that a run is taken to have: for a variant of `tiles`, as many as fit L1."""
+    """Return the buffers of scales that a run is taken to have. For `tiles` it is as many as fit L1."""
     if w.kernel != TILES:
         return 2
     buffers = t.l1Buffers
@@ -119,13 +122,19 @@ def timed_scale_buffers(w: Workload, t: Tiling) -> int:
 
 @entry
 def timed_footprint(w: Workload, t: Tiling) -> Footprint:
-    """What a run is taken to allocate. It differs from `footprint` only for a tiling that breaks a rule."""
+    """Return what a run is taken to allocate.
+
+    It differs from `footprint` only for a tiling that breaks a rule.
+    """
     return _footprint(w, t, timed_scale_buffers(w, t))
 
 
 @entry
 def capacity(w: Workload) -> Footprint:
-    """The MxFP4 and fp16 samples put B at a fixed offset, so each side has half of L1."""
+    """Return the buffers' sizes.
+
+    The MxFP4 and fp16 samples put B at a fixed offset, so each side has half of L1.
+    """
     side = w.l1_bytes // 2 if w.kernel == BASIC and w.bits != 8 else w.l1_bytes
     scales = w.l0_scale_bytes
     return Footprint(
@@ -162,19 +171,19 @@ def buffer_rules(w: Workload, t: Tiling) -> int:
 
 @jit
 def steps_are_tied(w: Workload) -> bool:
-    """A and B share their events in the MX samples, and their L1 tile's K in catlass."""
+    """Return whether A and B must have equal steps, as in the MX samples (shared events) and in catlass."""
     return w.kernel == TILES or (w.kernel == BASIC and w.mx == 1)
 
 
 @jit
 def has_no_tails(w: Workload) -> bool:
-    """The MXFP8 sample cannot shrink an edge slab or block."""
+    """Return whether the kernel cannot shrink an edge slab or block, as is true of the MXFP8 sample."""
     return w.kernel == BASIC and w.bits == 8
 
 
 @jit
 def k_is_whole_copies(w: Workload, t: Tiling) -> bool:
-    """The samples always copy whole chunks: past the input's end, if K is no multiple of them."""
+    """Return whether no copy reads past K. The samples always copy whole chunks, even at the input's end."""
     if w.kernel != BASIC:
         return True
     span_a, span_b = t.baseK * t.stepKa * t.scaleFactorKa, t.baseK * t.stepKb * t.scaleFactorKb
@@ -183,7 +192,8 @@ def k_is_whole_copies(w: Workload, t: Tiling) -> bool:
 
 @jit
 def step_rules(w: Workload, t: Tiling) -> int:
-    """The rules that the Matmul API's K loop sets for unequal steps (asc-devkit's `k_loop_mdl_base.h`).
+    """Return the rules that the Matmul API's K loop sets for unequal steps (asc-devkit's
+    `k_loop_mdl_base.h`).
 
     It asserts that the counts of copies divide. It also takes the ratio of the steps as an integer, with no
     assert, and reads past the longer copy if that leaves a remainder.
@@ -199,13 +209,13 @@ def step_rules(w: Workload, t: Tiling) -> int:
 
 @jit
 def smallest_block(w: Workload, t: Tiling) -> tuple[int, int]:
-    """The rows and columns of the smallest edge block of any slab."""
+    """Return the rows and columns of the smallest edge block of any slab."""
     return shortest_block(w.M, t.singleCoreM, t.baseM), shortest_block(w.N, t.singleCoreN, t.baseN)
 
 
 @jit
 def block_needs_fix(w: Workload, m: int, n: int, base_k: int) -> bool:
-    """Whether the samples get an m x n block wrong unless their source is changed."""
+    """Return whether the samples get an m x n block wrong unless their source is changed."""
     return m == 1 or needs_barrier(m, n, w.K, base_k)
 
 
@@ -251,13 +261,13 @@ def _problem_rules(w: Workload) -> int:
 
 @jit
 def is_hopeless(w: Workload) -> bool:
-    """Whether the problem itself breaks a rule, whatever the tiling."""
+    """Return whether the problem itself breaks a rule, whatever the tiling."""
     return _problem_rules(w) != 0 or (w.kernel == BASIC and w.K % w.unit_k > 0)
 
 
 @jit
 def _axis_rules(w: Workload, side: int, slab: int, block: int, unit: int) -> int:
-    """`unit` is a power of two."""
+    """Return the rules that the slab and block of one side break. `unit` is a power of two."""
     broken = _bit(Rule.BLOCK_MULTIPLE, block & (unit - 1) > 0) | _bit(Rule.BLOCK_LIMIT, block > MAX_BLOCK)
     if w.kernel == TILES:
         broken |= _bit(Rule.SLAB_IS_BLOCK, slab != min(block, side))  # catlass clips a larger block

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def needs_barrier(m: int, n: int, k: int, base_k: int) -> bool:
-    """Whether the Mmads that accumulate an m x n block over k race unless a barrier separates them.
+    """Return whether the Mmads that accumulate an m x n block over k race unless a barrier separates them.
 
     The divisions round down, as in the Matmul API (`mmad_compute.h`) and in catlass (`tile_mmad.hpp`).
     """

@@ -74,7 +74,7 @@ class _Deal(NamedTuple):
 
 @jit
 def _sizes(m: int, n: int, t: Tiling, repeat: int) -> tuple[Blocks, Blocks, Blocks, Blocks]:
-    """The blocks that cover m x n, largest first."""
+    """Return the blocks that cover m x n, largest first."""
     base_m, base_n = min(t.baseM, m), min(t.baseN, n)
     whole_m, tail_m = divmod(m, base_m)
     whole_n, tail_n = divmod(n, base_n)
@@ -148,16 +148,16 @@ def _deal_blocks(w: Workload, t: Tiling, cores: int, repeat: int) -> _Deal:
 
 @jit
 def _spill(w: Workload, working_set_bytes: float) -> float:
-    """The share of a working set that is gone from L2 when it is needed again."""
+    """Return the share of a working set that is gone from L2 when it is needed again."""
     return min(1.0, max(0.0, (working_set_bytes / w.l2_bytes - w.l2_kept_share) / SPILL_RANGE))
 
 
 @jit
 def _hbm_reads(w: Workload, t: Tiling, deal: _Deal, row_bytes: float) -> tuple[float, float]:
-    """How many times A and B are read from HBM.
+    """Return how many times A and B are read from HBM.
 
-    One operand's panel is used by consecutive windows, so it has to outlast one window's traffic.
-    The other is swept whole between uses: A in the slab kernels, the smaller one in `tiles`.
+    One operand's panel is used by consecutive windows, so it has to outlast one window's traffic. The other
+    is swept whole between uses: A in the slab kernels, the smaller one in `tiles`.
     """
     rows_m, rows_n = min(w.M, deal.window_m * t.baseM), min(w.N, deal.window_n * t.baseN)
     near = _spill(w, (rows_m + rows_n) * row_bytes + rows_m * rows_n * w.out_bytes)
@@ -177,7 +177,7 @@ def _hbm_reads(w: Workload, t: Tiling, deal: _Deal, row_bytes: float) -> tuple[f
 def _traffics(
     cores: float, missed: float, total: float, rows: int, sharers: float
 ) -> tuple[Traffic, Traffic]:
-    """Of the first round, in which nothing was read before, and of the rest."""
+    """Return the traffic of the first round, in which nothing was read before, and that of the rest."""
     first_round = cores * rows
     rest = total - first_round
     first_missed = min(missed, max(first_round / sharers, missed - rest))

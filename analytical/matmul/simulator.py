@@ -137,7 +137,7 @@ def _store(w: Workload, t: Tiling, core: Any, costs: BlockCosts, trace: NDArray[
 
 @jit
 def _copy_cycles(w: Workload, costs: BlockCosts, steps: int) -> float:
-    """How long MTE2 is occupied by `steps` steps, at the least."""
+    """Return how long MTE2 is occupied by `steps` steps, at the least."""
     cycles = 0.0
     for index in range(2 + 2 * w.mx):
         stream = costs.streams[index]
@@ -147,7 +147,7 @@ def _copy_cycles(w: Workload, costs: BlockCosts, steps: int) -> float:
 
 @jit
 def _window(t: Tiling) -> int:
-    """K steps after which the pattern of copies and buffers repeats."""
+    """Return the K steps after which the pattern of copies and buffers repeats."""
     a, b = t.stepKa * t.scaleFactorKa, t.stepKb * t.scaleFactorKb
     period = a // math.gcd(a, b) * b
     period = max(2, t.l1Buffers) * (period if period <= MAX_PERIOD else max(a, b))
@@ -165,7 +165,7 @@ def _block(
     window: int,
     trace: NDArray[Any],
 ) -> None:
-    """One output block. Along K, the second of three windows stands for all that are skipped."""
+    """Simulate one output block. Along K, the second of three windows stands for all that are skipped."""
     skipped = max(0, steps // window - 3) if steps >= 4 * window else 0
     steps -= skipped * window
     streams = 2 + 2 * w.mx
@@ -213,8 +213,11 @@ def _block(
 
 @entry
 def simulate(w: Workload, t: Tiling, trace: NDArray[Any]) -> Simulation:
-    """A `trace` that has room is filled with the first instructions; then nothing is extrapolated,
-    and the times cover only what was traced."""
+    """Simulate the busiest core.
+
+    A `trace` that has room is filled with the first instructions; then nothing is extrapolated, and the times
+    cover only what was traced.
+    """
     plan, steps, tracing = schedule(w, t), k_steps(w, t), len(trace) > 0
     state, rings = np.zeros(1, _STATE), np.zeros(STREAMS, _RING)
     core = state[0]

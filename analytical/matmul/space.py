@@ -33,7 +33,7 @@ DRAWS = 20_000
 
 
 def fixed_fields(problem: Matmul, mx: bool, allow: tuple[str, ...]) -> dict[str, int]:
-    """The fields that the kernel, less what the user allows, does not let the search choose."""
+    """Return the fields that the kernel, less what the user allows, does not let the search choose."""
     fixed = {"singleCoreK": problem.K, "l1Buffers": 2, "l0Buffers": 2, "tailSplit": 0}
     if not mx:
         fixed |= {"scaleFactorKa": 1, "scaleFactorKb": 1}
@@ -48,7 +48,7 @@ def fixed_fields(problem: Matmul, mx: bool, allow: tuple[str, ...]) -> dict[str,
 
 @jit
 def _sample_tiling(w: Workload, t: Tiling) -> None:
-    """The vendor's 8192^3 samples: a block that fills L0C, with 128 bytes of K."""
+    """Set `t` to the tiling of the vendor's 8192^3 samples: a block that fills L0C, with 128 bytes of K."""
     t.baseM, t.baseN, t.baseK = 256 if largest_block(w, 1) >= 256 * 256 else 128, 256, 1024 // w.bits
     t.stepKb = 2 if w.mx else 4
     t.stepKa = t.stepKb * (256 // t.baseM)
@@ -65,7 +65,10 @@ def _sample_tiling(w: Workload, t: Tiling) -> None:
 
 @entry
 def whole_block_slabs(w: Workload, base_m: int, base_n: int, cores: int) -> tuple[int, int]:
-    """The slab that gives the busiest core the fewest blocks: among equals the squarest, then the taller."""
+    """Return the slab that gives the busiest core the fewest blocks.
+
+    Ties go to the squarest, then to the taller.
+    """
     along_m, along_n = ceil_div(w.M, base_m), ceil_div(w.N, base_n)
     least, slab = (along_m * along_n + 1, 0), (w.M, w.N)
     for grid_m in range(1, min(cores, along_m) + 1):
@@ -102,7 +105,10 @@ def _other_slab(side: int, block: int, parts: int) -> int:
 
 @entry
 def baseline(w: Workload, pins: Tiling) -> Tilings:
-    """The sample's tiling, cut to this problem. Empty if the pins or the kernel leave no such tiling."""
+    """Return the sample's tiling, cut to this problem.
+
+    Empty if the pins or the kernel leave no such tiling.
+    """
     found = np.empty(1, TILING)
     t = found[0]
     _sample_tiling(w, t)
@@ -111,7 +117,10 @@ def baseline(w: Workload, pins: Tiling) -> Tilings:
 
 @entry
 def refits(w: Workload, pins: Tiling, foreign: Tilings) -> Tilings:
-    """The legal readings of another shape's tiling. It does not say whether it split that shape's K."""
+    """Return the legal readings of another shape's tiling.
+
+    It does not say whether it split that shape's K.
+    """
     found, count = np.empty(2, TILING), 0
     for k in (w.K, foreign[0].singleCoreK):
         found[count] = foreign[0]
@@ -122,7 +131,7 @@ def refits(w: Workload, pins: Tiling, foreign: Tilings) -> Tilings:
 
 @jit
 def _draw(pin: int, choices: int, unit: int, uniform: float) -> tuple[int, float]:
-    """One of `choices` multiples of `unit`, small ones more often, and the inverse of its probability."""
+    """Draw one of `choices` multiples of `unit`, small ones more often, and return it with its weight."""
     if pin != FREE:
         return pin, 1.0
     span = np.log(max(1, choices) + 1.0)

@@ -23,7 +23,7 @@ _SHRINK = {
 
 
 def _named(record: Any) -> Any:
-    """Outside compiled code, a record's fields are not attributes."""
+    """Return a record with its fields as attributes, which only compiled code has otherwise."""
     return SimpleNamespace(**dict(zip(record.dtype.names, record.item(), strict=True)))
 
 
@@ -41,7 +41,7 @@ def buffer_use(workload: Any, tiling: Any) -> list[BufferUse]:
 
 
 def chip_overflow(workload: Any, tiling: Any) -> str:
-    """Which of the chip's own buffers the tiling overflows, whatever the kernel; empty if none."""
+    """Return which of the chip's own buffers the tiling overflows, whatever the kernel; empty if none."""
     if max(tiling["baseM"], tiling["baseN"], tiling["baseK"]) > rules.MAX_BLOCK:
         return _message(Rule.BLOCK_LIMIT, _named(workload), _named(tiling))
     used, room = rules.timed_footprint(workload, tiling), rules.capacity(workload)

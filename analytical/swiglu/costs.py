@@ -75,7 +75,7 @@ def tile(w: SwigluWork, m: Memory, rows: float, cols: int) -> Stages:
 
 @jit
 def piece(w: SwigluWork, m: Memory, cols: int) -> Stages:
-    """Part of a row, with its own parameters. In dynamic mode it parks fp32 results for `second_sweep`."""
+    """Return the stages of a piece of a row. In dynamic mode it parks fp32 results for `second_sweep`."""
     s = tile(w, m, 1.0, cols)
     load = s.load + parameter_cycles(w, m, cols)
     if w.dynamic:
@@ -85,7 +85,7 @@ def piece(w: SwigluWork, m: Memory, cols: int) -> Stages:
 
 @jit
 def second_sweep(w: SwigluWork, m: Memory, cols: int) -> Stages:
-    """Quantising a parked piece, which is still in L2."""
+    """Return the stages of quantising a parked piece, which is still in L2."""
     load = w.copy_start_cycles + 4 * cols / w.core_l2_bytes_per_cycle
     work = ceil_div(cols, LANES) * w.rest_vector_cycles + w.rest_tile_cycles
     return Stages(load, w.copy_latency_cycles, work, 0.0, store_cycles(w, 1.0, cols * w.y_col_bytes))

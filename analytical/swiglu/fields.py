@@ -40,12 +40,12 @@ _OUTPUT_ALIASES = {
 
 
 def numbers(text: str | None) -> tuple[int, ...]:
-    """The numbers of a parsed `row_shape` or `group_index`."""
+    """Return the numbers of a parsed `row_shape` or `group_index`."""
     return tuple(map(int, re.split("[x,]", text))) if text else ()
 
 
 def _list(name: str, help: str, separator: str, low: int, most: int) -> Field:
-    """Whole numbers, as a JSON list or as text, kept as one canonical text."""
+    """Return a field of whole numbers, given as a JSON list or as text, and kept as one canonical text."""
 
     def parse(raw: object) -> str:
         text = str(raw).strip().strip("[]()").strip(" ,")

@@ -78,7 +78,10 @@ class SwigluModel(Model):
         return f"no legal tiling has {pinned}: {reasons or 'free one of them'}" if pins else reasons
 
     def _fastest(self, rows: Rows) -> tuple[Tile, float]:
-        """Of those that bear skew, as the first must."""
+        """Return the fastest row that copes with skewed groups, and its time.
+
+        The first row must cope with them.
+        """
         times_us = self.simulate_rows(rows)
         best = times_us.argmin()
         if not self._bears_skew(rows[best : best + 1])[0]:
@@ -132,7 +135,7 @@ class SwigluModel(Model):
         return rows[rng.choice(len(rows), min(count, len(rows)), replace=False)]
 
     def estimate(self) -> Pick:
-        """A coarse grid; then every core count for its best tile; then the tiles for those cores."""
+        """Search a coarse grid, then every core count for its best tile, then the tiles for those cores."""
         space = self._space
         cores = [space.cores[(len(space.cores) - 1) >> halvings] for halvings in range(_COARSE_CORES)]
         coarse = space.combine(cores, space.tiles[spread(len(space.tiles), _COARSE_TILES)], space.cuts)
@@ -144,7 +147,7 @@ class SwigluModel(Model):
         return Pick(self._tiling(best), time_us)
 
     def prune(self, margin: float, limit: int) -> Shortlist:
-        """The space is small enough to simulate whole."""
+        """Simulate the whole space, which is small enough, and return the best of it."""
         legal = self._space.everything()
         rows = self._space.distinct(legal)
         # First, so that a tie goes to the baseline.
@@ -169,7 +172,7 @@ class SwigluModel(Model):
         return self._tiling(t if self._bears_skew(np.array([t]))[0] else self._baseline)
 
     def complete(self, partial: Tiling) -> Tiling:
-        """Blank fields are the vendor's, so that a row with no tiling is its default."""
+        """Fill blank fields with the vendor's values, so that a row with no tiling means its default."""
         t = self._tile(self._tiling(self._default) | partial)
         if "UbFactorDimx" not in partial and t.cols < self._problem.width:
             t = t._replace(rows=1)
@@ -182,7 +185,10 @@ class SwigluModel(Model):
         return list(rules.violations(self._problem, self._tile(tiling)))
 
     def _timeable(self, tiling: Tiling) -> Launch:
-        """A tiling that breaks its kernel's rules can be timed; one that the chip has no room for cannot."""
+        """Return a tiling as the simulator takes it.
+
+        It may break its kernel's rules, but one that overflows the chip raises `InputError`.
+        """
         for each in self.violations(tiling):
             if each.rule in ("ub", "cores"):
                 raise InputError(each.message)
@@ -262,7 +268,7 @@ class SwigluModel(Model):
         return coverage(self._problem, Launch(*map(int, self._launch(self._tile(tiling)))))
 
     def timeline(self, tiling: Tiling, limit: int) -> list[Span]:
-        """Groups are shown largest first."""
+        """Return the busiest core's first instructions. Groups are shown largest first."""
         trace = np.zeros(limit, TRACE)
         simulate(self._w, self._groups, self._timeable(tiling), trace)
         spans = trace[trace["end"] > 0].tolist()

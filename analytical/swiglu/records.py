@@ -116,7 +116,7 @@ def groups(counts: ArrayLike) -> Groups:
 
 
 def skewed_groups(p: Swiglu) -> Groups | None:
-    """If the sizes of the groups are unknown: the nth has rows in proportion to 1/n."""
+    """Return groups of which the nth has rows in proportion to 1/n, or None if their real sizes are known."""
     if not p.assumes_even_groups:
         return None
     ends = np.cumsum(1 / np.arange(1, len(p.group_rows) + 1))

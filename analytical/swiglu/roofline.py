@@ -17,7 +17,7 @@ def _elements(p: Swiglu) -> int:
 
 
 def operations(p: Swiglu) -> int:
-    """One for each lane of each pass."""
+    """Return the number of operations, counting one for each lane of each pass."""
     return _elements(p) * sum(vector_work.passes(p))
 
 
@@ -33,7 +33,7 @@ def times_us(p: Swiglu, traffic: dict[str, int]) -> dict[str, float]:
 
 
 def bound_us(p: Swiglu) -> float:
-    """The vector units at their peak, or HBM at its peak for the bytes that L2 cannot spare it."""
+    """Return the longer of the vector units' time at their peak and HBM's for what L2 cannot spare it."""
     inputs, l2_bytes = 2 * p.x_bytes * _elements(p), p.chip.l2_mib * 2**20
     outputs = _elements(p) * OUTPUT_TYPES[p.dst_type].bits / 8
     from_hbm = max(0.0, inputs - l2_bytes) if p.l2 == "warm" else inputs
@@ -43,7 +43,7 @@ def bound_us(p: Swiglu) -> float:
 def bottleneck(
     p: Swiglu, cores: int, timing: Timing, busiest_share: float, traffic: dict[str, int]
 ) -> tuple[str, str]:
-    """What limits the time, in a word and in a sentence.
+    """Return what limits the time, in a word and in a sentence.
 
     `busiest_share` is the busiest core's work over the mean core's.
     """

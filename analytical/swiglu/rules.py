@@ -35,7 +35,7 @@ def round_up(count: Any, multiple: int) -> Any:
 
 
 def can_ping_pong(p: Swiglu) -> bool:
-    """Whether whole rows select that kernel."""
+    """Return whether a tiling of whole rows selects A2's double-buffered kernel."""
     plain = p.kernel is Variant.A2_UNGROUPED and p.is_dynamic and p.activation_scale and not p.bias
     return plain and p.width <= PING_PONG_WIDTH and p.width % 8 == 0
 
@@ -47,7 +47,7 @@ def can_cut_by_group(p: Swiglu) -> bool:
 
 
 def piece_unit(p: Swiglu) -> int | None:
-    """What the pieces of a row are multiples of; None if the kernel takes whole rows only."""
+    """Return what the pieces of a row are multiples of; None if the kernel takes whole rows only."""
     if p.kernel not in (Variant.SPLIT_ROW, Variant.A2_UNGROUPED):
         return None
     return 32 * 8 // OUTPUT_TYPES[p.dst_type].bits
@@ -59,7 +59,7 @@ def widest_piece(p: Swiglu) -> int:
 
 
 def row_limit(p: Swiglu) -> tuple[int, str]:
-    """The most rows per tile whatever the buffer holds, and why."""
+    """Return the most rows per tile whatever the buffer holds, and why."""
     if p.kernel is Variant.SPLIT_ROW:
         return 1, "the split-row kernel takes one row at a time"
     if p.kernel is Variant.A2_UNGROUPED and not (p.is_dynamic and p.x_bytes == 2):
@@ -72,7 +72,7 @@ def row_limit(p: Swiglu) -> tuple[int, str]:
 
 
 def fewest_rows(p: Swiglu) -> int:
-    """The fewest rows per tile that keep the scales intact.
+    """Return the fewest rows per tile that keep the scales intact.
 
     A2's grouped kernel broadcasts eight scales at a time over the tile's output, which the scales follow.
     """
@@ -80,7 +80,7 @@ def fewest_rows(p: Swiglu) -> int:
 
 
 def problem_violation(p: Swiglu) -> Violation | None:
-    """The rule that the problem breaks whatever the tiling, if there is one."""
+    """Return the rule that the problem breaks whatever the tiling, if there is one."""
     if p.kernel is Variant.NON_LAST and p.quant_scale == "scalar" and p.width > 1:
         message = "off the last axis, the kernel reads a whole row of quantScale; use quant_scale=vector"
         return Violation("quant-scale", message)
@@ -91,7 +91,7 @@ def problem_violation(p: Swiglu) -> Violation | None:
 
 
 def slab(p: Swiglu, cores: Any) -> tuple[Any, Any, Any]:
-    """With x seen as [outer, 2 * inner, cols]: a core's share of `outer` and of `inner`; the cores used."""
+    """For x as [outer, 2 * inner, cols], return a core's share of `outer` and `inner`, and the core count."""
     outer = math.prod(p.x_shape[: p.activate_dim])
     inner = p.out_rows // outer
     outer_share = ceil_div(outer, cores)
@@ -105,7 +105,7 @@ def interleave_padding(p: Swiglu) -> int:
 
 
 def buffers(p: Swiglu, t: Tile) -> dict[str, Any]:
-    """Bytes of the Unified Buffer by purpose, all copies together."""
+    """Return the bytes of the Unified Buffer by purpose, all copies together."""
     if p.kernel is Variant.A2_UNGROUPED:
         sizes = _a2_ungrouped(p, t)
     elif p.kernel is Variant.A2_GROUPED:

@@ -41,7 +41,7 @@ class Traffic(NamedTuple):
 
 @entry
 def share(t: Launch, busiest: int, group: int, rows: int) -> int:
-    """The busiest core's rows of a group."""
+    """Return the busiest core's rows of a group."""
     if t.by_group:
         return rows if group % t.cores == busiest else 0
     return t.slab_rows if t.slab_rows else ceil_div(rows, t.cores)
@@ -61,7 +61,10 @@ def _busiest_by_group(w: SwigluWork, groups: Groups, cores: int) -> int:
 
 @entry
 def schedule(w: SwigluWork, groups: Groups, t: Launch) -> Schedule:
-    """By rows, every group starts again at core 0, which is therefore the busiest."""
+    """Return the cores' loads.
+
+    When rows are spread, each group starts at core 0, which is then the busiest.
+    """
     busiest = _busiest_by_group(w, groups, t.cores) if t.by_group else 0
     core_rows = core_groups = all_rows = all_groups = 0
     mine = last = sharers = 0
@@ -79,7 +82,7 @@ def schedule(w: SwigluWork, groups: Groups, t: Launch) -> Schedule:
 
 @jit
 def _read_bytes(w: SwigluWork, t: Launch, rows: int, groups: int) -> float:
-    """Pieces of a row fetch their parameters anew for each row, and dynamic ones read their results back."""
+    """Return the bytes read. Pieces of a row fetch their parameters anew, and dynamic ones reread results."""
     in_pieces = t.cols < w.width
     parameter_reads = rows if in_pieces and not w.columns_outermost else groups
     row_col_bytes = w.x_col_bytes + 4.0 * (in_pieces and w.dynamic)

@@ -83,7 +83,7 @@ def _note(trace: Trace, kind: int, start: float, end: float) -> None:
 def _pipeline(
     w: SwigluWork, buffers: int, lead: float, body: Stages, tail: Stages, tiles: int, now: float, trace: Trace
 ) -> Cycles:
-    """`lead` cycles of parameters, then `tiles` tiles of which the last is `tail`."""
+    """Simulate `lead` cycles of parameters, then `tiles` tiles of which the last is `tail`."""
     _note(trace, PARAMETERS, now, now + lead)
     loaded, computed, stored = lead, 0.0, 0.0
     # When the buffer that the next tile takes is free, and when the other one is.
@@ -217,7 +217,7 @@ def simulate(w: SwigluWork, groups: Groups, t: Launch, trace: Trace) -> Outcome:
 
 @entry
 def task_cycles(w: SwigluWork, groups: Groups, launches: NDArray[np.int64]) -> NDArray[np.float64]:
-    """`launches` has a column for each `Launch`."""
+    """Return the cycles of many launches. `launches` has a column for each `Launch`."""
     cycles, no_trace = np.empty(launches.shape[1]), np.empty(0, TRACE)
     for place in range(len(cycles)):
         cores, rows, cols, by_group, slab_rows, run_rows = launches[:, place]

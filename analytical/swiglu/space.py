@@ -61,7 +61,7 @@ class Grid:
         return tiles
 
     def combine(self, cores: Sequence[int], tiles: Rows, cuts: Sequence[int]) -> Rows:
-        """The legal tilings among all combinations."""
+        """Return the legal tilings among all combinations."""
         grid = np.empty((len(cuts), len(cores), len(tiles), 4), np.int64)
         grid[..., 0] = np.array(cores)[:, None]
         grid[..., 1:3] = tiles
@@ -76,7 +76,7 @@ class Grid:
         return self.combine(self.cores, self.tiles, self.cuts)
 
     def distinct(self, rows: Rows) -> Rows:
-        """Without the tilings that run just as another does, because no core has rows to fill their tile.
+        """Drop the tilings that run just as another does, because no core has rows to fill their tile.
 
         Of those, the one nearest the vendor's stays: it suits groups that turn out larger than expected.
         """
@@ -91,7 +91,7 @@ class Grid:
         return cast(Rows, rows[(t.rows < filled) | (t.rows == kept)])
 
     def around(self, t: Tile) -> Rows:
-        """Tilings whose cores and tile are each within one place of these."""
+        """Return tilings whose cores and tile are each within one place of these."""
         core = int(np.searchsorted(self.cores, t.cores))
         tile = int(np.abs(self.tiles[:, 0] * self.tiles[:, 1] - t.rows * t.cols).argmin())
         cores = self.cores[max(0, core - 1) : core + 2]
@@ -103,7 +103,7 @@ def _pinned(values: Iterable[int], pin: Any) -> list[int]:
 
 
 def spread(count: int, most: int) -> list[int]:
-    """Up to `most` places among `count`, with both ends, and denser near the start."""
+    """Return up to `most` places among `count`, with both ends, and denser near the start."""
     if count <= most:
         return list(range(count))
     return sorted({round(count ** (step / (most - 1))) - 1 for step in range(most)})

@@ -42,7 +42,7 @@ def passes(p: Swiglu) -> Passes:
 
 
 def phases(p: Swiglu, constants: Mapping[str, float]) -> tuple[VectorCycles, VectorCycles]:
-    """The work during which the input buffer cannot be refilled, and the rest."""
+    """Return the work during which the input buffer cannot be refilled, and the rest."""
     count, start = passes(p), constants["vector_start_cycles"]
 
     def cycles(all_passes: int, slow: int) -> float:

@@ -22,7 +22,7 @@ _A2_FIXED_ROWS = {2048: 8, 4096: 4}
 
 
 def default_tile(p: Swiglu) -> Tile:
-    """Where the vendor's code finds that nothing fits, the smallest tile, which may overflow."""
+    """Return the vendor's tile or, if its code finds that none fits, the smallest, which may overflow."""
     rows, cols = max(1, _tile_rows(p)), _tile_cols(p)
     by_group = int(_cuts_by_group(p))
     return Tile(default_cores(p, rows, by_group), rows, cols, by_group)

@@ -88,7 +88,7 @@ def test_what_needs_a_model_says_so(cli, tmp_path):
         assert (run.status > 0, "conv has no" in run.out + run.err) == (True, True), run
 
 
-def test_it_is_exported(cli, tune, run_cpp):
+def test_it_is_exported(cli, tune, run_cpp, tmp_path):
     tune(SHAPE)
 
     def exported(form):
@@ -99,12 +99,14 @@ def test_it_is_exported(cli, tune, run_cpp):
     assert json.loads(exported("json"))[0]["tiling"] == toy.FASTEST
     assert 'constexpr auto order = "cols";' in exported("snippet")
     assert "cols" in cli("export", "--all", "--format", "csv").out
+    (tmp_path / "tilings.h").write_text(exported("header"))
     program = """
+        #include "tilings.h"
         #include <iostream>
         auto e = tilewright::find(2, 16, 16, 3, 8);
         int main() { std::cout << e->tile << e->order << e->prefetch; }
     """
-    assert "4cols1" in run_cpp(exported("header") + program)
+    assert "4cols1" in run_cpp(program)
 
 
 def test_it_is_served_over_rest_and_on_the_pages(client, tune):

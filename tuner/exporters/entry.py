@@ -33,7 +33,7 @@ class Entry(NamedTuple):
 
 
 def kind_text(task: Task) -> str:
-    """All that a tiling is for, but for the shape."""
+    """Return, in words, all that a tiling is for except the shape."""
     chip, skipped = task.problem.chip, ("op", "chip", *task.operator.shape_fields)
     fields = [
         name if value is True else f"{name}={value}"
@@ -48,12 +48,12 @@ def kind_text(task: Task) -> str:
 
 
 def pins_text(pins: Mapping[str, int]) -> str:
-    """As `--set` takes them."""
+    """Return the pins as `--set` takes them."""
     return ",".join(f"{name}={value}" for name, value in pins.items())
 
 
 def setting_text(result: Document) -> str:
-    """The toolchain and label of a tuned result; our own model's version would tell a reader nothing."""
+    """Return the toolchain and label of a tuned result, without our model's version, which says nothing."""
     names = ("label",) if result["evidence"] == "simulated" else ("toolchain", "label", "cache")
     return ", ".join(f'{name} "{result[name]}"' for name in names if result.get(name))
 
@@ -84,6 +84,6 @@ def provenance(entry: Entry) -> list[str]:
 
 
 def failure_text(failure: Document) -> str:
-    """A problem that has no tiling, as it was asked for, and why."""
+    """Return a problem that has no tiling, as it was asked for, and why."""
     asked = " ".join(f"{name}={value}" for name, value in failure.get("problem", {}).items() if value)
     return f"{asked}: {failure['reason']}" if asked else failure["reason"]

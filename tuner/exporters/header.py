@@ -56,7 +56,7 @@ class _Table(NamedTuple):
 
 
 def header(items: Iterable[Entry | Document], namespace: str) -> str:
-    """The same entries give the same text in any order, so that a new export is a readable diff."""
+    """Return the header. The same entries give the same text in any order, so exports differ readably."""
     kinds: dict[str, _Table] = {}
     failures: list[Document] = []
     needy: dict[str, list[tuple[int, ...]]] = {}
@@ -99,7 +99,7 @@ def _guard(fix: str, shapes: list[tuple[int, ...]]) -> str:
 
 
 def _table_name(task: Task) -> str:
-    """The operator, chip, dtype and kernel, then whatever is not the default for those."""
+    """Return the operator, chip, dtype and kernel, then whatever is not the default for those."""
     fields, operator = task.fields(), task.operator
     named = {name: fields[name] for name in ("dtype", "kernel") if name in fields}
     defaults = named | dict.fromkeys(operator.shape_fields, _PLAIN_SIZE)

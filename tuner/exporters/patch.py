@@ -18,7 +18,9 @@ _CPP_SUFFIXES = (".asc", ".cce", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp
 
 
 def patch(entry: Entry, source: Path, recipe: Recipe | None = None) -> str:
-    """Its paths are relative to `source`, or to its folder if it is a file. Raises `InputError`.
+    """Return the diff, with paths relative to `source`, or to its folder if it is a file.
+
+    Raises `InputError`.
 
     If the recipe cannot make a fix that the tiling requires, the patched source does not compile until the
     user has declared it. Bytes of the source that are not UTF-8 come back as surrogate escapes.
@@ -53,7 +55,7 @@ def _holder(recipe: Recipe, fix: str) -> str:
 
 
 def _files(recipe: Recipe, source: Path) -> list[tuple[str, Path, str]]:
-    """Each file's name in the recipe, its path, and its name in the diff."""
+    """Return each file's name in the recipe, its path, and its name in the diff."""
     if source.is_file():
         if len(recipe.files) != 1:
             raise InputError(f"recipe {recipe.name} patches {len(recipe.files)} files; give their folder")

@@ -12,7 +12,7 @@ from tilewright.tuner.runners.recipe import Recipe, recipe_for
 
 
 def snippet(entry: Entry, recipe: Recipe | None = None) -> str:
-    """Under the names of `recipe`, else those of the vendor's code for the kernel.
+    """Return the tiling as C++, under the names of `recipe` or else of the vendor's code for the kernel.
 
     Raises `InputError` if the recipe is for another kernel.
     """
@@ -27,7 +27,7 @@ def snippet(entry: Entry, recipe: Recipe | None = None) -> str:
 
 
 def static_snippet(entry: Entry) -> str:
-    """Raises `InputError` unless the kernel is the Matmul API."""
+    """Return the compile-time tiling as C++. Raises `InputError` unless the kernel is the Matmul API."""
     if (kernel := entry.task.problem.kernel_name) != "api":
         raise InputError(
             f"format static is for kernel api, not {kernel or entry.task.operator.name}; use format snippet"

@@ -17,7 +17,7 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
 def journal(task: Task, searches: Mapping[str, Sequence[Document]]) -> str:
-    """One study for each setting's runs, because only their times compete."""
+    """Return one study for each setting's runs, because only their times compete."""
     with TemporaryDirectory() as folder:
         path = Path(folder, "study.log")
         storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))

@@ -14,13 +14,16 @@ _RESULT = ("time_us", "evidence", "error_band", "checked", "stale", "toolchain",
 
 
 def derived(entry: Entry) -> dict[str, int]:
-    """What kernels take besides the tiling's own fields. The names are the same for all of an operator."""
+    """Return what kernels take besides the tiling's own fields.
+
+    The names are the same for all of an operator.
+    """
     module = modules("export").get(entry.task.operator.name)
     return module.derived(entry.task, entry.tiling) if module else {}
 
 
 def json_table(items: Iterable[Entry | Document]) -> str:
-    """What `best --json` prints, and `derived`."""
+    """Return what `best --json` prints, and `derived`."""
     documents = (
         {**each.result, "requires": each.requires, "derived": derived(each)}
         if isinstance(each, Entry)
@@ -31,7 +34,7 @@ def json_table(items: Iterable[Entry | Document]) -> str:
 
 
 def csv_table(items: Iterable[Entry | Document], operators: Sequence[Operator]) -> str:
-    """`operators` are those of the entries, and decide the columns."""
+    """Return the items as CSV. `operators` are those of the entries, and decide the columns."""
     names = [
         "op",
         "chip",

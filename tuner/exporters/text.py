@@ -13,7 +13,7 @@ def _one_line(text: str) -> str:
 
 
 def comment(text: str, marker: str = "//") -> str:
-    """One line. It cannot swallow the next with a last backslash, nor close a block comment around it."""
+    """Return a one-line comment, which can neither swallow the next line nor close a block comment."""
     line = _one_line(text).replace("*/", "* /").replace("/*", "/ *").rstrip()
     return f"{marker} {line}." if line.endswith(("\\", "??/")) else f"{marker} {line}"
 
@@ -24,7 +24,7 @@ def comments(paragraphs: list[str], marker: str = "//") -> list[str]:
 
 
 def cell(text: str) -> str:
-    """A spreadsheet runs what starts like a formula, unless an apostrophe comes first."""
+    """Return text for a spreadsheet, with an apostrophe before anything that it would run as a formula."""
     return _FORMULA.sub(r"\1'", _one_line(text))
 
 

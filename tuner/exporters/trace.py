@@ -14,7 +14,7 @@ _LEAST_STALL_US = 1e-3
 
 
 def stalls(spans: Sequence[Span]) -> list[Span]:
-    """When the pipe that computes has work to come, and waits for data or for a free buffer."""
+    """Return the spans in which the pipe that computes has work to come, but waits for data or a buffer."""
     found, free_us = [], 0.0
     for each in spans:
         if each.pipe in _COMPUTE:
@@ -25,7 +25,7 @@ def stalls(spans: Sequence[Span]) -> list[Span]:
 
 
 def trace_events(spans: Sequence[Span], title: str) -> str:
-    """One track for each pipe, and one for the stalls."""
+    """Return a trace for Perfetto, with one track for each pipe and one for the stalls."""
     present = {each.pipe for each in spans}
     tracks = {pipe: name for pipe, name in PIPES.items() if pipe in present} | {STALL: "Compute stalls"}
     threads = {track: number for number, track in enumerate(tracks, 1)}

@@ -34,7 +34,7 @@ def make_case(task: Task, directory: Path) -> Case:
 
 
 def require_room(chip: Chip, tensor_bytes: float, directory: Path, reference_bytes: int = 0) -> None:
-    """On the chip and on the disk, before anything is written."""
+    """Raise an error, before anything is written, unless the chip and the disk have room for the tensors."""
     needed = f"the tensors take {tensor_bytes / 2**30:,.1f} GiB"
     if tensor_bytes > chip.hbm_gib * 2**30:
         raise InputError(f"{needed}, and {chip.name} has {chip.hbm_gib:g}; split the problem")

@@ -41,7 +41,10 @@ def _hif8_magnitude(code: int) -> float:
 
 @cache
 def values(name: str) -> NDArray[np.float32]:
-    """By code, for `e1m2`, `e2m1`, `e4m3`, `e5m2` or `hif8`. The upper half is the negative one."""
+    """Return the value of each code of `e1m2`, `e2m1`, `e4m3`, `e5m2` or `hif8`.
+
+    The upper half is negative.
+    """
     if name in _STANDARD:
         dtype, count = _STANDARD[name]
         return np.array(np.arange(count, dtype=np.uint8).view(dtype), np.float32)
@@ -62,7 +65,10 @@ def largest(name: str) -> float:
 
 
 def encode(numbers: Floats, name: str) -> Codes:
-    """The nearest finite value. Ties go to the even code, or away from zero in hifloat8, as on the chip."""
+    """Return the nearest finite value.
+
+    Ties go to the even code, or away from zero in hifloat8, as on the chip.
+    """
     table = values(name)
     sign_bit = len(table) // 2
     ascending = np.argsort(table[:sign_bit])[: np.isfinite(table[:sign_bit]).sum()].astype(np.uint8)
@@ -76,7 +82,10 @@ def encode(numbers: Floats, name: str) -> Codes:
 
 
 def pack_fp4(codes: Codes) -> Codes:
-    """Two codes a byte along the last axis, the even one in the low bits. An odd row ends in a zero."""
+    """Return two codes a byte along the last axis, the even one in the low bits.
+
+    An odd row ends in a zero.
+    """
     packed = codes[..., ::2].copy()
     packed[..., : codes.shape[-1] // 2] |= codes[..., 1::2] << 4
     return packed
@@ -87,7 +96,7 @@ def unpack_fp4(packed: Codes) -> Codes:
 
 
 def quantise_mx(numbers: Floats, name: str) -> tuple[Codes, Codes]:
-    """Element codes, and an E8M0 scale for each 32 of the last axis, by the OCP Microscaling rule."""
+    """Return element codes, and an E8M0 scale for each 32 of the last axis, by OCP's Microscaling rule."""
     blocks = numbers.reshape(*numbers.shape[:-1], -1, MX_BLOCK)
     powers = np.frexp(np.abs(blocks).max(axis=-1))[1] - math.frexp(largest(name))[1]
     powers = powers.clip(-_E8M0_BIAS, _E8M0_BIAS)

@@ -45,7 +45,7 @@ def is_comment(text: str) -> bool:
 
 @contextmanager
 def decoded(stream: BinaryIO) -> Iterator[io.TextIOWrapper]:
-    """The stream as text, left open afterwards. Our fields are ASCII, so other bytes may stay escaped."""
+    """Open the stream as text, and leave it open. Our fields are ASCII, so other bytes may stay escaped."""
     text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="backslashreplace")
     try:
         yield text
@@ -55,7 +55,7 @@ def decoded(stream: BinaryIO) -> Iterator[io.TextIOWrapper]:
 
 
 def text_lines(text: io.TextIOWrapper, name: str, start: str = "") -> Iterator[tuple[int, str]]:
-    """Numbered lines. `start` is what the caller has already read of `text`."""
+    """Yield numbered lines. `start` is what the caller has already read of `text`."""
     lines = chain(
         io.StringIO(start + text.readline(MAX_LINE_CHARS)), iter(lambda: text.readline(MAX_LINE_CHARS), "")
     )
@@ -92,7 +92,7 @@ def text_table(lines: Iterator[tuple[int, str]], name: str, score: Score) -> Tab
 
 
 def grid_table(lines: Iterable[Line], score: Score) -> Table:
-    """The same for cells that need no splitting."""
+    """Find the best header among cells that need no splitting, and return the table under it."""
     filled = (line for line in lines if any(line.cells))
     head = list(islice(filled, HEADER_WINDOW))
     header = max(head, key=lambda line: score(line.cells), default=None)
@@ -104,7 +104,7 @@ def grid_table(lines: Iterable[Line], score: Score) -> Table:
 
 
 def _headers(lines: list[tuple[int, str]], score: Score) -> Iterator[tuple[tuple[int, ...], Line, str]]:
-    """Each reading of a line as a header, with its rank."""
+    """Yield each reading of a line as a header, with its rank."""
     for at, (number, line) in enumerate(lines):
         following = next((text for _, text in lines[at + 1 :] if not is_comment(text)), "")
         over_data = any(map(str.isdigit, following))
@@ -137,7 +137,7 @@ def _records(lines: Iterator[tuple[int, str]], separator: str, name: str) -> Ite
 
 
 def _split(line: str, separator: str, more: Iterable[str] = (), strict: bool = True) -> list[str]:
-    """`more` gives the further lines that a quoted cell may span."""
+    """Split a line into cells. `more` gives the further lines that a quoted cell may span."""
     if separator == _SPACES:
         return [quoted or bare for quoted, bare in _WORD.findall(line)]
     if '"' in line:

@@ -30,7 +30,7 @@ _UNITS = {"l2_mib": 1 << 20, "hbm_gib": 1 << 30}
 
 
 def read_chip(path: Path, chips: Catalogue, overrides: Mapping[str, object] | None = None) -> Chip:
-    """`overrides` win over the file. With no name in either, the file's own is used. Raises `InputError`."""
+    """Read a chip, with `overrides` winning over the file, whose name is the default. Raises `InputError`."""
     given = {key.lower(): raw for key, raw in (overrides or {}).items()}
     try:
         if path.stat().st_size > MAX_BYTES:

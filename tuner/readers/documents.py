@@ -19,7 +19,7 @@ _LISTS = ("shape", "results")
 
 
 def is_json(start: str) -> bool:
-    """Tells JSON from a title in brackets."""
+    """Return whether a file that starts like this is JSON, and not a title in brackets."""
     return _START.match(start) is not None
 
 
@@ -65,7 +65,7 @@ class _Number(str):
 
 
 def _is_list(value: object) -> bool:
-    """A list of rows, as opposed to the sizes of one shape."""
+    """Return whether a value is a list of rows, as opposed to the sizes of one shape."""
     return isinstance(value, list) and not (value and isinstance(value[0], _Number))
 
 

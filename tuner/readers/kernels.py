@@ -41,7 +41,7 @@ Reader = Callable[[ProfiledKernel], Values]
 
 
 def tensors(shapes: str, dtypes: str, formats: str) -> list[Tensor]:
-    """From cells such as `"128,64;4,4,16,16"`, `DT_BF16;DT_BF16` and `ND;FRACTAL_NZ`."""
+    """Parse cells such as `"128,64;4,4,16,16"`, `DT_BF16;DT_BF16` and `ND;FRACTAL_NZ` into tensors."""
     found = []
     cells = (re.sub(r'["\s]', "", each).split(";") for each in (shapes, dtypes, formats))
     for dims, dtype, layout in zip_longest(*cells, fillvalue=""):

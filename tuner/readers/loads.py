@@ -50,13 +50,13 @@ class Load:
 
 @lru_cache(maxsize=1024)
 def load_column(name: str) -> str | None:
-    """Which of `calls`, `calls_per_second` and `task_us` a column is, if any."""
+    """Return which of `calls`, `calls_per_second` and `task_us` a column is, if any."""
     bare = name.replace("_", "")
     return next((ours for ours, titles in _TITLES.items() if re.fullmatch(titles, bare)), None)
 
 
 def row_load(values: Mapping[str, str]) -> Load:
-    """Raises `InputError`."""
+    """Return a row's calls, rate and time. Raises `InputError`."""
     given: dict[str, str] = {}
     for name, raw in values.items():
         if (ours := load_column(name)) and raw.lower() not in _NOTHING and given.setdefault(ours, raw) != raw:
@@ -70,7 +70,7 @@ def row_load(values: Mapping[str, str]) -> Load:
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """That of a file's numbers, if some show it and those agree. `1,635` and `1.635` show nothing."""
+    """Return the decimal mark, if some numbers show it and those agree. `1,635` and `1.635` show nothing."""
     marks = {
         match[1] for cell in cells if (match := _FRACTION.fullmatch(cell)) and not _EITHER.fullmatch(cell)
     }
@@ -78,7 +78,10 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def with_point(number: str, mark: str | None = None) -> str:
-    """`12,5`, `1 635,5` and `1,635.5` as plain numbers. With no `mark`, `1,635` stays, to be refused."""
+    """Return `12,5`, `1 635,5` and `1,635.5` as plain numbers.
+
+    With no `mark`, `1,635` stays, to be refused.
+    """
     if _EITHER.fullmatch(number):
         return number if mark is None else number.replace(mark, "_").translate(_PLAIN)
     if match := _FRACTION.fullmatch(number):

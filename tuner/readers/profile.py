@@ -48,7 +48,10 @@ class Device(NamedTuple):
         )
 
     def likely_chips(self, chips: Iterable[Chip]) -> list[str]:
-        """Those that it could be with the fewest idle cores. Plain names, which are commoner, come first."""
+        """Return the chips that it could be with the fewest idle cores.
+
+        The commoner plain names come first.
+        """
         fits = [chip for chip in chips if self.could_be(chip)]
         fewest = min((chip.cube_cores for chip in fits), default=0)
         names = (chip.name for chip in fits if chip.cube_cores == fewest)
@@ -88,7 +91,7 @@ def is_profile(header: list[str]) -> bool:
 def profile_rows(
     header: Line, lines: Iterator[Line], name: str, remarks: Remarks
 ) -> Iterator[tuple[int, Values]]:
-    """Each distinct kernel's first line and its problem, with its `calls` and their mean `task_us`."""
+    """Yield each distinct kernel's first line and its problem, with its `calls` and their mean `task_us`."""
     titles = _titles(header.cells)
     if missing := [title for title in (*_TENSORS, "durationus") if title not in titles]:
         lack = "durations" if missing == ["durationus"] else "shapes"
@@ -156,7 +159,10 @@ def _tallies(
 
 
 def _decimal_mark(titles: list[str], head: list[Line]) -> str:
-    """As the durations show it, else the counters. Spreadsheets keep the start time as it was."""
+    """Return the decimal mark of the durations, else of the counters.
+
+    Spreadsheets leave the start time alone.
+    """
     rows = [line.cells for line in head if len(line.cells) >= len(titles)]
     durations = [row[titles.index("durationus")] for row in rows]
     counters = [at for at, title in enumerate(titles) if title.startswith("ai")]
@@ -166,7 +172,7 @@ def _decimal_mark(titles: list[str], head: list[Line]) -> str:
 
 
 def _positive(cell: str, mark: str) -> float:
-    """0 if there is no such number."""
+    """Return the cell's positive number, or 0 if it has none."""
     try:
         # As the profilers write it, which is nearly always.
         number = float(cell if mark == "." and cell.replace(".", "", 1).isdigit() else with_point(cell, mark))
@@ -176,7 +182,7 @@ def _positive(cell: str, mark: str) -> float:
 
 
 def _note_device(row: dict[str, str], mark: str, remarks: Remarks) -> None:
-    """Cycles are summed over the blocks."""
+    """Note the device that a row's counters show. Its cycles are summed over the blocks."""
     blocks, cycles, time_us = (
         _positive(row.get(each, ""), mark) for each in ("blockdim", "aictotalcycles", "aicoretimeus")
     )

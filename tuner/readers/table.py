@@ -131,7 +131,7 @@ def _table_rows(table: Table, name: str, remarks: Remarks, columns: Columns, gri
 
 
 def _may_be_shifted(cells: list[str], names: list[str], numeric: set[str], sizes: set[str]) -> bool:
-    """Whether a row of the wrong length could pass for a valid one with values in the wrong columns."""
+    """Return whether a row of the wrong length could pass for a valid one with its values shifted."""
     if len(cells) < len(names):
         absent = names[len(cells) :]
         return sizes.isdisjoint(absent) and not numeric.isdisjoint(absent)
@@ -144,7 +144,10 @@ def _may_be_shifted(cells: list[str], names: list[str], numeric: set[str], sizes
 
 
 def _listed_rows(lines: Iterable[Line], name: str, columns: Columns) -> Iterator[Row]:
-    """A list with no header. Every line from the first shape on is a row, so a typo is not lost."""
+    """Yield the rows of a list with no header.
+
+    Every line from the first shape on is one, so no typo is lost.
+    """
     titles: list[Line] = []
     started = False
     for line in lines:
@@ -161,7 +164,7 @@ def _listed_rows(lines: Iterable[Line], name: str, columns: Columns) -> Iterator
 
 
 def _refuse_unknown_header(titles: list[Line], name: str, columns: Columns, width: int) -> None:
-    """Sizes are taken by position only if no line above them suggests another order.
+    """Raise `InputError` if a line above the sizes suggests another order than their positions.
 
     `width` is the number of cells in the first row, or 0 if that is no row of cells.
     """
@@ -180,7 +183,7 @@ def _refuse_unknown_header(titles: list[Line], name: str, columns: Columns, widt
 
 
 def _sizes(line: Line) -> list[str]:
-    """The parts of `1x2x3`, `1 2 3` or `(1, 2, 3)`, less any comment."""
+    """Return the parts of `1x2x3`, `1 2 3` or `(1, 2, 3)`, less any comment."""
     text = "\t".join(line.cells)
     if is_comment(text):
         return []

@@ -26,7 +26,7 @@ def is_workbook(stream: BinaryIO) -> bool:
 
 
 def workbook_table(stream: BinaryIO, name: str, score: Score) -> Table:
-    """The one visible sheet that has a header, else the first."""
+    """Return the one visible sheet that has a header, else the first."""
     import openpyxl
 
     with _reading(name), warnings.catch_warnings(action="ignore"):

@@ -64,6 +64,8 @@ def _show_table(results: Sequence[Document]) -> None:
             [microseconds(each["measured_us"]), f"{each['error']:+.1%}"] if "error" in each else ["", ""]
         )
         predicted = [microseconds(each["time_us"]), f"{each['error_band']:.0%}", each["evidence"]]
-        rows.append([str(each["line"]), shape_text(each), each["problem"]["dtype"], *predicted, *measured])
+        rows.append(
+            [str(each["line"]), shape_text(each), each["problem"].get("dtype", ""), *predicted, *measured]
+        )
     broken = (", ".join(dict.fromkeys(rule["rule"] for rule in each["violations"])) for each in results)
     say_table(rows, "><<>><>>", (rules and f"breaks: {rules}" for rules in broken))

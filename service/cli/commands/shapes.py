@@ -85,7 +85,7 @@ def _descriptions(ranked: Sequence["Opportunity"]) -> list[str]:
     texts = []
     for each in ranked:
         problem = each["problem"]
-        words = [str(problem["dtype"]), str(problem.get("kernel", problem["op"]))]
+        words = [str(problem.get("dtype", "")), str(problem.get("kernel", problem["op"]))]
         for name, value in problem.items():
             varies = len(seen[problem["op"], name]) > 1 and name not in _NAMED_ELSEWHERE
             if (value and varies) or name in each["assumed"]:

@@ -49,7 +49,7 @@ def _sample_constants(task: Task, tiling: Tiling) -> list[str]:
 
 
 def derived(task: Task, tiling: Tiling) -> dict[str, int]:
-    """What a kernel takes besides the tiling's own fields. 0 where this kernel has no such field."""
+    """Return what a kernel takes besides the tiling's own fields. 0 where this kernel has no such field."""
     problem = cast(Matmul, task.problem)
     api, tiles = problem.kernel == "api", problem.kernel == "tiles"
     # Seven bits each for Ka, Kb, M and N, a byte apart. Scales are never fetched ahead along M or N.
@@ -74,7 +74,7 @@ def _l1_bytes(problem: Matmul, tiling: Tiling) -> int:
 
 
 def _overrides(task: Task, tiling: Tiling) -> dict[str, str]:
-    """The TCubeTiling fields that neither of CANN's tiling functions can be told."""
+    """Return the TCubeTiling fields that neither of CANN's tiling functions can be told."""
     more = derived(task, tiling)
     fields = {
         "depthA1": more["depthA1"],
@@ -96,7 +96,7 @@ def _overrides(task: Task, tiling: Tiling) -> dict[str, str]:
 
 
 def _config(problem: Matmul, tiling: Tiling) -> dict[str, str]:
-    """The MatmulConfig fields that the tiling relies on."""
+    """Return the MatmulConfig fields that the tiling relies on."""
     rows = (
         problem.M if problem.a_layout == "km" else problem.K,
         {"nk": problem.K, "kn": problem.N, "nz": 0}[problem.b_layout],
@@ -118,7 +118,7 @@ def _batch_note(problem: Matmul) -> list[str]:
 
 
 def tcube_tiling(task: Task, tiling: Tiling) -> list[str]:
-    """Host code for the Matmul API's run-time tiling."""
+    """Return the host code for the Matmul API's run-time tiling."""
     problem = cast(Matmul, task.problem)
     config = " and ".join(f"{name} = {value}" for name, value in _config(problem, tiling).items())
     shape = f"{problem.M}, {problem.N}, {problem.K}"
@@ -150,7 +150,7 @@ def tcube_tiling(task: Task, tiling: Tiling) -> list[str]:
 
 
 def static_tiling(task: Task, tiling: Tiling) -> list[str]:
-    """Kernel code for the Matmul API's compile-time tiling."""
+    """Return the kernel code for the Matmul API's compile-time tiling."""
     problem = cast(Matmul, task.problem)
     config = _config(problem, tiling) | {"enableSetBias": _flag(problem.bias)}
     usage = [f"The kernel must also call SetOrgShape({problem.M}, {problem.N}, {problem.K})."]
@@ -174,7 +174,7 @@ def static_tiling(task: Task, tiling: Tiling) -> list[str]:
 
 
 def catlass_types(task: Task, tiling: Tiling) -> list[str]:
-    """The core count and the aliases at the top of a catlass TLA example."""
+    """Return the core count and the aliases at the top of a catlass TLA example."""
     problem = cast(Matmul, task.problem)
     dtype = DTYPES[problem.dtype]
     policy, third = ("MmadMx", "l1ScaleFactorK") if dtype.mx else ("MmadPingpong", "useHF32")

@@ -81,7 +81,7 @@ def _refuse_unfit(problem: Matmul, directory: Path) -> None:
 
 
 def _draw(rng: np.random.Generator, copies: int, rows: int, most: int) -> Array:
-    """Each row's place in the pool: one shuffle after another, so a small matrix repeats no row."""
+    """Return each row's place in the pool: one shuffle after another, so a small matrix repeats no row."""
     size = min(copies * rows, most)
     shuffles = np.tile(np.arange(size, dtype=np.int16), (math.ceil(copies * rows / size), 1))
     return rng.permuted(shuffles, axis=1).ravel()[: copies * rows].reshape(copies, rows)
@@ -107,7 +107,7 @@ class _Pool:
 
 
 def _pieces(pool: Array, draw: Array, k_first: bool) -> Iterator[Array]:
-    """The drawn matrices in the order of their file, a few whole lines at a time."""
+    """Yield the drawn matrices in the order of their file, a few whole lines at a time."""
     if k_first:
         for rows in draw:
             for part in _slices(0, pool.shape[1], _POOL_CHUNK // len(rows)):
@@ -125,7 +125,7 @@ def _slices(start: int, stop: int, step: int) -> Iterator[slice]:
 def _pools(
     rng: np.random.Generator, problem: Matmul, a_rows: int, b_rows: int
 ) -> tuple[_Pool, _Pool, Array, float]:
-    """Both pools, their product, and the typical size of an element of it."""
+    """Return both pools, their product, and the typical size of an element of it."""
     rows = int(a_rows + b_rows)
     product, squares = np.zeros((a_rows, b_rows)), 0.0
     element_parts, scale_parts = [], []
@@ -146,7 +146,7 @@ def _pools(
 
 
 def _random_rows(rng: np.random.Generator, problem: Matmul, rows: int, k: int) -> tuple[Array, Array, Array]:
-    """Elements as stored, their MX scales, and the numbers that they stand for."""
+    """Return the elements as stored, their MX scales, and the numbers that they stand for."""
     dtype, no_scales = problem.dtype, np.empty((rows, 0), np.uint8)
     if dtype == "int8":
         most = 2 if problem.out_dtype == "fp16" else 127  # The sums must fit the output.
@@ -195,7 +195,7 @@ class _Reference:
         return f"{wrong:,} of {count:,} elements are wrong; {first}" if wrong else None
 
     def _chunks(self, file: BinaryIO) -> Iterator[tuple[int, Array, Array]]:
-        """A few rows at a time: the first one's number, what the file holds, and what it should hold."""
+        """Yield a few rows at a time: the first one's number, what the file holds and should hold."""
         for columns, (start, stop) in zip(self.b_draw, pairwise(self.bounds.tolist()), strict=True):
             columns = columns.astype(np.intp)
             for rows in _slices(start, stop, _CHUNK // max(len(columns), _POOL_ROWS)):

@@ -30,7 +30,7 @@ def _operands(kernel: ProfiledKernel) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _logical(b: Tensor) -> tuple[int, ...]:
-    """An NZ matrix is recorded as columns / c0, rows / 16, 16, c0; its sizes come back rounded up."""
+    """Return a matrix's sizes. NZ is recorded as columns / c0, rows / 16, 16, c0, so they come rounded up."""
     if not _is_fractal(b):
         return b.dims
     *batch, strips, blocks, rows, columns = b.dims
@@ -48,7 +48,10 @@ def _holds(b: Tensor, rows: int, columns: int) -> bool:
 
 
 def _product(kernel: ProfiledKernel, a: tuple[int, ...], b: Tensor, m: int, n: int) -> Values:
-    """Sizes and layouts. A square operand fits either way round; a linear layer's layout is then assumed."""
+    """Return the sizes and layouts.
+
+    A square operand fits either way round; a linear layer's layout is then assumed.
+    """
     fits = [
         (a_layout, "nz" if b.nz else b_layout, k)
         for a_layout, (rows, k) in (("mk", a[-2:]), ("km", a[-2:][::-1]))
@@ -91,7 +94,7 @@ def _matmul(kernel: ProfiledKernel) -> Values:
 
 
 def _quantised(kernel: ProfiledKernel) -> Values:
-    """After the scale come an offset, a bias and a scale per row. Absent ones may leave no gap."""
+    """Read a quantised matmul. An offset, a bias and a row scale follow the scale, perhaps without gaps."""
     values = _matmul(kernel)
     later = kernel.inputs[3:]
     if len(later) == 3:
@@ -102,7 +105,7 @@ def _quantised(kernel: ProfiledKernel) -> Values:
 
 
 def _transposed_batch(kernel: ProfiledKernel) -> Values:
-    """A and the output may have their batch axis second."""
+    """Read a batched matmul whose A and output may have their batch axis second."""
     _, b, out = _operands(kernel)
     if len(_logical(b)) != 3:
         raise UnusableError(MISFIT)

@@ -15,7 +15,7 @@ DERIVED = ("tilingKey",)
 
 
 def derived(task: Task, tiling: Tiling) -> dict[str, int]:
-    """The key selects the kernel's variant, and on A2 it depends on the tiling."""
+    """Return the tiling key, which selects the kernel's variant. On A2 it depends on the tiling."""
     return {"tilingKey": tiling_key(cast(Swiglu, task.problem), _tile(task, tiling))}
 
 
@@ -24,13 +24,13 @@ def _tile(task: Task, tiling: Tiling) -> Tile:
 
 
 def _workspace_bytes(problem: Swiglu, tile: Tile) -> int:
-    """Dynamic quantisation of a row in pieces keeps the row in global memory, as fp32, on each core."""
+    """Return the global memory in which each core parks, as fp32, a row that it quantises in pieces."""
     in_pieces = problem.kernel is Variant.SPLIT_ROW or tile.cols < problem.width
     return int(4 * problem.width * tile.cores) if in_pieces and problem.is_dynamic else 0
 
 
 def snippet(task: Task, tiling: Tiling) -> list[str]:
-    """Host code that overrides the operator's own choice.
+    """Return the host code that overrides the operator's own choice.
 
     A key or workspace that differs from the operator's own is a parameter, so that it cannot be left out.
     """
@@ -80,7 +80,7 @@ def _fields(problem: Swiglu, tiling: Tiling) -> dict[str, int]:
 
 
 def _non_last_fields(problem: Swiglu, cores: int, rows: int) -> dict[str, int]:
-    """Axis 0 is all that comes before the halved axis, and axis 1 the rest of the rows."""
+    """Return the tiling data. Axis 0 is all that comes before the halved axis, and axis 1 the other rows."""
     outer = math.prod(problem.x_shape[: problem.activate_dim])
     shares = [int(each) for each in slab(problem, cores)[:2]]
     tile = (min(max(1, rows // shares[1]), shares[0]), min(rows, shares[1]))
@@ -98,6 +98,6 @@ def _non_last_fields(problem: Swiglu, cores: int, rows: int) -> dict[str, int]:
 
 
 def _pieces(size: int, piece: int) -> tuple[int, int]:
-    """How many there are, and the size of the last."""
+    """Return the number of pieces, and the size of the last."""
     count = -(-size // piece)
     return count, size - (count - 1) * piece

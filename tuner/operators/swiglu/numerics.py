@@ -44,7 +44,7 @@ def _chunks(rows: int, cols: int) -> Iterator[Array]:
 
 
 def _reach(p: Swiglu) -> float:
-    """The size of dequantised values: past the clamp, so that a kernel which skips it is caught."""
+    """Return the size of dequantised values: past the clamp, so that a kernel which skips it is caught."""
     return 1.5 * min(p.clamp_limit, 100) if p.clamp_limit else 4.0
 
 
@@ -54,7 +54,7 @@ def _random_x(rng: np.random.Generator, p: Swiglu, rows: int) -> Array:
 
 
 def _parameters(rng: np.random.Generator, p: Swiglu) -> dict[str, Array]:
-    """Each differs by group and by column or row, so that one taken from the wrong place shows."""
+    """Return scales and biases that differ by group and place, so that a misplaced one shows."""
     groups, reach, largest = p.groups or 1, _reach(p), OUTPUT_TYPES[p.dst_type].largest
     tensors: dict[str, Array] = {}
 
@@ -83,7 +83,10 @@ def _parameters(rng: np.random.Generator, p: Swiglu) -> dict[str, Array]:
 
 
 def _expect(p: Swiglu, tensors: Tensors, path: Path) -> "_Expected":
-    """Kernels differ in their last bits, so an element near a rounding border may fall on either side."""
+    """Return what y may hold.
+
+    Kernels differ in their last bits, so an element near a border may round either way.
+    """
     rows = sum(p.group_rows)
     scales = np.empty(rows, np.float32)
     with path.open("wb") as file:

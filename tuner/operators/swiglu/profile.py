@@ -15,7 +15,10 @@ from tilewright.tuner.readers.kernels import (
 
 
 def _swiglu(kernel: ProfiledKernel) -> Values:
-    """The attributes are not recorded. Only an offset or a scalar scale shows that quantisation is static."""
+    """Read the problem.
+
+    Attributes are not recorded: only an offset or a scalar scale shows static quantisation.
+    """
     (x, *optional), y = kernel.inputs, kernel.outputs[0]
     if not (x.dims and y.dims):
         raise UnusableError(NO_SHAPES)
@@ -49,7 +52,10 @@ def _swiglu(kernel: ProfiledKernel) -> Values:
 
 
 def _swiglu_inputs(optional: list[Tensor], x: Tensor) -> dict[str, Tensor]:
-    """By name. Absent ones may leave no gap, so each takes the first free place that its shape suits."""
+    """Name the inputs.
+
+    Absent ones may leave no gap, so each takes the first free place that its shape suits.
+    """
     rows, cols, dequantises = math.prod(x.dims[:-1]), x.dims[-1], x.dtype == "int32"
     places: dict[str, Callable[[Tensor], bool]] = {
         "weight_scale": lambda t: dequantises,

@@ -20,7 +20,7 @@ Tensors = Mapping[str, Array]
 
 
 def unrounded(p: Swiglu, tensors: Tensors, rows: Array) -> tuple[Array, Array | None]:
-    """These rows of y before their conversion; in dynamic mode, their scales too.
+    """Return these rows of y before their conversion; in dynamic mode, their scales too.
 
     A row of zeros, for which the kernels divide 0 by 0, gives zeros and a scale of 0.
     """
@@ -39,7 +39,7 @@ def unrounded(p: Swiglu, tensors: Tensors, rows: Array) -> tuple[Array, Array | 
 
 
 def _experts(tensors: Tensors, rows: Array) -> Array:
-    """Which row of the parameters each of these rows of y takes."""
+    """Return which row of the parameters each of these rows of y takes."""
     if (index := tensors.get("group_index")) is None:
         return np.zeros(len(rows), np.intp)
     groups = np.searchsorted(np.cumsum(index[:, 1] if index.ndim == 2 else index), rows, side="right")
@@ -60,7 +60,7 @@ def _dequantise(tensors: Tensors, rows: Array, experts: Array) -> Array:
 
 
 def _halves(p: Swiglu, tensors: Tensors, rows: Array, experts: Array) -> tuple[Array, Array]:
-    """The part that is activated, and the linear part."""
+    """Return the part that is activated, and the linear part."""
     if p.activate_dim == -1:
         whole = _dequantise(tensors, rows, experts)
         if p.swiglu_mode == 1:
@@ -92,7 +92,7 @@ def _format(dst_type: str) -> str:
 
 
 def convert(numbers: Array, dst_type: str, round_mode: str) -> formats.Codes:
-    """One code for each element. Every type saturates."""
+    """Return one code for each element. Every type saturates."""
     if dst_type == "int8":
         return np.asarray(np.rint(numbers).clip(-128, 127).astype(np.int8).view(np.uint8))
     name = _format(dst_type)
