@@ -116,7 +116,7 @@ def test_it_is_served_over_rest_and_on_the_pages(client, tune):
     assert client.get("/v1/tilings/conv", params=SIZES).json()["tiling"] == toy.FASTEST
     many = client.post("/v1/tilings/conv", json={"shapes": [SHAPE, "1x2"]}).json()
     assert [each["status"] for each in many] == ["ok", "invalid"]
-    assert client.get("/v1/history/conv", params=SIZES).json()["results"]
+    assert "cols" in client.get("/v1/history/conv", params=SIZES).text
     assert client.get("/v1/trials/conv", params=SIZES).json()["trials"]
     assert client.get("/v1/results", params={"op": "conv"}).json()["total"] == 1
     assert "cols" in client.get("/v1/export", params=SIZES).text

@@ -66,4 +66,4 @@ def _add_history(routes: APIRouter, workspace: Workspace) -> None:
         for name, operator in OPERATORS.items():
             extra = in_query(task_schemas(operator) | schemas(more), operator.shape_fields)
             routes.get(f"/{path}/{name}", operation_id=f"{path}_{name}", openapi_extra=extra)(endpoint)
-        routes.get(f"/{path}/{{op}}", include_in_schema=False)(endpoint)
+        routes.get(f"/{path}/{{op}}", include_in_schema=False, openapi_extra=in_query({}))(endpoint)
