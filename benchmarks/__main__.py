@@ -17,6 +17,7 @@ RUNS = (
     "numerics",
     "swiglu",
     "lookups",
+    "python_api",
     "jobs --large",
     "workers",
     "crashes",

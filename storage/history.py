@@ -8,6 +8,7 @@ from sqlalchemy import RowMapping, Select, func, select
 
 from tilewright.analytical.operator import Task
 from tilewright.storage.database import Database
+from tilewright.storage.rows import IN_FORCE
 from tilewright.storage.tables import measurements, results, tasks, withdrawals
 
 
@@ -32,6 +33,11 @@ class History:
         return self._all(
             select(withdrawals).filter_by(problem_key=task.problem_key).order_by(withdrawals.c.id.desc())
         )
+
+    def withdrawals_after(self, withdrawal_id: int) -> Sequence[RowMapping]:
+        """Those of any problem that are in force, oldest first, each with its task's `definition`."""
+        query = select(withdrawals, tasks.c.definition).join(tasks, tasks.c.key == withdrawals.c.task_key)
+        return self._all(query.where(withdrawals.c.id > withdrawal_id, IN_FORCE).order_by(withdrawals.c.id))
 
     def trials(self, task: Task, offset: int, limit: int) -> Sequence[RowMapping]:
         """Oldest first."""

@@ -1,4 +1,4 @@
-"""The manual's `sh` examples run, and its links lead somewhere."""
+"""The manual's `sh` and `python` examples run, and its links lead somewhere."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.server import serving
 from tests.support.shared import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,6 +40,22 @@ def test_the_examples_run_in_order_in_an_empty_folder(page, tmp_path):
         text=True,
         timeout=600,
     )
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def python_examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def test_the_python_examples_run_in_order_in_an_empty_folder(tmp_path):
+    script = tmp_path / "examples.py"
+    script.write_text("\n".join(python_examples(ROOT / "docs" / "python.md")))
+    with serving("--no-worker") as server:
+        env = {**os.environ, "TILEWRIGHT_SERVER": str(server.base_url), "XDG_CACHE_HOME": str(tmp_path)}
+        done = subprocess.run(
+            [sys.executable, script], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600
+        )
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
 

@@ -1,0 +1,1 @@
+"""The private parts of the Python API: its two backends, and what they need."""

@@ -1,0 +1,50 @@
+"""What a client asks of the place where its store is."""
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tilewright._client.record import Document
+from tilewright._client.values import Values
+from tilewright.analytical.catalogue import Catalogue
+
+if TYPE_CHECKING:
+    from tilewright.service.study_store import StudyStore
+
+
+class Backend(Protocol):
+    """Each method is one use case. It takes a request's values, and returns the use case's document."""
+
+    def catalogue(self) -> Catalogue:
+        """Return the chips and operators that the store knows now."""
+
+    def study_store(self) -> "StudyStore":
+        """Return what a study in this process reads and writes."""
+
+    def best(self, op: str, shapes: list[Any], values: Values) -> list[Document]:
+        """Return a result or a failure for each shape. Only here are the arguments not yet `plain`."""
+
+    def explain(self, op: str, values: Values) -> Document: ...
+
+    def export(self, values: Values) -> Document: ...
+
+    def plan(self, content: bytes, values: Values) -> Document: ...
+
+    def history(self, op: str, values: Values) -> Document: ...
+
+    def withdraw(self, result_id: int, reason: str) -> Document: ...
+
+    def restore(self, result_id: int) -> Document: ...
+
+    def submit_job(self, values: Values) -> Document:
+        """Submit the `shapes` or the `config` among the values."""
+
+    def job(self, job_id: str) -> Document: ...
+
+    def jobs(self, state: str | None, offset: int, limit: int) -> list[Document]: ...
+
+    def job_results(self, job_id: str) -> list[Document]: ...
+
+    def cancel_job(self, job_id: str) -> Document: ...
+
+    def retry_job(self, job_id: str) -> Document: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,249 @@
+"""What the Python API returns. The fields are those of `--json` and of the REST API, as attributes."""
+
+from datetime import datetime
+from typing import Any
+
+from tilewright._client.record import Record
+from tilewright.analytical.evidence import Evidence
+
+
+class Outcome(Record):
+    """The answer for one problem, good or bad."""
+
+    status: str
+    problem: dict[str, Any]
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+
+class Failure(Outcome):
+    """Why one problem of many has no result. Its `status` is `invalid`, `no-tiling` or `error`."""
+
+    reason: str
+
+
+class Baseline(Record):
+    """The tiling that would run without tuning."""
+
+    tiling: dict[str, Any]
+    time_us: float
+    evidence: Evidence
+    requires: list[str]
+    speedup: float | None
+    """The baseline's time over the result's, or None if they rest on different evidence."""
+
+
+class Search(Record):
+    """How a tuned result was found."""
+
+    runs: int
+    seed: int
+    cut_short: bool
+    stages: dict[str, int]
+
+
+class Neighbour(Record):
+    """The tuned shape whose tiling was fitted to the one asked for."""
+
+    shape: str
+    evidence: Evidence
+
+
+class Withheld(Record):
+    """A stored tiling that is not served, and why."""
+
+    tiling: dict[str, Any]
+    state: str
+    reason: str
+
+
+class Result(Outcome):
+    """A tiling that is legal for exactly this problem, and what its time rests on."""
+
+    tiling: dict[str, Any]
+    time_us: float | None
+    """It is None only for an untuned problem of a kernel that has no cost model."""
+    evidence: Evidence
+    origin: str
+    requires: list[str]
+    """The fixes that the kernel's source must have, or this tiling gives wrong output."""
+    caution: str | None
+    checked: bool
+    cached: bool
+    """Whether the server was unavailable, so that this is the last answer that it gave."""
+    stale: bool
+    stale_reason: str | None
+    error_band: float | None
+    bound_us: float | None
+    pins: dict[str, Any]
+    allow: list[str]
+    chip_cores: dict[str, int]
+    toolchain: str | None
+    label: str | None
+    cache: str | None
+    """The state of L2 in which the kernel was timed: `cold` or `warm`."""
+    pipes_us: dict[str, float]
+    baseline: Baseline | None
+    search: Search | None
+    neighbour: Neighbour | None
+    withheld: list[Withheld]
+
+
+class Violation(Record):
+    """A rule that a tiling breaks."""
+
+    rule: str
+    message: str
+    needed_bytes: int | None
+    available_bytes: int | None
+
+
+class BufferUse(Record):
+    """How much of one on-chip buffer a tiling takes."""
+
+    name: str
+    used_bytes: int
+    capacity_bytes: int
+
+
+class Timing(Record):
+    """A simulated time, and the busy time of each pipe."""
+
+    task_us: float
+    pipes_us: dict[str, float]
+
+
+class Explanation(Record):
+    """Where a tiling's time and buffers go."""
+
+    limit: str
+    bottleneck: str
+    estimated_us: float
+    simulated: Timing
+    roofline_us: dict[str, float]
+    traffic_bytes: dict[str, int]
+    buffers: list[BufferUse]
+    operations: int
+    details: dict[str, str]
+
+
+class Explained(Result):
+    """A result with its explanation."""
+
+    explanation: Explanation | None
+    """It is None only for a kernel that has no model to explain it."""
+
+
+class Illegal(Failure):
+    """A tiling that the caller spelt out, and the rules that it breaks."""
+
+    tiling: dict[str, Any]
+    violations: list[Violation]
+
+
+class Export(Record):
+    """Tilings as code or as a table."""
+
+    text: str
+    left_out: int
+    """How many problems have no tiling. The text names each, with the reason."""
+
+
+class PastResult(Record):
+    """A stored result, and whether it still counts."""
+
+    id: int
+    state: str
+    reason: str | None
+    created_at: datetime
+    result: Result
+
+
+class Withdrawal(Record):
+    """A tiling that may not be served for its problem, unless it has been restored."""
+
+    tiling: dict[str, Any]
+    reason: str
+    created_at: datetime
+    restored_at: datetime | None
+
+
+class History(Record):
+    """Every result and withdrawal of one problem, newest first."""
+
+    problem: dict[str, Any]
+    results: list[PastResult]
+    withdrawals: list[Withdrawal]
+    trials: int
+
+
+class Job(Record):
+    """A batch of problems for workers to tune, and how far it had got when it was read."""
+
+    id: str
+    name: str
+    state: str
+    """`queued`, `running`, `done`, `failed` or `cancelled`."""
+    done: int
+    total: int
+    failed: int
+    skipped: int
+    priority: int
+    blocked: str | None
+    """Why no live worker can take some of its problems."""
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class PlanLine(Record):
+    """One kind of launch on one chip."""
+
+    name: str
+    operator: str
+    problem: dict[str, Any] | None
+    tiling: dict[str, Any] | None
+    calls: float
+    time_us: float
+    total_us: float
+    share: float
+    evidence: str
+
+
+class Breakdown(Record):
+    """Where the time of a prefill or of a decode step goes."""
+
+    time_us: float
+    bottleneck: str
+    lines: list[PlanLine]
+
+
+class Plan(Outcome):
+    """A capacity plan, a comparison of plans or a refusal. What its `kind` does not have is None or empty."""
+
+    kind: str | None
+    """`model`, `workload`, `model-comparison`, `workload-comparison` or `refusal`. A row has none."""
+    reason: str | None
+    chip: str | None
+    chips_needed: int | None
+    ttft_ms: float | None
+    tpot_ms: float | None
+    tokens_per_s_per_chip: float | None
+    time_us: float | None
+    error_band: float | None
+    ranges: dict[str, list[float]]
+    notes: list[str]
+    prefill: Breakdown | None
+    decode: Breakdown | None
+    lines: list[PlanLine]
+    failures: list[Failure]
+    plans: list["Plan"]
+    """The rows of a comparison, best first."""
+    refused: list[Failure]
+
+
+def outcome(document: dict[str, Any]) -> Result | Failure:
+    """Return the typed form of one problem's answer."""
+    return Result(document) if document["status"] == "ok" else Failure(document)
