@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.evidence import Evidence
-from tilewright.analytical.fields import MAX_SIZE, choice, is_blank, quote, size, whole_number
+from tilewright.analytical.fields import MAX_SIZE, Field, choice, is_blank, quote, size, whole_number
 from tilewright.analytical.keys import hardware_key
 from tilewright.analytical.operator import Task
 from tilewright.analytical.operators import OP_FIELD
@@ -34,13 +34,11 @@ PAGE_FIELDS = (
     size("offset", "How many to skip. Default: 0.", 0, 2**31 - 1).with_default(0),
     size("limit", f"The most to return, up to {MAX_PAGE}. Default: 50.", 1, MAX_PAGE).with_default(50),
 )
-_SIZE_NAMES = Catalogue().size_names
-SEARCH_FIELDS = (
+_COMMON_FIELDS = (
     replace(OP_FIELD, help="Default: any, or the one that has the sizes given."),
     replace(CHIP_FIELD, help="A CANN SoC name. Default: any."),
     text_field("dtype", "Default: any."),
     text_field("kernel", "Default: any."),
-    *(text_field(name, "A size, or a range such as 64..256, 64.. or ..256.") for name in _SIZE_NAMES),
     choice(
         "evidence", "What the best result rests on.", (e.value for e in Evidence if e != Evidence.ESTIMATED)
     ),
@@ -67,6 +65,12 @@ class Group(TypedDict):
     problems: int
 
 
+def search_fields(catalogue: Catalogue) -> list[Field]:
+    """Return the parameters of a search, which include the sizes of every operator."""
+    help = "A size, or a range such as 64..256, 64.. or ..256."
+    return [*(text_field(name, help) for name in catalogue.size_names), *catalogue.widened(_COMMON_FIELDS)]
+
+
 def parse_page(values: Mapping[str, object]) -> tuple[int, int]:
     """Return the offset and the limit that `values` give."""
     given = parse_values(PAGE_FIELDS, values)
@@ -74,9 +78,9 @@ def parse_page(values: Mapping[str, object]) -> tuple[int, int]:
 
 
 def search_results(workspace: Workspace, values: Mapping[str, object]) -> ResultPage:
-    """Return the page of results that matches `SEARCH_FIELDS` in `values`. Raises `InputError`."""
-    refuse_unknown(values, [each.name for each in SEARCH_FIELDS], "parameter")
-    given = parse_values(workspace.catalogue.widened(SEARCH_FIELDS), values)
+    """Return the page of results that matches `search_fields` in `values`. Raises `InputError`."""
+    refuse_unknown(values, [each.name for each in search_fields(workspace.catalogue)], "parameter")
+    given = parse_values(search_fields(workspace.catalogue), values)
     criteria, order = _criteria(workspace, given), given.get("order", "newest")
     total, page = listed_tasks(workspace, criteria, order, *parse_page(values))
     tasks = [served_task(workspace, each, criteria) for each in page]
@@ -109,7 +113,7 @@ def listed_tasks(
 
 def matching_tasks(workspace: Workspace, values: Mapping[str, object]) -> Iterator[Task]:
     """Yield the tasks on every page of `search_results`, except those that no lookup serves."""
-    given = parse_values(workspace.catalogue.widened(SEARCH_FIELDS), values)
+    given = parse_values(search_fields(workspace.catalogue), values)
     criteria, order = _criteria(workspace, given), given.get("order", "newest")
     _, found = listed_tasks(workspace, criteria, order)
     return filter(None, (served_task(workspace, each, criteria) for each in found))
@@ -132,7 +136,7 @@ def _criteria(workspace: Workspace, given: Mapping[str, str]) -> Criteria:
     if "kernel" in facets:
         facets["kernel"] = facets["kernel"].lower()
     spans = []
-    if sized := [name for name in _SIZE_NAMES if name in given]:
+    if sized := [name for name in workspace.catalogue.size_names if name in given]:
         candidates = [
             each for name, each in workspace.catalogue.operators.items() if facets.get("op", name) == name
         ]

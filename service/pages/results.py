@@ -12,9 +12,9 @@ from tilewright.service import history
 from tilewright.service.exporting import Target, export
 from tilewright.service.list_results import (
     PAGE_FIELDS,
-    SEARCH_FIELDS,
     matching_tasks,
     parse_page,
+    search_fields,
     search_results,
 )
 from tilewright.service.misses import most_wanted, tune_most_wanted
@@ -27,7 +27,6 @@ from tilewright.service.web.downloads import download, export_download
 from tilewright.service.web.requests import query_values
 from tilewright.service.workspace import Workspace
 
-_SEARCH_NAMES = [each.name for each in SEARCH_FIELDS]
 _MISS_NAMES = [each.name for each in MISS_FIELDS]
 _FORMAT = choice("format", "", ("csv", "json", "header"))
 _MOST_PLOTTED = 2000
@@ -40,16 +39,19 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
 
 
 def _add_search(routes: APIRouter, workspace: Workspace) -> None:
+    def names() -> list[str]:
+        return [each.name for each in search_fields(workspace.catalogue)]
+
     @routes.get("/results")
     def search(request: Request) -> Response:
-        values = query_values(request, _SEARCH_NAMES)
+        values = query_values(request, names())
         found, error = None, None
         try:
             found = {**search_results(workspace, values), "page": parse_page(values)}
         except InputError as refusal:
             error = refusal
         catalogue = workspace.catalogue
-        fields = forms.with_menus(catalogue.widened(SEARCH_FIELDS), catalogue)
+        fields = forms.with_menus(search_fields(catalogue), catalogue)
         return render_form(
             request,
             "results.html",
@@ -63,7 +65,7 @@ def _add_search(routes: APIRouter, workspace: Workspace) -> None:
 
     @routes.get("/results/download")
     def download_results(request: Request) -> Response:
-        values = query_values(request, [*_SEARCH_NAMES, "format"])
+        values = query_values(request, [*names(), "format"])
         name = str(_FORMAT.parse(values.pop("format", "csv")))
         made = export(workspace, map(Wanted, matching_tasks(workspace, values)), Target(name))
         return export_download(made, name)

@@ -126,7 +126,7 @@ def test_it_is_served_over_rest_and_on_the_pages(client, tune):
         ("/", SIZES, "constexpr auto tile = 4"),
         ("/", SIZES | {"tile": 3}, "tile must divide 16"),
         ("/", SIZES | {"order": "rows"}, "Yours is legal"),
-        ("/results", {}, SHAPE),
+        ("/results", {"filters": "4..8"}, SHAPE),
         ("/results/history", SIZES, "cols"),
         ("/results/study", SIZES, "cols"),
         ("/results/misses", {"op": "conv"}, "77x16x16x3x8"),

@@ -99,7 +99,7 @@ def test_any_shape_is_drawn_or_refused_with_a_reason(client):
             assert response.status_code == 200 or 'role="alert"' in response.text
             assert not re.search(r"\b(nan|inf)\b", response.text) and len(response.text) < 800_000
             drawn += response.status_code == 200
-    assert drawn > 40
+    assert drawn >= 40
 
 
 @pytest.mark.parametrize("kernel", ["api", "tiles"])

@@ -3,12 +3,13 @@
 from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 
+from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.fields import Field
 from tilewright.analytical.operator import Task
 from tilewright.analytical.operators import OPERATORS
 from tilewright.service import history, list_results
 from tilewright.service.history import REASON_FIELD, TaskHistory, TrialPage
-from tilewright.service.list_results import PAGE_FIELDS, SEARCH_FIELDS, Group, ResultPage
+from tilewright.service.list_results import PAGE_FIELDS, Group, ResultPage, search_fields
 from tilewright.service.request import request_task
 from tilewright.service.rest.openapi import in_body, in_query, schemas, task_schemas
 from tilewright.service.web.requests import json_values, query_values
@@ -17,13 +18,14 @@ from tilewright.service.workspace import Workspace
 
 def router(workspace: Workspace) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["results"])
-    search = schemas(SEARCH_FIELDS)
+    search = schemas(search_fields(Catalogue()))
     reason = schemas([REASON_FIELD])
 
     @routes.get("/results", operation_id="search_results", openapi_extra=in_query(search))
     def search_results(request: Request) -> ResultPage:
         """The best stored result of each problem that matches, a page at a time."""
-        return list_results.search_results(workspace, query_values(request, search))
+        known = schemas(search_fields(workspace.catalogue))
+        return list_results.search_results(workspace, query_values(request, known))
 
     @routes.get("/results/groups", operation_id="list_result_groups")
     def list_result_groups() -> list[Group]:
