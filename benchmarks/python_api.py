@@ -52,16 +52,16 @@ def main() -> int:
         with tilewright.connect(url) as tw:
             for name in ("a new problem", "asked before"):
                 times_s = [
-                    timed(lambda m=m, n=n, k=k: tw.best("matmul", M=m, N=n, K=k, dtype="fp16"))
+                    timed(lambda m=m, n=n, k=k: tw.best("matmul", M=m, N=n, K=k, chip="950PR"))
                     for m, n, k in batches[0]
                 ]
                 met.append(report(f"A stored best in process, {name}", times_s, "us", 50))
-            assert {each.origin for each in tw.best("matmul", batches[0], dtype="fp16")} == {"stored"}
+            assert {each.origin for each in tw.best("matmul", batches[0], chip="950PR")} == {"stored"}
         with running("tilewright", "serve", "--port", "0", "--no-worker", url=url) as server:
             remote = tilewright.connect(
                 f"http://127.0.0.1:{server.port}", token=TOKEN, cache=folder, timeout=120
             )
-            remote.best("matmul", "3x5x7")  # An estimate waits until the server has loaded its models.
+            remote.best("matmul", "3x128x128")  # An estimate waits until the server has loaded its models.
             for name in ("new problems", "asked before"):
                 times_s = [
                     timed(lambda each=each: remote.best("matmul", each), server.cpu_s) for each in batches

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tilewright.analytical.catalogue import Catalogue
@@ -124,16 +125,23 @@ class Options:
 
     def shape_task(self, shape: str | None) -> Task:
         """Return the task of a SHAPE such as `128x7168x2048`, or of the options alone."""
-        operator = self.catalogue.operator_of(self.values)
-        fields = self.catalogue.problem_fields
+        return self._sized_task({} if shape is None else self._operator.parse_shape(shape), shape)
+
+    @cached_property
+    def _operator(self) -> Operator:
+        """The operator of a SHAPE, which the options alone decide."""
+        if self.config_values:
+            raise InputError(f"{', '.join(self.config_values)}: only for a model's config.json")
+        operator, fields = self.catalogue.operator_of(self.values), self.catalogue.problem_fields
         if foreign := [name for name in self.values if operator.name not in fields[name]]:
             raise InputError(f"{operator.name} has no {', '.join(foreign)}")
-        sizes = {} if shape is None else operator.parse_shape(shape)
-        if twice := [name for name in sizes if name in self.values]:
-            raise InputError(
-                f"the shape {quote(shape)} already gives {', '.join(twice)}; give each size once"
-            )
-        return self.task(sizes)
+        return operator
+
+    def _sized_task(self, sizes: Mapping[str, object], shape: object) -> Task:
+        if not self.values.keys().isdisjoint(sizes):
+            twice = ", ".join(name for name in sizes if name in self.values)
+            raise InputError(f"the shape {quote(shape)} already gives {twice}; give each size once")
+        return self._operator.task({**self.values, **sizes}, self.catalogue, self.pins, self.allow)
 
     def listed_tasks(self, shapes: Iterable[object]) -> Iterator[Wanted | Failure]:
         """Yield a task or a failure for each SHAPE, list of sizes or mapping of a problem's fields."""
@@ -143,6 +151,8 @@ class Options:
                 if isinstance(shape, dict):
                     refuse_unknown(shape, known, "field")
                     yield Wanted(self.task(shape))
+                elif isinstance(shape, list) and len(shape) == len(names := self._operator.shape_fields):
+                    yield Wanted(self._sized_task(dict(zip(names, shape, strict=True)), shape))
                 else:
                     yield Wanted(self.shape_task("x".join(_texts(shape))))
             except InputError as error:

@@ -1,5 +1,6 @@
 """Reading what is stored of a problem, and keeping its verdicts and its tasks' summaries up to date."""
 
+import json
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -37,7 +38,7 @@ _ONE: ColumnElement[int] = literal_column("1")
 _NO_MARKS: Marks = {}
 
 
-def _results_query(keys: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
+def _results_query(is_wanted: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
     """Return a query of a problem's key, whether anything speaks against the tiling, and a `Stored`."""
     marked = [
         exists(_ONE).where(
@@ -49,7 +50,7 @@ def _results_query(keys: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
     return (
         select(results.c.problem_key, marked[0] | marked[1], *(columns[name] for name in Stored._fields))
         .outerjoin_from(results, verdicts, verdicts.c.result_id == results.c.id)
-        .where(results.c.problem_key == keys)
+        .where(is_wanted)
     )
 
 
@@ -74,7 +75,11 @@ def _marks_query() -> CompoundSelect[*tuple[Any, ...]]:
     return union_all(runs.where(IS_FAILURE), passed, withdrawn)
 
 
-_RESULTS, _MARKS = _results_query(_KEY), _marks_query()
+_RESULTS, _MARKS = _results_query(results.c.problem_key == _KEY), _marks_query()
+_IN_ARRAY = results.c.problem_key == any_(bindparam("keys", type_=ARRAY(Text)))
+_IN_JSON = results.c.problem_key.in_(
+    select(func.json_each(bindparam("keys", type_=Text)).table_valued("value"))
+)
 _REQUESTS = select(*tasks.c["key", "definition", "rung", "newest_result"]).where(tasks.c.problem_key == _KEY)
 _SUMMARISE = tasks.update().where(tasks.c.key == bindparam("task"))
 
@@ -114,8 +119,8 @@ class Records:
 
     def __init__(self, database: Database, quick: Reader, slow: Reader) -> None:
         self._database = database
-        many = _results_query(any_(bindparam("keys", type_=ARRAY(Text))))
-        self._results = quick.prepare(_RESULTS if database.is_sqlite else many)
+        self._results_of_one = quick.prepare(_RESULTS)
+        self._results = quick.prepare(_results_query(_IN_JSON if database.is_sqlite else _IN_ARRAY))
         self._quick_marks, self._slow_marks = quick.prepare(_MARKS), slow.prepare(_MARKS)
         insert = database.insert(verdicts)
         self._put_verdict = insert.on_conflict_do_update(
@@ -128,10 +133,12 @@ class Records:
 
     def read(self, problem_keys: Sequence[str]) -> list[Record]:
         """Return each problem's record, perhaps not judged yet. A remote database takes one round trip."""
-        if self._database.is_sqlite:
-            return [_record(self._results({"key": key}), self._marks_now) for key in problem_keys]
+        if len(problem_keys) == 1:
+            return [_record(self._results_of_one({"key": problem_keys[0]}), self._marks_now)]
         found: dict[str, list[Any]] = {key: [] for key in problem_keys}
-        for row in self._results({"keys": list(found)}):
+        for row in self._results(
+            {"keys": json.dumps(list(found)) if self._database.is_sqlite else list(found)}
+        ):
             found[row[0]].append(row)
         return [_record(found[key], self._marks_now) for key in problem_keys]
 

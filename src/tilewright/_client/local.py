@@ -7,13 +7,15 @@ from functools import lru_cache
 from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
+import msgspec
+
 from tilewright._client.record import Document
-from tilewright._client.values import Values, parse_request, to_text
+from tilewright._client.values import Values, parse_request, plain, to_text
 from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.operator import Task
 from tilewright.errors import StoreError
-from tilewright.service.lookup import lookup
-from tilewright.service.request import Wanted, attempt, parse_filters
+from tilewright.service.lookup import lookup_json
+from tilewright.service.request import Options, Wanted, attempt, parse_filters
 from tilewright.service.results import Failure
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import Filters
@@ -46,11 +48,10 @@ class LocalBackend:
             self._fresh()
             with suppress(StoreError):
                 workspace.store.misses.flush()
-        parse = _remembered_lookups if len(shapes) == 1 else _parse_lookups
-        items, filters = parse(to_text((op, shapes, values)), workspace.catalogue)
+        items, filters = _parse_lookups(op, shapes, values, workspace.catalogue)
 
         def find(task: Task) -> Any:
-            return lookup(workspace, task, filters, counted=True)
+            return msgspec.json.decode(lookup_json(workspace, task, filters, counted=True))
 
         return [attempt(find, item) if isinstance(item, Wanted) else dict(item) for item in items]
 
@@ -128,10 +129,28 @@ class LocalBackend:
         return self._workspace
 
 
-def _parse_lookups(call: str, catalogue: Catalogue) -> tuple[list[Wanted | Failure], Filters]:
-    op, shapes, values = json.loads(call)
-    return list(parse_request(op, values, catalogue).listed_tasks(shapes)), parse_filters(values)
+def _parse_lookups(
+    op: str, shapes: list[Any], values: Values, catalogue: Catalogue
+) -> tuple[list[Wanted | Failure], Filters]:
+    if len(shapes) == 1 and isinstance(shapes[0], dict) and not shapes[0]:
+        names = catalogue.operator(op).shape_fields
+        if all(type(values.get(name)) is int for name in names):
+            sizes = tuple(map(values.pop, names))
+            return _parse_sized(op, sizes, to_text(values), catalogue)
+    options, filters = _parse_shared(op, to_text(values), catalogue)
+    return list(options.listed_tasks(plain(shapes))), filters
 
 
 # An engine repeats its calls. Only their meaning is kept: every answer is read from the store.
-_remembered_lookups = lru_cache(maxsize=_REMEMBERED_CALLS)(_parse_lookups)
+@lru_cache(maxsize=_REMEMBERED_CALLS)
+def _parse_sized(
+    op: str, sizes: tuple[int, ...], values: str, catalogue: Catalogue
+) -> tuple[list[Wanted | Failure], Filters]:
+    options, filters = _parse_shared(op, values, catalogue)
+    return list(options.listed_tasks([list(sizes)])), filters
+
+
+@lru_cache(maxsize=_REMEMBERED_CALLS)
+def _parse_shared(op: str, values: str, catalogue: Catalogue) -> tuple[Options, Filters]:
+    given = json.loads(values)
+    return parse_request(op, given, catalogue), parse_filters(given)

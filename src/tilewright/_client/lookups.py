@@ -1,9 +1,10 @@
 """Lookups on a server, which fall back on the cache only while that server is unavailable."""
 
-import json
 import logging
 from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from tilewright._client.cache import AnswerCache
 from tilewright._client.record import Document
@@ -16,7 +17,6 @@ from tilewright.service.results import subject
 from tilewright.storage.best import Filters
 
 _SHAPES_AT_ONCE = 2000
-_next_value = json.JSONDecoder().raw_decode
 _log = logging.getLogger("tilewright")
 
 
@@ -55,19 +55,15 @@ class RemoteLookups:
             "POST", f"/v1/tilings/{path_part(op)}", {**values, "shapes": shapes}, repeatable=True
         )
         try:
-            text = self._server.checked(response).data.decode()
+            content = self._server.checked(response).data
         except NotFoundError as error:
             raise InputError(str(error)) from None
-        # One by one, which gives the cache each answer's text without encoding it again.
-        documents, texts, end = [], [], 0
-        for _ in shapes:
-            start = end + 1
-            document, end = _next_value(text, start)
-            documents.append(document)
-            texts.append(text[start:end])
+        # Split first, which gives the cache each answer's text without encoding it again.
+        texts = msgspec.json.decode(content, type=list[msgspec.Raw])
         if self._cache:
-            self._cache.put(zip(_requests(op, shapes, values), texts, strict=True), _filters(values))
-        return documents
+            answers = zip(_requests(op, shapes, values), (str(each, "utf-8") for each in texts), strict=True)
+            self._cache.put(answers, _filters(values))
+        return [msgspec.json.decode(each) for each in texts]
 
     def _cached(self, op: str, shapes: list[Any], values: Values) -> list[Document | None]:
         """Return the newest answer for each problem in any spelling that the shipped catalogue can read."""

@@ -46,6 +46,8 @@ def named(options: Values, **more: object) -> Values:
         if options.get("set") is not None:
             raise InputError("give pins or set, not both")
         options["set"] = options.pop("pins")
+    if not more:
+        return options
     if twice := options.keys() & more.keys():
         raise InputError(f"{min(twice)} is given twice")
     return options | more
