@@ -43,8 +43,8 @@ class _Borrowed(NamedTuple):
     tiling: _Frozen
 
 
-def lookup_json(workspace: Workspace, task: Task, filters: Filters = ANY, *, counted: bool = False) -> str:
-    """Return the stored best, or else an estimate, as a `Result` in JSON. Raises `NoTilingError`.
+def lookup(workspace: Workspace, task: Task, filters: Filters = ANY, *, counted: bool = False) -> Result:
+    """Return the stored best, or else an estimate. Raises `NoTilingError`.
 
     `counted` says that somebody wants to run this problem, so that a miss joins the list of those to tune.
     """
@@ -52,11 +52,7 @@ def lookup_json(workspace: Workspace, task: Task, filters: Filters = ANY, *, cou
     answer = full_answer(workspace, task, record, filters)
     if counted:
         count_miss(workspace, task, record, answer)
-    return answer.text
-
-
-def lookup(workspace: Workspace, task: Task, filters: Filters = ANY, *, counted: bool = False) -> Result:
-    document: Result = json.loads(lookup_json(workspace, task, filters, counted=counted))
+    document: Result = json.loads(answer.text)
     return document
 
 

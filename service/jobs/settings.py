@@ -49,6 +49,13 @@ PRIORITY_FIELD = Field(
     _priority,
     default=0,
 )
+TUNING_FIELDS = (
+    size("trials", "The most runs per problem."),
+    Field("time_limit", "number", "Seconds per problem. A run that has begun is finished.", _seconds),
+    size("seed", "The same seed gives the same result.", 0, 2**32 - 1),
+    replace(LABEL_FIELD, help="Names the kernel's version. Times compete only under one label."),
+)
+"""The settings that a job shares with `tilewright tune`."""
 SUBMISSION_FIELDS = (
     Field(
         "recipe",
@@ -57,10 +64,7 @@ SUBMISSION_FIELDS = (
         parse_runner_name,
         default=SIMULATOR,
     ),
-    size("trials", "The most runs per problem."),
-    Field("time_limit", "number", "Seconds per problem. A run that has begun is finished.", _seconds),
-    size("seed", "The same seed gives the same result.", 0, 2**32 - 1),
-    replace(LABEL_FIELD, help="Names the kernel's version. Times compete only under one label."),
+    *TUNING_FIELDS,
     flag("force", "Also tune the problems that have been tuned before."),
     PRIORITY_FIELD,
     Field("name", "string", "What to call the job in lists.", _name),

@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from typing import Any
 
 import click
 
@@ -27,16 +28,7 @@ _SIDE = "256"
 @source_options
 @problem_options
 @json_option
-def command(
-    shape: str | None,
-    kind: str,
-    source: str | None,
-    recipe: str | None,
-    device: int | None,
-    timeout: float | None,
-    options: Options,
-    as_json: bool,
-) -> int:
+def command(shape: str | None, kind: str, options: Options, as_json: bool, **given: Any) -> int:
     """Check that this host can tune on a device.
 
     With --source it also builds, runs, checks and times one tiling of SHAPE, by default a small one. Nothing
@@ -44,8 +36,8 @@ def command(
     """
     from tilewright.service.doctor import diagnose
 
-    runner = RunnerOptions(kind, source=source, recipe=recipe, device=device, timeout=timeout)
-    if source or recipe:
+    runner = RunnerOptions(kind, **given)
+    if runner.source or runner.recipe:
         runner.check()
     findings = []
     for each in diagnose(runner, options, partial(_task, shape)):
@@ -56,7 +48,9 @@ def command(
     if as_json:
         click.echo(json.dumps({"ok": ready, "checks": [each._asdict() for each in findings]}, indent=2))
     elif ready:
-        say(f"Ready for --runner {kind}." + ("" if source else " Add --source DIR to try a whole run."))
+        say(
+            f"Ready for --runner {kind}." + ("" if runner.source else " Add --source DIR to try a whole run.")
+        )
     else:
         say(f"Not ready for --runner {kind}. The simulator and command runners need none of this.")
     return int(not ready)

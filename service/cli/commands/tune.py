@@ -10,8 +10,8 @@ from tilewright.analytical.evidence import Measurement
 from tilewright.analytical.operator import Task
 from tilewright.service.cli.options import (
     exit_status,
+    field_options,
     json_option,
-    option_type,
     read_sources,
     sources_argument,
     task_options,
@@ -19,10 +19,11 @@ from tilewright.service.cli.options import (
 from tilewright.service.cli.progress import progress
 from tilewright.service.cli.report import show_results
 from tilewright.service.cli.runner_options import runner_options
-from tilewright.service.cli.text import printable
-from tilewright.service.request import LABEL_FIELD, Options, Wanted, attempt
+from tilewright.service.cli.text import tell
+from tilewright.service.jobs.settings import TUNING_FIELDS, parse_submission
+from tilewright.service.request import Options, Wanted, attempt
 from tilewright.service.results import Failure, Result
-from tilewright.service.runners import RunnerOptions, open_runner, seconds
+from tilewright.service.runners import RunnerOptions, open_runner
 from tilewright.service.views.units import microseconds
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.runners.base import HostFault
@@ -33,27 +34,13 @@ from tilewright.tuner.sampling import SAMPLERS
 @sources_argument
 @task_options
 @runner_options
-@click.option("--trials", type=click.IntRange(min=1), metavar="N", help="The most runs per problem.")
-@click.option(
-    "--time-limit",
-    type=option_type(seconds),
-    metavar="SECONDS",
-    help="Seconds per problem. A run that has begun is finished.",
-)
-@click.option(
-    "--seed",
-    type=click.IntRange(0, 2**32 - 1),
-    default=0,
-    metavar="N",
-    help="The same seed gives the same result.",
-)
+@field_options(TUNING_FIELDS)
 @click.option(
     "--sampler",
     type=click.Choice(SAMPLERS, case_sensitive=False),
     default="default",
     help="What chooses the candidates: our own search, Optuna's TPE, or chance.",
 )
-@click.option("--label", default="", help="Names the kernel's version. Times compete only under one label.")
 @click.option(
     "--retry-failed",
     is_flag=True,
@@ -63,23 +50,22 @@ from tilewright.tuner.sampling import SAMPLERS
 @click.pass_obj
 def command(
     workspace: Workspace,
+    /,
     sources: tuple[str, ...],
     options: Options,
     runner: RunnerOptions,
-    trials: int | None,
-    time_limit: float | None,
-    seed: int,
     sampler: str,
-    label: str,
     retry_failed: bool,
     as_json: bool,
+    **given: object,
 ) -> int:
     """Search for the fastest tiling, and store it.
 
     SHAPE is MxNxK, such as 8192x8192x8192. FILE is a table with a problem in each row; a column wins over an
     option. Each result is stored as soon as it is found.
     """
-    label = str(LABEL_FIELD.parse(label))
+    settings = parse_submission(given).settings
+    trials, label = settings["trials"], settings["label"]
     runner.check_placeholders(workspace.catalogue)
     wanted = read_sources(sources, options)
 
@@ -88,7 +74,8 @@ def command(
     from tilewright.tuner.search import drive
     from tilewright.tuner.study import Budget, Plan
 
-    store, plan = StudyStore(workspace), Plan(Budget(trials, time_limit), sampler, seed, retry_failed)
+    store = StudyStore(workspace)
+    plan = Plan(Budget(trials, settings["time_limit"]), sampler, settings["seed"], retry_failed)
     tasks = [each.task for each in wanted if isinstance(each, Wanted)]
     # A bar that counts problems would stand still for all the minutes of a lone device search.
     on_run = partial(_say_run, count(1)) if len(wanted) == 1 else lambda run: None
@@ -98,7 +85,7 @@ def command(
             # Device runs are dear, and simulated ones are simply made again.
             resumable = [] if retry_failed or runner.kind == "simulator" else tasks
             if kept := finished_part(store, resumable, opened, trials, label):
-                click.echo(f"Kept {len(kept)} of {len(wanted)}: already tuned in this setting.", err=True)
+                tell(f"Kept {len(kept)} of {len(wanted)}: already tuned in this setting.")
             tasks = [each for each in tasks if each not in kept]
             study = StoredStudy(store, tasks, plan, opened, label, on_run)
 
@@ -114,7 +101,7 @@ def command(
             documents += [_unfinished(item, fault) for item in left]
         show_results(documents, as_json)
         stop = f"Not tuned: {len(left)} of {len(wanted)}. The same command goes on from the stored runs"
-        click.echo(f"error: {printable(str(fault))}. {stop}", err=True)
+        tell(f"error: {fault}. {stop}")
         return 1
     show_results(documents, as_json)
     return exit_status(documents)
@@ -123,7 +110,7 @@ def command(
 def _say_run(numbers: Iterator[int], run: Measurement) -> None:
     ending = f"{microseconds(run.time_us)} us" if run.time_us else f"{run.outcome}: {run.reason}"
     ending += ", not checked" if run.time_us and not run.checked else ""
-    click.echo(f"run {next(numbers)}: {printable(ending)}", err=True)
+    tell(f"run {next(numbers)}: {ending}")
 
 
 def _unfinished(item: Wanted | Failure, fault: HostFault) -> Failure:
