@@ -13,23 +13,23 @@ from tilewright.storage.tables import measurements, results, tasks, withdrawals
 
 
 class History:
-    """Rows come as mappings of their table's columns."""
+    """The reads of a problem's past. Rows come back as mappings of their table's columns."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def result_times(self, task: Task) -> dict[int, datetime]:
-        """When each result was stored, by its id."""
+        """Return the time at which each result was stored, by its id."""
         query = select(results.c.id, results.c.created_at).filter_by(problem_key=task.problem_key)
         return {row["id"]: row["created_at"] for row in self._all(query)}
 
     def result(self, result_id: int) -> RowMapping | None:
-        """With its task's `definition`."""
+        """Return a result's row with its task's `definition`, or None."""
         query = select(results, tasks.c.definition).join(tasks, tasks.c.key == results.c.task_key)
         return next(iter(self._all(query.where(results.c.id == result_id))), None)
 
     def withdrawals(self, task: Task) -> Sequence[RowMapping]:
-        """Newest first."""
+        """Return the problem's withdrawals, newest first."""
         return self._all(
             select(withdrawals).filter_by(problem_key=task.problem_key).order_by(withdrawals.c.id.desc())
         )
@@ -40,7 +40,7 @@ class History:
         return self._all(query.where(withdrawals.c.id > withdrawal_id, IN_FORCE).order_by(withdrawals.c.id))
 
     def trials(self, task: Task, offset: int, limit: int) -> Sequence[RowMapping]:
-        """Oldest first."""
+        """Return one page of the problem's runs, oldest first."""
         query = select(measurements).filter_by(problem_key=task.problem_key).order_by(measurements.c.id)
         return self._all(query.offset(offset).limit(limit))
 

@@ -58,7 +58,7 @@ EP = size("ep", "Expert parallelism: the sets that the routed experts are dealt 
 BATCH = size(
     "batch", "Sequences that one replica decodes at once. Default: the largest that works.", high=MAX_BATCH
 )
-PROMPT = size("prompt", "Tokens in a prompt. Default: 1024.")
+PROMPT = size("prompt", "Tokens in a prompt. Default: 1024.").with_default(1024)
 BATCH_SIZES = Field(
     "batch_sizes",
     "string",
@@ -69,17 +69,25 @@ BATCH_SIZES = Field(
 VARIED = (DTYPE, EXPERT_DTYPE, KV_DTYPE, TP, EP, BATCH)
 """Like `chip`, each takes several values, and the answer is then a comparison."""
 COMPARE = flag("compare", "Compare every layout, instead of choosing one.")
-UTILISATION = _amount("utilisation", "The share of time that chips may be busy. Default: 0.7.", 0.01, 1)
+UTILISATION = _amount(
+    "utilisation", "The share of time that chips may be busy. Default: 0.7.", 0.01, 1
+).with_default(0.7)
 DEMAND = (
     PROMPT,
-    size("output", "Tokens in an answer. Default: 256."),
+    size("output", "Tokens in an answer. Default: 256.").with_default(256),
     _amount("tokens_per_s", "The target rate of output tokens, over all replicas."),
     _amount("requests_per_s", "The target rate of requests, instead."),
     _amount("max_ttft_ms", "Limit on the time to the first token."),
     _amount("max_tpot_ms", "Limit on the mean time per output token."),
-    size("prefill_batch", "Prompts that an attention group prefills at once. Default: 1.", high=1024),
-    size("chunk_tokens", "The most tokens in one prefill pass. Default: 8192.", low=16, high=1 << 17),
-    _amount("hbm_share", "The share of HBM for weights and KV cache. Default: 0.9.", 0.01, 1),
+    size(
+        "prefill_batch", "Prompts that an attention group prefills at once. Default: 1.", high=1024
+    ).with_default(1),
+    size(
+        "chunk_tokens", "The most tokens in one prefill pass. Default: 8192.", low=16, high=1 << 17
+    ).with_default(8192),
+    _amount("hbm_share", "The share of HBM for weights and KV cache. Default: 0.9.", 0.01, 1).with_default(
+        0.9
+    ),
 )
 RATES = (
     _amount("attention_tflops", "Attention's rate of arithmetic. Default: the Cube's 16-bit peak."),

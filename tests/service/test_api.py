@@ -47,8 +47,10 @@ def test_a_bad_problem_gets_422_with_the_reason(client, change, status, words):
 
 
 def test_other_errors_have_the_same_form(client):
-    response = client.get("/v1/tilings/conv")
+    response = client.get("/v1/nothing")
     assert (response.status_code, response.json()) == (404, {"status": "error", "reason": "Not Found"})
+    response = client.get("/v1/tilings/conv")
+    assert (response.status_code, "unknown op 'conv'" in response.json()["reason"]) == (404, True)
 
 
 def test_a_broken_store_is_503_and_its_name_stays_private(client, store):

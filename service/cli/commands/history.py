@@ -6,7 +6,6 @@ from tilewright.service.cli.options import json_option, single_task, task_option
 from tilewright.service.cli.output import write_output
 from tilewright.service.cli.report import show_history
 from tilewright.service.cli.text import show, show_table, tell
-from tilewright.service.history import MAX_ID, history, optuna_study, trials
 from tilewright.service.request import Options
 from tilewright.service.views.history import trials_table
 from tilewright.service.workspace import Workspace
@@ -30,6 +29,8 @@ def command(
     as_json: bool,
 ) -> int:
     """List a shape's results and withdrawals, newest first."""
+    from tilewright.service.history import MAX_ID, history, optuna_study, trials
+
     task = single_task(shape, options)
     if study:
         write_output(optuna_study(workspace, task).encode(), study)

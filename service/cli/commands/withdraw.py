@@ -6,7 +6,6 @@ from tilewright.analytical.errors import InputError
 from tilewright.service.cli.options import json_option, single_task, task_options
 from tilewright.service.cli.report import show_history
 from tilewright.service.cli.text import show
-from tilewright.service.history import find_result_id, restore, withdraw
 from tilewright.service.request import Options
 from tilewright.service.workspace import Workspace
 
@@ -35,6 +34,8 @@ def command(
     Withdraws the tiling that `best` gives for SHAPE, in every result of that problem. Lookups then get the
     next best.
     """
+    from tilewright.service.history import find_result_id, restore, withdraw
+
     if result_id is None:
         result_id = find_result_id(workspace, single_task(shape, options), withdrawn=undo)
     elif shape or options.values:
