@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import choice, flag
 from tilewright.service.exporting import FORMATS, Export, Target, export, stored_problems
 from tilewright.service.request import (
@@ -38,14 +38,8 @@ EXPORT_FIELDS = (
 
 def export_request(workspace: Workspace, values: Mapping[str, object]) -> tuple[str, Export]:
     """Return the format and the export. Raises `InputError` or `NoTilingError` if it would hold no tiling."""
-    known = [
-        "shapes",
-        *(each.name for each in EXPORT_FIELDS),
-        *workspace.catalogue.problem_fields,
-        "set",
-        "allow",
-    ]
-    refuse_unknown(values, known, "field")
+    own = (each.name for each in EXPORT_FIELDS)
+    refuse_unknown(values, ["shapes", *own, *workspace.catalogue.problem_fields, "set", "allow"], "field")
     given, filters = parse_values(EXPORT_FIELDS, values), parse_filters(values)
     options, shapes = parse_options(values, workspace.catalogue), values.get("shapes") or None
     many = bool(given.get("all") or shapes or "namespace" in given)
@@ -53,11 +47,7 @@ def export_request(workspace: Workspace, values: Mapping[str, object]) -> tuple[
     if given.get("all") and shapes:
         raise InputError("give shapes or all, not both")
     items = stored_problems(workspace, options, filters) if given.get("all") else _listed(shapes, options)
-    made = export(workspace, items, target, filters)
-    if not made.counts:
-        first = made.failures[0] if made.failures else {"status": "", "reason": "no stored result matches"}
-        raise (InputError if first["status"] == "invalid" else NoTilingError)(first["reason"])
-    return target.format, made
+    return target.format, export(workspace, items, target, filters).unless_empty()
 
 
 def _listed(shapes: object, options: Options) -> Iterable[Wanted | Failure]:

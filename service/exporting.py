@@ -76,6 +76,13 @@ class Export(NamedTuple):
     notes: list[str]
     """Why some problems got an estimate, though the store knows their shapes."""
 
+    def unless_empty(self) -> "Export":
+        """Return the export. If it holds no tiling, raise the first reason why."""
+        if self.counts:
+            return self
+        first = self.failures[0] if self.failures else {"status": "", "reason": "no stored result matches"}
+        raise (InputError if first["status"] == "invalid" else NoTilingError)(first["reason"])
+
 
 def export(
     workspace: Workspace, items: Iterable[Wanted | Failure], target: Target, filters: Filters = ANY

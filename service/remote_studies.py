@@ -16,7 +16,7 @@ from tilewright.analytical.operator import Task
 from tilewright.service.results import Result
 from tilewright.service.study_store import Begun, StudyStore
 from tilewright.service.workspace import Workspace
-from tilewright.storage.rows import definition
+from tilewright.storage.documents import definition
 from tilewright.storage.verdicts import illegality, implausibility, in_space
 from tilewright.tuner.agenda import SearchResult
 from tilewright.tuner.runners.base import cache_state, excerpt

@@ -68,7 +68,7 @@ def _add_search(routes: APIRouter, workspace: Workspace) -> None:
         values = query_values(request, [*names(), "format"])
         name = str(_FORMAT.parse(values.pop("format", "csv")))
         made = export(workspace, map(Wanted, matching_tasks(workspace, values)), Target(name))
-        return export_download(made, name)
+        return export_download(made.unless_empty(), name)
 
 
 def _add_history(routes: APIRouter, workspace: Workspace) -> None:

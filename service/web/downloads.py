@@ -2,7 +2,6 @@
 
 from fastapi import Response
 
-from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.service.exporting import FORMATS, Export
 
 
@@ -17,10 +16,7 @@ def download(content: str, name: str, media_type: str) -> Response:
 
 
 def export_download(made: Export, format: str) -> Response:
-    """Return an export as a file. If it holds no tiling, raise the first reason why."""
-    if not made.counts:
-        first = made.failures[0] if made.failures else {"status": "", "reason": "no stored result matches"}
-        raise (InputError if first["status"] == "invalid" else NoTilingError)(first["reason"])
+    """Return an export as a file, with the number of problems left out in a header."""
     response = download(made.text, f"tilings{FORMATS[format].suffix}", FORMATS[format].media_type)
     response.headers["Tilewright-Left-Out"] = str(len(made.failures))
     return response

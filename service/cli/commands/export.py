@@ -16,7 +16,7 @@ from tilewright.service.cli.options import (
     task_options,
 )
 from tilewright.service.cli.output import write_output
-from tilewright.service.cli.text import printable
+from tilewright.service.cli.text import tell
 from tilewright.service.exporting import FORMAT_FIELD, FORMATS, Export, Target, export, stored_problems
 from tilewright.service.request import Options
 from tilewright.service.workspace import Workspace
@@ -79,16 +79,16 @@ def command(
     items = stored_problems(workspace, options, filters) if everything else read_sources(sources, options)
     made = export(workspace, items, target, filters)
     for failure in made.failures:
-        click.echo(f"left out: {printable(failure_text(failure))}", err=True)
+        tell(f"left out: {failure_text(failure)}")
     for note in made.notes:
-        click.echo(f"estimated {printable(note)}", err=True)
+        tell(f"estimated {note}")
     if not made.counts:
         raise NoTilingError("nothing to export" + ("" if made.failures else ": no stored result matches"))
     write_output(made.text.encode(errors="surrogateescape"), output)
     if not made.text:
-        click.echo("The source has this tiling already.", err=True)
+        tell("The source has this tiling already.")
     elif output or many:
-        click.echo(_summary(made), err=True)
+        tell(_summary(made))
     return int(bool(made.failures))
 
 

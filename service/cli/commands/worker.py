@@ -31,7 +31,7 @@ from tilewright.service.workspace import Workspace
 @click.option("--child", hidden=True, help="The id that a supervising parent gives it.")
 @click.option("--child-device", type=int, hidden=True, help="The one of --devices that this child serves.")
 @click.pass_obj
-def command(workspace: Workspace, /, **options: Any) -> None:
+def command(workspace: Workspace, /, **options: Any) -> int:
     """Run the batch jobs in the store, until Ctrl-C.
 
     With no options it serves the simulator. A job only gives a runner's name: what that runs is set here.
@@ -39,3 +39,4 @@ def command(workspace: Workspace, /, **options: Any) -> None:
     from tilewright.service.launch.worker import WorkerOptions, run_worker
 
     run_worker(workspace, WorkerOptions(**options), tell)
+    return 0
