@@ -43,8 +43,8 @@ class _Borrowed(NamedTuple):
     tiling: _Frozen
 
 
-def lookup(workspace: Workspace, task: Task, filters: Filters = ANY, *, counted: bool = False) -> Result:
-    """Return the stored best, or else an estimate. Raises `NoTilingError`.
+def lookup_json(workspace: Workspace, task: Task, filters: Filters = ANY, *, counted: bool = False) -> str:
+    """Return the stored best, or else an estimate, as a `Result` in JSON. Raises `NoTilingError`.
 
     `counted` says that somebody wants to run this problem, so that a miss joins the list of those to tune.
     """
@@ -52,7 +52,11 @@ def lookup(workspace: Workspace, task: Task, filters: Filters = ANY, *, counted:
     answer = full_answer(workspace, task, record, filters)
     if counted:
         count_miss(workspace, task, record, answer)
-    document: Result = json.loads(answer.text)
+    return answer.text
+
+
+def lookup(workspace: Workspace, task: Task, filters: Filters = ANY, *, counted: bool = False) -> Result:
+    document: Result = json.loads(lookup_json(workspace, task, filters, counted=counted))
     return document
 
 
