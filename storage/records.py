@@ -121,6 +121,7 @@ class Records:
         self._database = database
         self._results_of_one = quick.prepare(_RESULTS)
         self._results = quick.prepare(_results_query(_IN_JSON if database.is_sqlite else _IN_ARRAY))
+        self._last_withdrawal = quick.prepare(select(func.max(withdrawals.c.id)))
         self._quick_marks, self._slow_marks = quick.prepare(_MARKS), slow.prepare(_MARKS)
         insert = database.insert(verdicts)
         self._put_verdict = insert.on_conflict_do_update(
@@ -141,6 +142,10 @@ class Records:
         ):
             found[row[0]].append(row)
         return [_record(found[key], self._marks_now) for key in problem_keys]
+
+    def last_withdrawal(self) -> int:
+        """Return the id of the newest withdrawal of any problem, or 0."""
+        return self._last_withdrawal({})[0][0] or 0
 
     def _marks_now(self, problem_key: str) -> Marks:
         return _marks(self._quick_marks({"key": problem_key}))

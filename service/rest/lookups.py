@@ -56,6 +56,9 @@ class AsyncLookups:
     def read(self, keys: list[str]) -> asyncio.Future[list[Record]]:
         return asyncio.wrap_future(self._reader.submit(self._store.records.read, keys))
 
+    def last_withdrawal(self) -> asyncio.Future[int]:
+        return asyncio.wrap_future(self._reader.submit(self._store.records.last_withdrawal))
+
     async def answer(self, task: Task, record: Record, filters: Filters) -> str:
         """Return a `Result` in JSON, from the record or else from an estimate. Raises `NoTilingError`."""
         record = self._store.records.recalled(record, task.operator.rules_version)

@@ -1,9 +1,8 @@
 """`/v1/tilings/{op}`: lookups of one problem and of many, with parameters made from the operator's fields."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from functools import lru_cache
-from itertools import islice
 from time import perf_counter
 from typing import Any
 
@@ -42,6 +41,8 @@ Endpoint = Callable[[Request], Coroutine[Any, Any, Response]]
 _MAX_BODY_BYTES = 400 * MAX_LISTED
 # Other requests get their turn after each of these.
 _SHAPES_AT_ONCE = 64
+_REMEMBERED_PARTS = 160
+_REMEMBERED_BYTES = 16 << 10
 _REMEMBERED_URLS = 2048
 _REMEMBERED_OPERATORS = 256
 _FILTER_NAMES = frozenset(Filters._fields)
@@ -133,23 +134,50 @@ def _many(
     workspace: Workspace, async_lookups: AsyncLookups, operator: Operator, known: dict[str, None]
 ) -> Endpoint:
     async def endpoint(request: Request) -> Response:
-        """One result or failure for each shape, in order."""
+        """One result or failure for each shape, in order.
+
+        The header `Tilewright-Last-Withdrawal` tells a cache whether `/v1/withdrawals` has news for it.
+        """
         values = await json_values(request, known, _MAX_BODY_BYTES)
         if not isinstance(shapes := values.get("shapes"), list) or len(shapes) > MAX_LISTED:
             example = "x".join(operator.shape_fields)
             raise InputError(f'the body must be like {{"shapes": ["{example}"]}}, with up to {MAX_LISTED:,}')
-        options = parse_options({**values, "op": operator.name}, workspace.catalogue)
-        texts = [text async for text in _answers(async_lookups, options, shapes, parse_filters(values))]
-        return Response(f"[{','.join(texts)}]", media_type="application/json")
+        del values["shapes"]
+        shared = json.dumps({**values, "op": operator.name})
+        parts, filters = _parts(shared, shapes, workspace.catalogue), parse_filters(values)
+        texts = [text async for text in _answers(async_lookups, parts, filters)]
+        headers = {"Tilewright-Last-Withdrawal": str(await async_lookups.last_withdrawal())}
+        return Response(f"[{','.join(texts)}]", headers=headers, media_type="application/json")
 
     return endpoint
 
 
+def _parts(shared: str, shapes: list[object], catalogue: Catalogue) -> Iterator[list[Wanted | Failure]]:
+    """Yield the shapes' tasks, a few at a time. A fleet repeats its lists, so their meaning is kept."""
+    is_short = len(shared) <= _REMEMBERED_BYTES
+    options = (_options if is_short else _options.__wrapped__)(shared, catalogue)
+    for start in range(0, len(shapes), _SHAPES_AT_ONCE):
+        text = json.dumps(part := shapes[start : start + _SHAPES_AT_ONCE])
+        if is_short and len(text) <= _REMEMBERED_BYTES:
+            yield _remembered_part(shared, text, catalogue)
+        else:
+            yield list(options.listed_tasks(part))
+
+
+@lru_cache(maxsize=_REMEMBERED_PARTS)
+def _options(shared: str, catalogue: Catalogue) -> Options:
+    return parse_options(json.loads(shared), catalogue)
+
+
+@lru_cache(maxsize=_REMEMBERED_PARTS)
+def _remembered_part(shared: str, shapes: str, catalogue: Catalogue) -> list[Wanted | Failure]:
+    return list(_options(shared, catalogue).listed_tasks(json.loads(shapes)))
+
+
 async def _answers(
-    async_lookups: AsyncLookups, options: Options, shapes: list[object], filters: Filters
+    async_lookups: AsyncLookups, parts: Iterable[list[Wanted | Failure]], filters: Filters
 ) -> AsyncIterator[str]:
-    items = options.listed_tasks(shapes)
-    while part := list(islice(items, _SHAPES_AT_ONCE)):
+    for part in parts:
         stored = iter(
             await async_lookups.read([each.task.problem_key for each in part if isinstance(each, Wanted)])
         )

@@ -30,8 +30,7 @@ class RemoteLookups:
         shapes, values = plain((shapes, values))
         if self._server.hangs() and all(kept := self._cached(op, shapes, values)) and kept:
             return self._in_outage(kept, UnavailableError(f"the server {self._server.url} does not answer"))
-        # Read first, so that no thread can keep an answer after another has passed its withdrawal.
-        after, documents = self._last_withdrawal, []
+        documents = []
         try:
             for start in range(0, len(shapes) or 1, _SHAPES_AT_ONCE):
                 documents += self._ask(op, shapes[start : start + _SHAPES_AT_ONCE], values)
@@ -40,17 +39,16 @@ class RemoteLookups:
                 raise
             return documents + self._in_outage(kept, error)
         self._is_down = False
-        self.drop_withdrawn(after)
         return documents
 
     def drop_withdrawn(self, after: int = 0) -> None:
         """Drop from the cache the tilings of the withdrawals that follow this id, whatever their problem."""
-        with suppress(UnavailableError):
-            if self._cache and (new := self._server.call("GET", "/v1/withdrawals", query={"after": after})):
-                self._cache.drop(new)
-                self._last_withdrawal = new[-1]["id"]
+        if self._cache and (new := self._server.call("GET", "/v1/withdrawals", query={"after": after})):
+            self._cache.drop(new)
 
     def _ask(self, op: str, shapes: list[Any], values: Values) -> list[Document]:
+        # Read first, so that no thread can keep an answer after another has passed its withdrawal.
+        seen = self._last_withdrawal
         response = self._server.send(
             "POST", f"/v1/tilings/{path_part(op)}", {**values, "shapes": shapes}, repeatable=True
         )
@@ -63,6 +61,11 @@ class RemoteLookups:
         if self._cache:
             answers = zip(_requests(op, shapes, values), (str(each, "utf-8") for each in texts), strict=True)
             self._cache.put(answers, _filters(values))
+            if (last := int(response.headers.get("Tilewright-Last-Withdrawal", 0))) != seen:
+                with suppress(UnavailableError):
+                    # A lower id means that the server has another store now.
+                    self.drop_withdrawn(seen if last > seen else 0)
+                    self._last_withdrawal = last
         return [msgspec.json.decode(each) for each in texts]
 
     def _cached(self, op: str, shapes: list[Any], values: Values) -> list[Document | None]:
