@@ -69,7 +69,7 @@ class Client:
         weakref.finalize(self, self._connections.close)
 
     @overload
-    def best(self, op: str, problems: _One = None, **options: Any) -> Result: ...  # type: ignore[overload-overlap]
+    def best(self, op: str, problems: _One = None, **options: Any) -> Result: ...
     @overload
     def best(self, op: str, problems: Iterable[Problem], **options: Any) -> list[Result | Failure]: ...
     def best(self, op: str, problems: object = None, **options: Any) -> Result | list[Result | Failure]:
@@ -78,7 +78,7 @@ class Client:
         return _outcomes(self._backend().best(op, shapes, named(options)), alone)
 
     @overload
-    def tune(self, op: str, problems: _One = None, **options: Any) -> Result: ...  # type: ignore[overload-overlap]
+    def tune(self, op: str, problems: _One = None, **options: Any) -> Result: ...
     @overload
     def tune(self, op: str, problems: Iterable[Problem], **options: Any) -> list[Result | Failure]: ...
     def tune(

@@ -4,7 +4,10 @@ import json
 import multiprocessing
 import pickle
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -13,6 +16,7 @@ import pytest
 
 import tilewright
 from tilewright import Evidence, Failure, InputError, NotFoundError, NoTilingError, Result
+from tilewright.service.workspace import Workspace
 from tilewright.storage.database import URL_VARIABLE
 
 MODEL = {
@@ -210,3 +214,14 @@ def test_threads_and_a_forked_process_share_a_client(tw):
     assert sizes(9) == list(range(9, 17))
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_a_chip_that_was_added_to_the_store_can_be_tuned(tw, site, shape):
+    with closing(Workspace(site.store)) as workspace:
+        workspace.store.add_chip(replace(workspace.catalogue.find("910B4"), name="ours", hbm_tb_per_s=1))
+    deadline = time.monotonic() + 30
+    while "ours" not in [each["name"] for each in site.get("/v1/chips").json()]:
+        assert time.monotonic() < deadline
+    tuned = tw.tune("matmul", shape, chip="ours", pins={"baseK": 64})
+    assert tw.best("matmul", shape, chip="ours", pins={"baseK": 64}) == tuned
+    assert not tuned.stale

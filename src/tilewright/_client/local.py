@@ -53,7 +53,7 @@ class LocalBackend:
         def find(task: Task) -> Any:
             return msgspec.json.decode(lookup_json(workspace, task, filters, counted=True))
 
-        return [attempt(find, item) if isinstance(item, Wanted) else dict(item) for item in items]
+        return cast(list[Document], [attempt(find, item) for item in items])
 
     def explain(self, op: str, values: Values) -> Document:
         from tilewright.service.explaining import explain

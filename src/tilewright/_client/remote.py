@@ -28,7 +28,9 @@ class RemoteBackend:
         self, url: str, token: str | None, timeout: float, cache: bool | str | os.PathLike[str]
     ) -> None:
         self._server = Server(url, token, timeout)
-        folder = user_cache_path("tilewright") if cache is True else cache and Path(cache).expanduser()
+        folder = (
+            user_cache_path("tilewright") if cache is True else Path(cache).expanduser() if cache else None
+        )
         self._cache = AnswerCache(folder.absolute(), self._server.url) if folder else None
         self._lookups = RemoteLookups(self._server, self._cache)
 
