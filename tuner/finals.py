@@ -9,10 +9,10 @@ from tilewright.tuner.sampling.base import SearchState
 
 _FINALISTS, _MOST_RUNS = 4, 5
 """So many of the sampler's favourites are finalists, and one search runs each at most so often."""
-_CONTENTION, _TIE, _UPSET = 2.0, 0.25, 2.5
+_CONTENTION, _TIE, _UPSET = 2.0, 0.25, 2.7
 """In standard errors of a difference of two times: within how many of the leader a tiling is worth another
 run, within how many two tilings tie, and by how many a challenger must beat the incumbent."""
-_DOUBTFUL_REPEATS = 2.5
+_DOUBTFUL_REPEATS = 2.0
 """With only so many repeated runs to judge the noise by, a challenger needs twice the lead."""
 
 
@@ -40,6 +40,9 @@ class Finals:
             if not self.is_retimed(point):
                 return point
         leader = self.winner()
+        # An upset is confirmed while runs are left: among many equal tilings, one will be lucky twice.
+        if self.defender() and leader != self._incumbent and self._ran[leader] < _MOST_RUNS:
+            return leader
         close = [each for each in finalists if self._lead(leader, each) < _CONTENTION]
         if len(close) < 2 and leader in close:
             close = [each for each in close if self._runs_disagree(each)]
