@@ -90,9 +90,13 @@ def _misfits(rows: Sequence[Observation], timings: Sequence[Timing]) -> NDArray[
             if pipe != "aicore" and time_us > 0 and row.pipes_us.get(pipe):
                 ratios.append(time_us / row.pipes_us[pipe])
                 expected.append(_PIPE_ERROR)
-    errors = np.log(ratios) / expected
-    shrunk: NDArray[np.float64] = np.sign(errors) * np.sqrt(2 * (np.sqrt(1 + errors**2) - 1))
-    return shrunk
+    return shrunk(np.log(ratios) / expected)
+
+
+def shrunk(errors: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Errors whose squares grow like absolute errors, so that an outlier cannot pull a fit far."""
+    found: NDArray[np.float64] = np.sign(errors) * np.sqrt(2 * (np.sqrt(1 + errors**2) - 1))
+    return found
 
 
 def fit(rows: Sequence[Observation], start: Constants) -> Constants:

@@ -7,10 +7,11 @@ from typing import Any
 
 from tilewright.analytical import calibration
 from tilewright.analytical.calibration import Observation, Validated
-from tilewright.analytical.chips import Chip
+from tilewright.analytical.chips import Calibration, Chip
 from tilewright.analytical.custom_chips import chip_name
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Outcome
+from tilewright.service.planning.calibrating import ServersFit
 from tilewright.service.request import Options
 from tilewright.service.timings import parse_timed_row
 from tilewright.service.workspace import Workspace
@@ -83,6 +84,10 @@ class Fit:
         return self.rows[0].task.problem.chip.family
 
     @property
+    def calibration(self) -> Calibration:
+        return self.validated.calibration
+
+    @property
     def chips(self) -> list[Chip]:
         return list(dict.fromkeys(row.task.problem.chip for row in self.rows))
 
@@ -130,15 +135,17 @@ def fit_families(
     return fits
 
 
-def profile_names(observations: Iterable[Observation], name: str | None) -> dict[Chip, str]:
+def profile_names(fitted: Iterable[Chip], name: str | None) -> dict[Chip, str]:
     """Return the name that each chip's profile will get. Raises `InputError`."""
-    chips = dict.fromkeys(each.task.problem.chip for each in observations)
+    chips = dict.fromkeys(fitted)
     if name is None:
         return {chip: chip_name(chip.name.removesuffix("-calibrated") + "-calibrated") for chip in chips}
     return {chip: chip_name(name if len(chips) == 1 else f"{name}-{chip.name}") for chip in chips}
 
 
-def save_profiles(workspace: Workspace, fits: Iterable[Fit], names: dict[Chip, str]) -> list[Chip]:
+def save_profiles(
+    workspace: Workspace, fits: Iterable[Fit | ServersFit], names: dict[Chip, str]
+) -> list[Chip]:
     """Store a profile for each chip that has a better fit."""
     # By name: a chip and its earlier profile, both with runs, make one new profile.
     profiles: dict[str, Chip] = {}
@@ -149,7 +156,7 @@ def save_profiles(workspace: Workspace, fits: Iterable[Fit], names: dict[Chip, s
             )
             # The profile keeps what an earlier run fitted for other operators.
             kept = (profiles.get(names[chip]) or next(earlier, chip)).calibrations
-            calibrations = {**chip.calibrations, **kept, fit.op: fit.validated.calibration}
+            calibrations = {**chip.calibrations, **kept, fit.op: fit.calibration}
             profiles[names[chip]] = replace(chip, name=names[chip], calibrations=calibrations)
     for profile in profiles.values():
         workspace.store.add_chip(profile)

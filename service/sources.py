@@ -1,7 +1,6 @@
 """Use case: the distinct problems of a user's file, with how often each runs and how long it took."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -121,10 +120,9 @@ def read_config(config: Mapping[str, object], options: Options, into: Workload |
 
 def _config(source: Path | BinaryIO) -> Mapping[str, object] | None:
     from tilewright.tuner.readers.model_config import find_config
+    from tilewright.tuner.readers.model_config.checkpoint import read_checkpoint
 
-    # A pipe can be read only once. If a file cannot be read at all, the reader of tables says so.
-    with suppress(OSError):
-        if source.is_file() if isinstance(source, Path) else source.seekable():
-            with source.open("rb") if isinstance(source, Path) else nullcontext(source) as stream:
-                return find_config(stream)
-    return None
+    if not isinstance(source, Path):
+        return find_config(source) if source.seekable() else None
+    # The reader of tables says what is wrong with any other folder.
+    return None if source.is_dir() and not (source / "config.json").exists() else read_checkpoint(source)

@@ -1,4 +1,4 @@
 """What serving a language model asks of chips: its kernels, its memory and its traffic."""
 
 MAX_CHIPS = 1024
-"""In one replica."""
+"""The most chips in one replica."""

@@ -7,11 +7,11 @@ from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
 
+FITTED = "fitted"
+"""Below the ladder of evidence: the time from the serving model's constants, for work that has no tiling."""
 BOUNDED = "bounded"
-"""Below the ladder of evidence: the time at stated rates, which a real kernel can only exceed."""
-BASES = (*(each.value for each in reversed(Evidence)), BOUNDED)
-BOUND_SLACK = 2.0
-"""An assumption, for the slow end of a range: a bounded line runs at no less than half of its rate."""
+"""The time at a rate that the user stated."""
+BASES = (*(each.value for each in reversed(Evidence)), FITTED, BOUNDED)
 
 
 class Price(NamedTuple):
@@ -23,15 +23,7 @@ class Price(NamedTuple):
     task: Task | None = None
     tiling: Tiling | None = None
     limit: str = ""
-    """Of a bounded call: the resource that bounds it."""
-
-    @property
-    def low_us(self) -> float:
-        return self.time_us * (1 - self.band)
-
-    @property
-    def high_us(self) -> float:
-        return self.time_us * (BOUND_SLACK if self.evidence == BOUNDED else 1 + self.band)
+    """The resource that limits the call, if it has no tiling."""
 
 
 class Line(NamedTuple):
@@ -48,25 +40,18 @@ class Line(NamedTuple):
 
 
 class Cost(NamedTuple):
-    """Lines that run one after another. Their errors are taken to add up, never to cancel."""
+    """Lines that run one after another."""
 
     lines: Sequence[Line]
     time_us: float
-    low_us: float
-    high_us: float
 
     @classmethod
     def of(cls, lines: Sequence[Line]) -> "Cost":
-        return cls(
-            lines,
-            sum(each.total_us for each in lines),
-            sum(each.calls * each.price.low_us for each in lines),
-            sum(each.calls * each.price.high_us for each in lines),
-        )
+        return cls(lines, sum([each.calls * each.price.time_us for each in lines]))
 
 
 def times_by(field: str, lines: Iterable[Line]) -> dict[str, float]:
-    """Microseconds by `operator` or by `evidence`, longest first."""
+    """Return the microseconds by `operator` or by `evidence`, longest first."""
     times: dict[str, float] = {}
     for each in lines:
         key = each.operator if field == "operator" else each.price.evidence

@@ -1,24 +1,21 @@
-"""A replica in its steady state: every sequence is prefilled and then decoded on the same chips."""
+"""One copy of a model on its chips, in its steady state: its memory, its steps, and its figures."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache, partial
 from typing import Literal, NamedTuple
 
-from tilewright.analytical.capacity.blocks import Step
-from tilewright.analytical.capacity.costs import BOUNDED, Cost, Line, Price
-from tilewright.analytical.capacity.rates import Bound, Rates, peak_tflops, sustained_tb_per_s
-from tilewright.analytical.capacity.shard import Call, Shard, Work
-from tilewright.analytical.chips import Chip
-from tilewright.analytical.dtypes import DTYPES
-
-BATCH_SIZES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-"""Per attention group: those that a plan chooses among, and that a config is tuned for."""
+from tilewright.analytical.capacity.costs import FITTED, Cost, Line, Price
+from tilewright.analytical.capacity.rates import Rates, expected_largest
+from tilewright.analytical.capacity.shard import Shard
+from tilewright.analytical.capacity.work import AttentionWork, Call, Collective, Step, VectorWork, Work
 
 Pricer = Callable[[Call], Price]
-End = Literal["time_us", "low_us", "high_us"]
+Phase = Literal["both", "prefill", "decode"]
+"""What a replica's chips do."""
+
+NOT_RUN = Cost((), 0.0)
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,9 @@ class Demand:
     prompt: int = 1024
     output: int = 256
     batch: int | None = None
+    phase: Phase = "both"
+    draft_tokens: int = 0
+    accepted: float = 1.0
     prefill_batch: int = 1
     chunk_tokens: int = 8192
     hbm_share: float = 0.9
@@ -36,12 +36,12 @@ class Demand:
 
 
 class Point(NamedTuple):
-    """A replica at one batch size."""
+    """A replica at one batch size. A phase that the replica does not run has no lines and takes no time."""
 
     replica: "Replica"
     batch: int
     prompts: int
-    """Those that the replica prefills at once."""
+    """The prompts that the replica prefills at once."""
     prefill: Cost
     decode: Cost
 
@@ -50,50 +50,106 @@ class Point(NamedTuple):
         """The prefills that fill the batch once. Requests keep coming, so none of them is part empty."""
         return self.batch / self.prompts
 
-    def cycle_us(self, end: End = "time_us") -> float:
-        """The time in which `batch` requests are served. Prefill gives each its first token."""
-        steps = self.replica.demand.output - 1
-        return float(self.rounds * getattr(self.prefill, end) + steps * getattr(self.decode, end))
+    @property
+    def steps(self) -> float:
+        """The decode steps of one request. Prefill gives it its first token."""
+        demand = self.replica.demand
+        return max(demand.phase == "decode", demand.output - 1) / demand.accepted
 
-    def tpot_us(self, end: End = "time_us") -> float:
-        steps = self.replica.demand.output - 1
-        return (self.cycle_us(end) - float(getattr(self.prefill, end))) / steps if steps else 0.0
+    @property
+    def cycle_us(self) -> float:
+        """The time in which `batch` requests are served."""
+        return self.rounds * self.prefill.time_us + self.steps * self.decode.time_us
 
-    def tokens_per_s_per_chip(self, end: End = "time_us") -> float:
-        return self.batch * self.replica.demand.output / self.cycle_us(end) * 1e6 / self.replica.chips
+    @property
+    def ttft_ms(self) -> float | None:
+        return self.prefill.time_us / 1e3 if self.prefill.lines else None
 
-    def chips_needed(self, end: End = "time_us") -> int | None:
-        demand, chips = self.replica.demand, self.replica.chips
+    @property
+    def tpot_ms(self) -> float | None:
+        if not self.decode.lines:
+            return None
+        pauses_us = (self.rounds - 1) * self.prefill.time_us * self.replica.rates.constants["pause_share"]
+        tokens = self.steps * self.replica.demand.accepted
+        return (pauses_us + self.steps * self.decode.time_us) / tokens / 1e3 if tokens else 0.0
+
+    @property
+    def decoding(self) -> float:
+        """The sequences that gain tokens. While requests come and go, some places of a batch stand empty."""
+        return self.batch - self.replica.rates.constants["idle_share"] * (self.batch - 1)
+
+    @property
+    def tokens_per_s(self) -> float:
+        """The output tokens of the requests that the replica serves."""
+        requests = self.decoding if self.decode.lines else self.batch
+        return requests * self.replica.demand.output / self.cycle_us * 1e6
+
+    @property
+    def tokens_per_s_per_chip(self) -> float:
+        return self.tokens_per_s / self.replica.chips
+
+    def chips_needed(self, speed: float = 1.0) -> int | None:
+        """Return the chips that give the rate, if each replica ran `speed` times as fast as planned."""
+        demand = self.replica.demand
         if demand.tokens_per_s is None:
             return None
-        return chips * math.ceil(
-            demand.tokens_per_s / (self.tokens_per_s_per_chip(end) * chips * demand.utilisation)
-        )
+        replicas = demand.tokens_per_s / (self.tokens_per_s * speed * demand.utilisation)
+        return self.replica.chips * math.ceil(replicas)
+
+    @property
+    def limited(self) -> dict[str, tuple[float, float]]:
+        """By the name of each limit that applies, the latency in milliseconds and that limit."""
+        demand = self.replica.demand
+        pairs = {
+            "max_ttft_ms": (self.ttft_ms, demand.max_ttft_ms),
+            "max_tpot_ms": (self.tpot_ms, demand.max_tpot_ms),
+        }
+        return {name: (ms, limit) for name, (ms, limit) in pairs.items() if ms is not None and limit}
 
     @property
     def lateness(self) -> float:
         """The larger of the latencies over their limits: above 1, one is broken."""
-        demand = self.replica.demand
-        limits = ((self.prefill.time_us, demand.max_ttft_ms), (self.tpot_us(), demand.max_tpot_ms))
-        return max(time_us / 1e3 / limit if limit else 0.0 for time_us, limit in limits)
+        return max([ms / limit for ms, limit in self.limited.values()], default=0.0)
 
     @property
     def standing(self) -> tuple[float, float]:
         """Less is better: the fewest chips for the rate or, with no rate, in one replica."""
-        return self.chips_needed() or self.replica.chips, -self.tokens_per_s_per_chip()
+        return self.chips_needed() or self.replica.chips, -self.tokens_per_s_per_chip
+
+
+class StepWork(NamedTuple):
+    """What one chip runs for a prefill or for a decode step."""
+
+    step: Step
+    passes: int
+    layers: list[Work]
+    head: list[Work]
+    draft_head: list[Work]
+    """The output head, for the one token a sequence that each pass of the draft model gives."""
 
 
 class Replica:
     """One copy of a model on its chips."""
 
-    def __init__(self, shard: Shard, chip: Chip, rates: Rates, demand: Demand, price: Pricer) -> None:
-        self.shard, self.chip, self.rates, self.demand, self._price = shard, chip, rates, demand, price
-        self.chips, self.groups = shard.layout.chips, shard.layout.groups
-        self.usable_bytes = chip.hbm_gib * 2**30 * demand.hbm_share
-        self.sequence_bytes = shard.cache_bytes(demand.prompt + demand.output)
-        room = max(0.0, self.usable_bytes - shard.weight_bytes)
+    def __init__(self, shard: Shard, rates: Rates, demand: Demand, price: Pricer) -> None:
+        self.shard, self.rates, self.demand, self.price = shard, rates, demand, price
+        self.chip, self.chips, self.groups = rates.chip, shard.layout.chips, shard.layout.groups
+        self.usable_bytes = self.chip.hbm_gib * 2**30 * demand.hbm_share
+        # A draft model is taken as one more layer, which is what MTP and EAGLE are.
+        draft = bool(demand.draft_tokens) / shard.model.layers
+        self.weight_bytes = shard.weight_bytes + draft * shard.layer_bytes
+        length = demand.prompt + (0 if demand.phase == "prefill" else demand.output + demand.draft_tokens)
+        self.sequence_bytes = shard.cache_bytes(length) * (1 + draft)
+        room = max(0.0, self.usable_bytes - self.weight_bytes)
         self.max_batch = int(room / self.sequence_bytes) * self.groups
         self._prefills: dict[int, Cost] = {}
+        self._decodes: dict[int, Cost] = {}
+
+    def under(self, demand: Demand) -> "Replica":
+        """Return the same replica for another batch, rate or limits. It shares the steps that were timed."""
+        other = copy(self)
+        other.demand = demand
+        return other
 
     @property
     def fits(self) -> bool:
@@ -101,7 +157,7 @@ class Replica:
 
     @property
     def needed_bytes(self) -> float:
-        return self.shard.weight_bytes + self.cache_bytes(self.demand.batch or 1)
+        return self.weight_bytes + self.cache_bytes(self.demand.batch or 1)
 
     def cache_bytes(self, batch: int) -> float:
         return self._per_group(batch) * self.sequence_bytes
@@ -109,82 +165,97 @@ class Replica:
     def _per_group(self, sequences: int) -> int:
         return -(-sequences // self.groups)
 
-    def _prompts(self, batch: int) -> int:
-        return min(batch, self.demand.prefill_batch * self.groups)
-
-    def prefill_work(self, batch: int) -> Iterable[Work]:
-        prompts, length = self._prompts(batch), self.demand.prompt
-        step = Step("prefill", self._per_group(prompts), length, 0, length)
-        return self.shard.work(step, prompts, self.demand.chunk_tokens, self.rates)
-
-    def decode_work(self, batch: int) -> Iterable[Work]:
-        first, steps = self.demand.prompt, max(1, self.demand.output - 1)
-        step = Step("decode", self._per_group(batch), 1, first, first + steps)
-        return self.shard.work(step, batch, self.demand.chunk_tokens, self.rates)
-
-    def _cost(self, work: Iterable[Work]) -> Cost:
-        return Cost.of(
-            [
-                Line(name, what.operator, calls, Price(what.time_us, BOUNDED, limit=what.limit))
-                if isinstance(what, Bound)
-                else Line(name, what.op, calls, self._price(what))
-                for name, calls, what in work
-            ]
+    def prompts(self, batch: int) -> int:
+        """Return the prompts that are prefilled at once."""
+        return (
+            batch if self.demand.phase == "prefill" else min(batch, self.demand.prefill_batch * self.groups)
         )
 
+    def prefill_work(self, prompts: int) -> StepWork:
+        length = self.demand.prompt
+        step = Step("prefill", self._per_group(prompts), length, 0, length)
+        passes = -(-step.sequences * length // self.demand.chunk_tokens)
+        layers = self.shard.layers(step, prompts, passes, self.rates.balanced)
+        return StepWork(step, passes, layers, self.shard.head(step.sequences), [])
+
+    def decode_work(self, batch: int) -> StepWork:
+        demand, shard = self.demand, self.shard
+        last = demand.prompt + max(1, demand.output - 1)
+        step = Step("decode", self._per_group(batch), 1 + demand.draft_tokens, demand.prompt, last)
+        layers = shard.layers(step, batch, 1, self.rates.balanced)
+        draft_head = shard.head(step.sequences) if demand.draft_tokens else []
+        return StepWork(step, 1, layers, shard.head(step.sequences * step.tokens), draft_head)
+
     def at(self, batch: int) -> Point:
-        prompts = self._prompts(batch)
-        if prompts not in self._prefills:
-            self._prefills[prompts] = self._cost(self.prefill_work(batch))
-        return Point(self, batch, prompts, self._prefills[prompts], self._cost(self.decode_work(batch)))
+        phase, prompts = self.demand.phase, self.prompts(batch)
+        if phase != "decode" and prompts not in self._prefills:
+            self._prefills[prompts] = self.cost(self.prefill_work(prompts))
+        if phase != "prefill" and batch not in self._decodes:
+            self._decodes[batch] = self.cost(self.decode_work(batch))
+        return Point(
+            self, batch, prompts, self._prefills.get(prompts, NOT_RUN), self._decodes.get(batch, NOT_RUN)
+        )
 
-    @cached_property
-    def ideal(self) -> Point:
-        """`best`, if matmuls ran at the chip's peaks. It is cheap, and rules out most choices."""
-        price = partial(_price_at_peak, self.chip, self.rates.launch_us)
-        return Replica(self.shard, self.chip, self.rates, self.demand, price)._largest_in_time(self.max_batch)
+    def _lines(self, work: Iterable[Work]) -> list[Line]:
+        lines = []
+        for name, calls, what in work:
+            operator, price = (
+                (what.op, self.price(what)) if isinstance(what, Call) else self.rates.price(what)
+            )
+            lines.append(Line(name, operator, calls, price))
+        return lines
 
-    def best(self) -> Point:
-        """At the given batch, else the largest that fits and keeps the limits, else the least."""
-        limited = self.demand.max_tpot_ms or self.demand.max_ttft_ms
-        return self._largest_in_time(self.ideal.batch if limited else self.max_batch)
+    def cost(self, work: StepWork) -> Cost:
+        """Return the chip's kernels, then the draft model's, then what the engine adds to them."""
+        fitted, step = self.rates.constants, work.step
+        launches = sum([calls * _launches(what) for _, calls, what in work.layers])
+        gaps = _host("gaps between kernels", fitted["gap_us"], launches)
+        layers = Cost.of([*self._lines(work.layers), gaps])
+        scheduling_us = fitted["step_us"] + fitted["sequence_us"] * step.sequences
+        lines = [*layers.lines, *self._lines(work.head), _host("scheduling", scheduling_us, work.passes)]
+        if self.demand.draft_tokens:
+            lines.append(self._draft(work, layers))
+        if not self.rates.balanced:
+            lines += self._waits(step, layers, launches)
+        cost = Cost.of(lines)
+        if (slowdown := fitted[f"{step.name}_slowdown"]) == 1:
+            return cost
+        own = Price(cost.time_us * (slowdown - 1), FITTED)
+        return Cost.of([*lines, Line("difference in your own runs", "engine", 1, own)])
 
-    def _largest_in_time(self, most: int) -> Point:
-        if self.demand.batch:
-            return self.at(self.demand.batch)
-        batches = [each * self.groups for each in BATCH_SIZES if each * self.groups <= most]
-        at = cache(self.at)
-        # The answer is mostly one of the two largest.
-        for batch in reversed(batches[-2:]):
-            if at(batch).lateness <= 1:
-                return at(batch)
-        in_time = bisect_left(batches[:-2], True, key=lambda batch: at(batch).lateness > 1)
-        return at(batches[max(0, in_time - 1)])
+    def _draft(self, work: StepWork, layers: Cost) -> Line:
+        """Return the draft model's line.
+
+        The draft model reads each prompt once, and in a decode step runs once for each of its tokens.
+        """
+        layer_us = layers.time_us / self.shard.model.layers
+        if work.step.name == "prefill":
+            return Line("draft model", "draft", 1, Price(layer_us, FITTED))
+        head_us = Cost.of(self._lines(work.draft_head)).time_us
+        price = Price((layer_us + head_us) * self.rates.constants["draft_share"], FITTED)
+        return Line("draft model", "draft", self.demand.draft_tokens, price)
+
+    def _waits(self, step: Step, layers: Cost, launches: float) -> Iterator[Line]:
+        """Return what a server waits for, and an offline loop does not."""
+        fitted = self.rates.constants
+        if step.name == "prefill":
+            # A decode step is replayed as a graph, but a prefill's kernels are launched one by one.
+            if (wait_us := launches * fitted["eager_launch_us"] - layers.time_us) > 0:
+                yield _host("waiting for launches", wait_us)
+        elif self.groups > 1:
+            # Groups meet at the experts in every layer, and their sequences differ in number and length.
+            attention_us = sum([each.total_us for each in layers.lines if each.operator == "attention"])
+            wait_us = attention_us * expected_largest(self.groups) * fitted["attention_skew"]
+            yield Line(
+                "waiting for the busiest group", "imbalance", 1, Price(wait_us, FITTED, limit="routing")
+            )
 
 
-@lru_cache(maxsize=1 << 14)
-def _price_at_peak(chip: Chip, launch_us: float, call: Call) -> Price:
-    if call.op != "matmul":
-        return Price(launch_us, BOUNDED)
-    (m, n, k), fields = call.sizes, dict(call.fields)
-    batch, groups = int(fields.get("batch") or 1), int(fields.get("groups") or 1)
-    cube_us = 2 * batch * m * n * k / peak_tflops(chip, call.dtype)
-    hbm_us = batch * (m + groups * n) * k * DTYPES[call.dtype].element_bytes / sustained_tb_per_s(chip)
-    return Price(launch_us + max(cube_us, hbm_us) / 1e6, BOUNDED)
+def _host(name: str, time_us: float, calls: float = 1) -> Line:
+    return Line(name, "engine", calls, Price(time_us, FITTED, limit="host"))
 
 
-def choose(replicas: list[Replica]) -> Point:
-    """The best standing within the limits or, failing that, a point that comes near. All `replicas` fit."""
-    if len(replicas) == 1:
-        return replicas[0].best()
-    hopeful = sorted((each for each in replicas if each.ideal.lateness <= 1), key=lambda r: r.ideal.standing)
-    best: Point | None = None
-    late = []
-    for replica in hopeful or [min(replicas, key=lambda each: each.ideal.lateness)]:
-        if best and best.standing <= replica.ideal.standing:
-            break
-        if (point := replica.best()).lateness > 1:
-            late.append(point)
-        elif best is None or point.standing < best.standing:
-            best = point
-    return best or min(late, key=lambda each: each.lateness)
+def _launches(what: object) -> int:
+    if isinstance(what, VectorWork):
+        return what.kernels
+    return isinstance(what, Call | AttentionWork | Collective)

@@ -3,43 +3,66 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from tilewright.analytical.capacity.architecture import Architecture, Weights
-from tilewright.analytical.capacity.blocks import ACTIVATION_BYTES, Experts, Matrix, Step
+from tilewright.analytical.capacity.architecture import Architecture
+from tilewright.analytical.capacity.blocks import Experts, Matrix
 from tilewright.analytical.capacity.layouts import Layout
-from tilewright.analytical.capacity.rates import Bound, Rates
+from tilewright.analytical.capacity.weights import Dtypes, Weights
+from tilewright.analytical.capacity.work import (
+    ACTIVATION_BYTES,
+    BusiestChip,
+    Call,
+    Collective,
+    Fields,
+    Step,
+    UnevenGroups,
+    VectorWork,
+    Widening,
+    Work,
+)
 from tilewright.analytical.dtypes import DTYPES, MX_BLOCK
 from tilewright.analytical.fields import Value
 
 _MX_K = 2 * MX_BLOCK
 """The Cube takes MX scales in pairs."""
 
-Fields = tuple[tuple[str, Value], ...]
+
+class _Linear(NamedTuple):
+    """A padded matrix, with the type of its weights."""
+
+    matrix: Matrix
+    weights: Weights
+
+    @property
+    def size_bytes(self) -> float:
+        return self.matrix.parameters * self.weights.element_bytes
 
 
-class Dtypes(NamedTuple):
-    dense: Weights
-    expert: Weights
-    kv: str
+class _DensePart(NamedTuple):
+    """The matrices that every token passes through in one phase."""
+
+    linears: list[tuple[_Linear, int]]
+    """Each with the layers that have it."""
+    quantised: int
+    mean_inputs: float
+    """The launches that quantise a matmul's input, and their mean width."""
+    widened: float
+    """The weights that are stored narrower than they are multiplied."""
 
 
-class Call(NamedTuple):
-    """A problem of one of our operators, as its fields."""
-
-    op: str
-    dtype: str
-    sizes: tuple[int, ...]
-    fields: Fields = ()
-    wishes: Fields = ()
-    """Fields to drop on a chip whose operator refuses them."""
-
-
-class Work(NamedTuple):
-    name: str
-    calls: float
-    what: Call | Bound
+def _dense_part(linears: Mapping[_Linear, int], phase: str) -> _DensePart:
+    used = [(each, layers) for each, layers in linears.items() if each.matrix.only in (None, phase)]
+    # An activation function quantises what it gives to the second matmul of its block.
+    inputs = [
+        (matrix.k * matrix.copies, layers)
+        for (matrix, weights), layers in used
+        if DTYPES[weights.dtype].bits < 16 and (matrix.activation or not matrix.block)
+    ]
+    launches = sum(layers for _, layers in inputs)
+    widened = sum(layers * each.matrix.parameters for each, layers in used if each.weights.stored)
+    return _DensePart(used, launches, sum(k * layers for k, layers in inputs) / (launches or 1), widened)
 
 
 class Shard:
@@ -48,29 +71,25 @@ class Shard:
         self.padding: list[str] = []
         """A sentence for each dimension that had to grow."""
         self._kv_bytes = DTYPES[dtypes.kv].element_bytes
-        self._head = self._padded(model.head(layout.tp))
-        self._matrices = Counter[Matrix]()
+        self._head = self._linear(model.head(layout.tp))
+        self._linears = Counter[_Linear]()
         for matrix, layers in model.layer_matrices(layout.tp):
-            self._matrices[self._padded(matrix)] += layers
-        self._experts = {
-            block: (
-                layers,
-                [self._padded(each) for each in block.expert_matrices(model.hidden, layout.expert_tp)],
-            )
+            self._linears[self._linear(matrix)] += layers
+        self._dense = {name: _dense_part(self._linears, name) for name in ("prefill", "decode")}
+        self._experts = [
+            (block, layers, [*map(self._linear, block.expert_matrices(model.hidden, layout.expert_tp))])
             for block, layers in model.feed_forward.items()
             if isinstance(block, Experts)
-        }
+        ]
         self._own_experts = -(-model.experts // layout.ep)
-        if model.experts % layout.ep:
-            self.padding.append(f"{model.experts} experts are padded to {self._own_experts} on each chip.")
+        self.redundant_experts = self._own_experts * layout.ep - model.experts
+        """The places for experts that are left over in each layer, and hold further copies."""
         self.padding = list(dict.fromkeys(self.padding))
 
-    def _weights(self, matrix: Matrix) -> Weights:
+    def _linear(self, matrix: Matrix) -> _Linear:
         quantised = {"dense": self.dtypes.dense, "expert": self.dtypes.expert}
-        return quantised.get(matrix.role) or Weights(self.model.float_dtype)
-
-    def _padded(self, matrix: Matrix) -> Matrix:
-        unit = _MX_K if DTYPES[self._weights(matrix).dtype].mx else 1
+        weights = quantised.get(matrix.role) or Weights(self.model.float_dtype)
+        unit = _MX_K if DTYPES[weights.dtype].mx else 1
         # What an activation gives is the K of the next matmul.
         unit_n = 1 if not matrix.activation else unit if matrix.activation == "plain" else 2 * unit
         n, k = math.ceil(matrix.n / unit_n) * unit_n, math.ceil(matrix.k / unit) * unit
@@ -80,93 +99,147 @@ class Shard:
                 self.padding.append(
                     f"{matrix.name}: {axis} is padded from {exact:.7g} to {padded}, as {why}."
                 )
-        return matrix._replace(n=n, k=k)
-
-    def _bytes(self, matrix: Matrix) -> float:
-        dtype, packed_bytes = self._weights(matrix)
-        return matrix.parameters * (packed_bytes or DTYPES[dtype].element_bytes)
+        return _Linear(matrix._replace(n=n, k=k), weights)
 
     @cached_property
+    def layer_bytes(self) -> float:
+        """The weights of all layers."""
+        dense = sum(layers * each.size_bytes for each, layers in self._linears.items())
+        expert = sum(layers * each.size_bytes for _, layers, held in self._experts for each in held)
+        return dense + expert * self._own_experts + self.model.vectors * ACTIVATION_BYTES
+
+    @property
     def weight_bytes(self) -> float:
-        tables = self._bytes(self._head) * (1 if self.model.tied else 2)
-        dense = sum(layers * self._bytes(matrix) for matrix, layers in self._matrices.items())
-        expert = sum(layers * self._bytes(each) for layers, held in self._experts.values() for each in held)
-        return tables + dense + expert * self._own_experts + self.model.vectors * ACTIVATION_BYTES
+        tables = self.model.embeddings / self.layout.tp * ACTIVATION_BYTES
+        return self.layer_bytes + self._head.size_bytes + tables
 
     def cache_bytes(self, length: int) -> float:
-        """Of one sequence of this chip's attention group."""
+        """Return the KV cache of one sequence of this chip's attention group."""
         blocks = self.model.attention.items()
         return sum(n * block.cache_bytes(self.layout.tp, length, self._kv_bytes) for block, n in blocks)
 
-    def work(self, step: Step, replica_sequences: int, chunk_tokens: int, rates: Rates) -> Iterator[Work]:
-        """`replica_sequences` counts those of all attention groups, whose tokens meet at the experts."""
-        tokens = step.sequences * step.tokens
-        passes = -(-tokens // chunk_tokens) if step.name == "prefill" else 1
-        rows, all_rows = -(-tokens // passes), -(-replica_sequences * step.tokens // passes)
-        for matrix, layers in self._matrices.items():
-            if matrix.only in (None, step.name):
-                yield from self._kernels(matrix, rows, None, layers * passes, rates)
-        for block, (layers, matrices) in self._experts.items():
-            yield from self._routed(block, matrices, all_rows, layers * passes, rates)
-        yield from self._kernels(self._head, step.sequences, None, 1, rates)
-        yield from self._attention(step, passes, rates)
+    def head(self, rows: int) -> list[Work]:
+        """Return the work that turns the last layer's output for `rows` tokens into the next tokens."""
+        logit_bytes, tp = rows * self.model.vocabulary * ACTIVATION_BYTES, self.layout.tp
+        return [
+            *_kernels(self._head, self.model.float_dtype, rows, 0, 1),
+            *[Work("gather logits", 1, Collective("all-gather", logit_bytes, tp))] * (tp > 1),
+            Work("sampling", 1, VectorWork(2 * logit_bytes, 2)),
+        ]
 
-        blocks, tp = 2 * self.model.layers * passes, self.layout.tp
-        stream_bytes = rows * self.model.hidden * ACTIVATION_BYTES
+    def layers(
+        self, step: Step, replica_sequences: int, passes: int = 1, balanced: bool = False
+    ) -> list[Work]:
+        """Return the work of all layers, with the step's tokens cut into `passes` equal parts.
+
+        `replica_sequences` counts those of all attention groups, whose tokens meet at the experts. With
+        `balanced`, every expert gets the same number of tokens, whatever the router says.
+        """
+        model, tp = self.model, self.layout.tp
+        rows = -(-step.sequences * step.tokens // passes)
+        all_rows = -(-replica_sequences * step.tokens // passes)
+        found: list[Work] = []
+        linears, quantised, mean_inputs, widened = self._dense[step.name]
+        for linear, layers in linears:
+            found += _kernels(linear, model.float_dtype, rows, 0, layers * passes)
+        if quantised:
+            found.append(Work("quantise inputs", quantised * passes, VectorWork(3 * rows * mean_inputs)))
+        if widened:
+            found.append(Work("widen weights", passes, Widening(widened)))
+        for block, layers, _ in self._experts:
+            found.append(Work("top-k", layers * passes, VectorWork(8 * rows * block.count, 2)))
+        found += self.routed(all_rows, passes, balanced)
+        for attention, layers in model.attention.items():
+            for name, what in attention.kernels(tp, step, self._kv_bytes):
+                found.append(Work(name, layers * passes, what if passes == 1 else what.part(passes)))
+
+        blocks, stream_bytes = 2 * model.layers * passes, rows * model.hidden * ACTIVATION_BYTES
         # Each block's output and the residual are read; their sum and its norm are written.
-        yield Work("norm and residual", blocks, rates.vector(4 * stream_bytes))
+        norms = VectorWork((2 + 2 * model.streams) * stream_bytes, 1 if model.streams == 1 else 2)
+        found.append(Work("norm and residual", blocks, norms))
         if tp > 1:
-            logit_bytes = step.sequences * self.model.vocabulary * ACTIVATION_BYTES
-            yield Work("all-reduce", blocks, rates.all_gather(stream_bytes, tp, 2))
-            yield Work("gather logits", 1, rates.all_gather(logit_bytes, tp))
+            found.append(Work("all-reduce", blocks, Collective("all-reduce", stream_bytes, tp)))
+        return found
 
-    def _attention(self, step: Step, passes: int, rates: Rates) -> Iterator[Work]:
-        found = Counter[Work]()
-        for block, layers in self.model.attention.items():
-            for core in block.cores(self.layout.tp, step, self._kv_bytes):
-                share = step.sequences / passes
-                bound = rates.attention(share * core.operations, share * core.hbm_bytes)
-                found[Work(core.name, 0, bound)] += layers * passes
-        return (each._replace(calls=calls) for each, calls in found.items())
+    def routed(self, tokens: int, passes: int, balanced: bool) -> Iterator[Work]:
+        """Return the work of the routed experts in all layers, for the replica's `tokens` in a pass."""
+        for block, layers, linears in self._experts:
+            yield from self._routed(block, linears, tokens, layers * passes, balanced)
 
     def _routed(
-        self, block: Experts, matrices: list[Matrix], tokens: int, calls: int, rates: Rates
+        self, block: Experts, linears: list[_Linear], tokens: int, calls: int, balanced: bool
     ) -> Iterator[Work]:
-        """Tokens choose experts at random, so a small batch leaves many of a chip's experts unread."""
-        rows = -(-tokens * block.top_k * self._own_experts // block.count)
-        reached = self._own_experts * (1 - (1 - block.top_k / block.count) ** tokens)
-        for matrix in matrices:
-            yield from self._kernels(matrix, rows, max(1, round(reached)), calls, rates)
-        routed_bytes = rows * self.model.hidden * ACTIVATION_BYTES
-        yield Work("sort and unsort tokens", 2 * calls, rates.vector(2 * routed_bytes))
-        if self.layout.groups > 1:
-            yield Work("dispatch and combine", 2 * calls, rates.all_to_all(routed_bytes, self.layout.chips))
+        """Yield the work of one kind of routed block.
 
-    def _kernels(
-        self, matrix: Matrix, rows: int, groups: int | None, calls: int, rates: Rates
-    ) -> Iterator[Work]:
-        dtype, cols = self._weights(matrix).dtype, int(matrix.n)
-        swiglu = matrix.activation in ("swiglu", "clamped swiglu")
-        # DequantSwigluQuant takes int8's accumulators as they are, and adds the bias itself.
-        raw = swiglu and dtype == "int8"
-        fields = {
-            "groups": groups,
-            "batch": matrix.heads,
-            "bias": matrix.bias and not raw,
-            "out_dtype": raw and "int32",
-        }
-        yield Work(matrix.name, calls, Call("matmul", dtype, (rows, cols, int(matrix.k)), _given(fields)))
-        owner = matrix.name.removesuffix(" up").removesuffix(" gate and")
-        if swiglu:
-            clamped = int(matrix.activation == "clamped swiglu")
-            # Groups select each expert's scales. Where there are none, A2 still needs one group to clamp.
-            wishes = _given({"groups": (raw and groups) or clamped, "swiglu_mode": clamped})
-            x_dtype = "int32" if raw else self.model.float_dtype
-            call = Call("swiglu", x_dtype, (rows, cols), _given({"bias": matrix.bias and raw}), wishes)
-            yield Work(f"{owner} SwiGLU", calls, call)
-        elif matrix.activation:
-            moved = rows * cols * (2 if matrix.activation == "plain" else 1.5) * ACTIVATION_BYTES
-            yield Work(f"{owner} activation", calls, rates.vector(moved))
+        Tokens choose experts at random, so a small batch leaves many of a chip's experts unread.
+        """
+        own, ep = self._own_experts, self.layout.ep
+        mean_rows = tokens * block.top_k / ep
+        missed = (1 - block.top_k / (own * ep)) ** tokens
+        rows = math.ceil(mean_rows)
+        reached = min(own, rows) if balanced else max(1, round(own * (1 - missed)))
+        for linear in linears:
+            yield from _kernels(linear, self.model.float_dtype, rows, reached, calls)
+        dtype, width, travels = linears[0].weights.dtype, linears[0].matrix.k, self.layout.groups > 1
+        # Tokens go out in the type that the experts take, and come back in 16 bits.
+        out_bytes, back_bytes = width * DTYPES[dtype].element_bytes, width * ACTIVATION_BYTES
+        macs = sum(each.matrix.parameters for each in linears)
+        if linears[0].weights.stored:
+            yield Work("widen experts' weights", calls, Widening(reached * macs))
+        if not balanced:
+            size_bytes = sum(each.size_bytes for each in linears)
+            load = (
+                mean_rows,
+                own,
+                own * ep / block.count,
+                reached,
+                ep,
+                dtype,
+                macs,
+                size_bytes,
+                travels * (out_bytes + back_bytes),
+            )
+            yield Work("uneven groups", calls, UnevenGroups(*load))
+            if ep > 1:
+                yield Work("waiting for the busiest chip", calls, BusiestChip(*load))
+        # A chip that is not sent its tokens picks them out of everyone's.
+        yield Work(
+            "sort and unsort tokens", 2 * calls, VectorWork(rows * back_bytes * (2 if travels else 1 + ep))
+        )
+        if travels:
+            yield Work("dispatch", calls, Collective("all-to-all", rows * out_bytes, self.layout.chips))
+            yield Work("combine", calls, Collective("all-to-all", rows * back_bytes, self.layout.chips))
+
+
+@lru_cache(maxsize=1 << 14)
+def _kernels(linear: _Linear, float_dtype: str, rows: int, groups: int, calls: int) -> tuple[Work, ...]:
+    """Return a matmul, and the activation function after it."""
+    matrix, weights = linear
+    name, cols, depth, dtype = matrix.name, int(matrix.n), int(matrix.k), weights.dtype
+    swiglu = matrix.activation in ("swiglu", "clamped swiglu")
+    # DequantSwigluQuant takes int8's accumulators as they are, and adds the bias itself.
+    raw = swiglu and dtype == "int8"
+    fields = {
+        "b_dtype": weights.stored,
+        "groups": groups,
+        "batch": matrix.copies if matrix.copies > 1 else None,
+        "bias": matrix.bias and not raw,
+        "out_dtype": raw and "int32",
+    }
+    # The engines convert int8 weights to the Cube's own layout when they load them.
+    wishes = _given({"b_layout": dtype == "int8" and "nz"})
+    found = [Work(name, calls, Call("matmul", dtype, (rows, cols, depth), _given(fields), wishes))]
+    if swiglu:
+        clamped = int(matrix.activation == "clamped swiglu")
+        # Groups select each expert's scales. Where there are none, A2 still needs one group to clamp.
+        wishes = _given({"groups": (raw and groups) or clamped, "swiglu_mode": clamped})
+        x_dtype = "int32" if raw else float_dtype
+        call = Call("swiglu", x_dtype, (rows, cols), _given({"bias": matrix.bias and raw}), wishes)
+        found.append(Work(f"{matrix.block} SwiGLU", calls, call))
+    elif matrix.activation:
+        moved = rows * cols * (2 if matrix.activation == "plain" else 1.5) * ACTIVATION_BYTES
+        found.append(Work(f"{matrix.block} activation", calls, VectorWork(moved)))
+    return tuple(found)
 
 
 def _given(fields: Mapping[str, Value]) -> Fields:

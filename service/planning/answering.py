@@ -18,9 +18,10 @@ MAX_SHAPES = 100_000
 def answer(
     workspace: Workspace, file: BinaryIO, name: str, values: Mapping[str, object], limit: int = MAX_SHAPES
 ) -> Answer:
-    """`file` is seekable, and holds a config.json, a table or a profile; `name` is only ever shown.
+    """Return the plan or the comparison for a file.
 
-    `values` are as for `parse_request`. Raises `InputError`; a plan that cannot work is an answer.
+    `file` is seekable, and holds a config.json, a table or a profile; `name` is only ever shown. `values` are
+    as for `parse_request`. Raises `InputError`; a plan that cannot work is an answer.
     """
     request = parse_request(values, workspace.catalogue)
     if (config := find_config(file)) is not None:

@@ -2,13 +2,8 @@
 
 from collections.abc import Sequence
 
-from tilewright.analytical.capacity.costs import BASES, BOUND_SLACK, BOUNDED, Cost, Line, Price, times_by
+from tilewright.analytical.capacity.costs import BASES, Cost, Line, Price, times_by
 from tilewright.service.planning.documents import Breakdown, PlanLine
-
-ERROR_BAND = (
-    "Each line's own band, added up in one direction. A modelled line has its model's cross-validated error. "
-    f"A bounded line is assumed to take 1 to {BOUND_SLACK:g} times its bound. What is left out is in no band."
-)
 
 
 def breakdown(cost: Cost) -> Breakdown:
@@ -39,7 +34,7 @@ def _line(line: Line, whole_us: float) -> PlanLine:
         "total_us": line.total_us,
         "share": line.total_us / whole_us,
         "evidence": price.evidence,
-        "error_band": None if price.evidence == BOUNDED else price.band,
+        "error_band": price.band or None,
         "limit": limit,
         "bottleneck": bottleneck,
     }
@@ -49,7 +44,7 @@ def _line(line: Line, whole_us: float) -> PlanLine:
 
 
 def _bottleneck(price: Price) -> tuple[str, str]:
-    """What limits a call, in a word and in a sentence."""
+    """Return what limits a call, in a word and in a sentence."""
     if price.task and price.tiling:
         explanation = price.task.model().explain(price.tiling)
         return explanation.limit, explanation.bottleneck
@@ -57,7 +52,7 @@ def _bottleneck(price: Price) -> tuple[str, str]:
 
 
 def evidence_shares(repeated: Sequence[tuple[float, Cost]]) -> dict[str, float]:
-    """Of costs that each run so many times."""
+    """Return each kind of evidence's share of the time, for costs that each run so many times."""
     times = dict.fromkeys(BASES, 0.0)
     for repeats, cost in repeated:
         for evidence, time_us in times_by("evidence", cost.lines).items():

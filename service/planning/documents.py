@@ -15,14 +15,14 @@ class PlanLine(TypedDict):
     operator: str
     problem: dict[str, Value] | None
     tiling: dict[str, int] | None
-    """Both are null for what is only bounded."""
+    """Both are null for what has no tiling, such as attention."""
     calls: float
     time_us: float
-    """Of one call."""
+    """The time of one call."""
     total_us: float
     share: float
     evidence: str
-    """A rung of the ladder, or `bounded`: the time at the plan's `rates`."""
+    """A rung of the ladder; `fitted`, from the serving model; or `bounded`, at a rate that was stated."""
     error_band: float | None
     limit: str
     """What limits it, in a word or two, such as `HBM`."""
@@ -51,7 +51,7 @@ class Confidence(TypedDict):
     error_band: float
     """How much longer the whole may take, as a share. It rests on `definitions.error_band`."""
     evidence_shares: dict[str, float]
-    """The share of the time on each rung of the ladder, and `bounded`."""
+    """The share of the time on each rung of the ladder, `fitted` and `bounded`."""
     ranges: dict[str, list[float]]
     """The lowest and the highest expected value of the main figures."""
 
@@ -79,22 +79,36 @@ class Placement(TypedDict):
     replica_chips: int
 
 
-class ModelFigures(Placement, Confidence):
-    """`definitions` says what each figure means."""
+class PoolFigures(TypedDict):
+    """Replicas of one layout."""
 
+    tp: int
+    ep: int
+    replica_chips: int
     batch: int
     max_batch: int
-    ttft_ms: float
-    tpot_ms: float
-    decode_step_ms: float
-    tokens_per_s_per_chip: float
-    prefill_tokens_per_s_per_chip: float
-    decode_tokens_per_s_per_chip: float
     chips_needed: int | None
     weight_bytes: int
     kv_bytes: int
+    """Both are per chip."""
+    redundant_experts: int
+    """The further copies of routed experts that each layer has room for, where `ep` does not divide them."""
+
+
+class ModelFigures(Placement, PoolFigures, Confidence):
+    """`definitions` says what each figure means. Those of a phase that the chips do not run are null."""
+
+    ttft_ms: float | None
+    tpot_ms: float | None
+    decode_step_ms: float | None
+    tokens_per_s_per_chip: float
+    prefill_tokens_per_s_per_chip: float | None
+    decode_tokens_per_s_per_chip: float | None
     hbm_bytes: int
-    """These three are per chip."""
+    """The HBM of one chip."""
+    pools: dict[str, PoolFigures] | None
+    """With phase `split`: `prefill` and `decode`. The plan's own layout is the decode pool's, and its
+    `chips_needed` is the sum."""
     padding: list[str]
 
 
@@ -105,19 +119,32 @@ class ModelPlan(ModelName, ModelFigures, Terms):
     demand: dict[str, Value]
     """What was asked, defaults filled in."""
     rates: dict[str, Value]
-    """Those of the bounded lines."""
-    prefill: Breakdown
-    decode: Breakdown
+    """The rates behind the lines that have no tiling."""
+    prefill: Breakdown | None
+    decode: Breakdown | None
 
 
 RefusedStatus = Literal["does-not-fit", "too-slow", "invalid", "no-tiling"]
 
 
+class Remedy(TypedDict):
+    """A plan that works, in place of one that was refused."""
+
+    options: dict[str, float]
+    """What to add to the request, or change in it."""
+    replica_chips: int
+    chips_needed: int | None
+
+
 class Refused(Placement):
     status: RefusedStatus
     reason: str
+    remedies: list[Remedy]
     smallest_layout: dict[str, int] | None
-    """With `does-not-fit`: the `tp`, `ep` and `chips` of the smallest layout that does, if any."""
+    """With `does-not-fit`: the `tp`, `ep` and `chips` of the smallest layout that fits and keeps the limits.
+
+    If none keeps them, it is the one that comes nearest.
+    """
 
 
 class Refusal(ModelName, Refused):

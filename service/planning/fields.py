@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tilewright.analytical.capacity import MAX_CHIPS
+from tilewright.analytical.capacity.constants import ENGINES
+from tilewright.analytical.capacity.weights import SCHEMES
 from tilewright.analytical.dtypes import ALIASES, DTYPES
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import Field, choice, flag, is_blank, quote, real_number, size
@@ -32,7 +34,7 @@ def _amount(name: str, help: str, low: float = 1e-3, high: float = 1e12) -> Fiel
 
 
 def listed(raw: object, parse: Callable[[object], T]) -> list[T]:
-    """The distinct values of a JSON list, or of text with commas between them."""
+    """Return the distinct values of a JSON list, or of text with commas between them."""
     items = raw if isinstance(raw, list | tuple) else [raw]
     parts = [part for item in items for part in (item.split(",") if isinstance(item, str) else [item])]
     if any(isinstance(part, str) and len(part) == 3 and part[0] == "0" for part in parts[1:]):
@@ -41,30 +43,56 @@ def listed(raw: object, parse: Callable[[object], T]) -> list[T]:
     return list(dict.fromkeys(parse(part) for part in parts if not is_blank(part)))
 
 
-DTYPE = replace(
-    _MATMUL["dtype"], help="Type of weights and of what they multiply. Default: the config's, or a row's own."
+_WEIGHT_TYPES = (*_MATMUL["dtype"].choices, *SCHEMES)
+_SPELLINGS = {**ALIASES, "w8a8": "int8"}
+DTYPE = choice(
+    "dtype",
+    "Type of weights and of what they multiply. Default: the config's, or a row's own.",
+    _WEIGHT_TYPES,
+    _SPELLINGS,
 )
 EXPERT_DTYPE = choice(
-    "expert_dtype", "Type of the routed experts alone. Default: dtype.", DTYPE.choices, ALIASES
+    "expert_dtype", "Type of the routed experts alone. Default: dtype.", _WEIGHT_TYPES, _SPELLINGS
 )
 KV_DTYPE = choice(
     "kv_dtype",
     "Type of the KV cache. Default: the model's 16-bit type.",
-    (name for name, each in DTYPES.items() if not each.mx and name != "int32"),
+    (name for name, each in DTYPES.items() if not each.mx and name not in ("int32", "int4")),
     ALIASES,
 )
 TP = size("tp", "Tensor parallelism: the chips that split attention and dense weights.", high=MAX_CHIPS)
 EP = size("ep", "Expert parallelism: the sets that the routed experts are dealt into.", high=MAX_CHIPS)
 BATCH = size(
-    "batch", "Sequences that one replica decodes at once. Default: the largest that works.", high=MAX_BATCH
+    "batch", "Sequences that one replica serves at once. Default: the largest that works.", high=MAX_BATCH
 )
 PROMPT = size("prompt", "Tokens in a prompt. Default: 1024.").with_default(1024)
 BATCH_SIZES = Field(
     "batch_sizes",
     "string",
-    "Decode batches, such as 1,16,64. Default: all that a plan chooses among.",
+    "Decode batches, such as 1,16,64. Default: a series, and the plan's own.",
     lambda raw: ",".join(map(str, listed(raw, size("batch_sizes", "", high=MAX_BATCH).parse))),
 )
+
+ENGINE = choice(
+    "engine",
+    "The server, or the vendor's offline loop. Default: vllm.",
+    ENGINES,
+    {"vllm-ascend": "vllm", "vllm_ascend": "vllm", "cann-recipes": "recipes"},
+).with_default("vllm")
+PHASE = choice(
+    "phase",
+    "What the chips do; split gives prefill and decode a pool each. Default: both.",
+    ("both", "prefill", "decode", "split"),
+).with_default("both")
+PREFILL_LAYOUT = (
+    size("prefill_tp", "With phase split: tp of the prefill pool. Default: tp.", high=MAX_CHIPS),
+    size("prefill_ep", "With phase split: ep of the prefill pool. Default: ep.", high=MAX_CHIPS),
+)
+DRAFT_TOKENS = size(
+    "draft_tokens", "Speculative tokens that a step verifies beyond the first. Default: 0.", low=0, high=64
+).with_default(0)
+ACCEPTED = _amount("accepted", "With draft_tokens: the mean tokens that a sequence gains in a step.", 1, 1e6)
+OUTPUT = size("output", "Tokens in an answer. Default: 256.").with_default(256)
 
 VARIED = (DTYPE, EXPERT_DTYPE, KV_DTYPE, TP, EP, BATCH)
 """Like `chip`, each takes several values, and the answer is then a comparison."""
@@ -74,7 +102,9 @@ UTILISATION = _amount(
 ).with_default(0.7)
 DEMAND = (
     PROMPT,
-    size("output", "Tokens in an answer. Default: 256.").with_default(256),
+    OUTPUT,
+    DRAFT_TOKENS,
+    ACCEPTED,
     _amount("tokens_per_s", "The target rate of output tokens, over all replicas."),
     _amount("requests_per_s", "The target rate of requests, instead."),
     _amount("max_ttft_ms", "Limit on the time to the first token."),
@@ -90,13 +120,13 @@ DEMAND = (
     ),
 )
 RATES = (
-    _amount("attention_tflops", "Attention's rate of arithmetic. Default: the Cube's 16-bit peak."),
-    _amount("attention_tb_per_s", "Attention's rate of reading. Default: HBM's peak."),
-    _amount("vector_tb_per_s", "The rate of norms, residuals and token sorting. Default: HBM's peak."),
+    _amount("attention_tflops", "Attention's rate of arithmetic. Default: as fitted."),
+    _amount("attention_tb_per_s", "Attention's rate of reading. Default: as fitted."),
+    _amount("vector_tb_per_s", "The rate of norms, residuals and token sorting. Default: as fitted."),
     _amount("link_gb_per_s", "One chip's rate of sending within a node. Default: its usual server's."),
     _amount("network_gb_per_s", "One chip's rate of sending between nodes. Default: likewise."),
     size("node_chips", "Chips in a node. Default: likewise.", high=MAX_CHIPS),
-    _amount("collective_us", "The fixed time of one collective. Default: likewise.", 0, 1e6),
+    _amount("collective_us", "The fixed time of one collective. Default: as fitted.", 0, 1e6),
 )
 KERNEL = (
     replace(
@@ -107,9 +137,12 @@ KERNEL = (
 PASSES = _amount("passes_per_s", "For a table without call rates, or a profile: how often all of it runs.")
 ROW_DEFAULTS = (OP_FIELD, _MATMUL["out_dtype"], _MATMUL["a_layout"], _MATMUL["l2"])
 
-MODEL_ONLY = (*VARIED[1:], COMPARE, *DEMAND, *RATES)
+MODEL_ONLY = (*VARIED[1:], ENGINE, PHASE, *PREFILL_LAYOUT, COMPARE, *DEMAND, *RATES)
 TABLE_ONLY = (PASSES, *ROW_DEFAULTS)
 PLAN_FIELDS = (DTYPE, *MODEL_ONLY, UTILISATION, *KERNEL, *TABLE_ONLY)
 
-CONFIG_FIELDS = (TP, EP, EXPERT_DTYPE, PROMPT, BATCH_SIZES)
+RUN_FIELDS = (ENGINE, PHASE, TP, EP, EXPERT_DTYPE, KV_DTYPE, PROMPT, OUTPUT, DRAFT_TOKENS, ACCEPTED)
+"""With `chip`, `dtype` and `batch`, the set-up of a server whose runs are given to `calibrate`."""
+
+CONFIG_FIELDS = (TP, EP, EXPERT_DTYPE, PROMPT, DRAFT_TOKENS, BATCH_SIZES)
 """What turns a config into shapes, for the commands that take shapes."""

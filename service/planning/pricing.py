@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 from tilewright.analytical.capacity.costs import Price
-from tilewright.analytical.capacity.shard import Call
+from tilewright.analytical.capacity.work import Call
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.matmul.operator import MATMUL
@@ -41,8 +41,9 @@ class LibraryOptions(Options):
     def call_task(self, call: Call) -> Task:
         row = {"op": call.op, "dtype": call.dtype, **dict(call.fields)}
         row |= zip(OPERATORS[call.op].shape_fields, call.sizes, strict=True)
-        with suppress(InputError):
-            return self.task(row | dict(call.wishes))
+        for wishes in ({name: each for name, each in call.wishes if name not in self.values}, {}):
+            with suppress(InputError):
+                return self.task(row | wishes)
         # The named kernel cannot run it, as `api` cannot run groups, so the library does.
         values = {name: raw for name, raw in self.values.items() if name != "kernel"}
         return LibraryOptions(self.catalogue, values).task(row)
@@ -56,7 +57,7 @@ def _is_library(task: Task) -> bool:
 
 @lru_cache(maxsize=1 << 15)
 def estimated_price(task: Task) -> Price:
-    """Raises `NoTilingError`."""
+    """Return the model's time for a task. Raises `NoTilingError`."""
     model = task.model()
     if _is_library(task):
         tiling = model.library_tiling()
@@ -67,13 +68,13 @@ def estimated_price(task: Task) -> Price:
 
 
 class Prices:
-    """For one request. With no store, every time is the model's."""
+    """The times of one request's calls. With no store, every time is the model's."""
 
     def __init__(self, store: Store | None) -> None:
         self._store = store
         self._has_tasks = cache(lambda *kind: store is not None and store.listing.has_tasks(*kind))
         self._calls: dict[tuple[int, Call], Price] = {}
-        """By the identity of the options, which must outlive this object's use."""
+        """Prices by call and by the identity of the options, which must outlive this object's use."""
         self.stale: set[str] = set()
         """The keys of the tasks whose stored results were passed over."""
         self._unfit: set[str] = set()
@@ -126,6 +127,6 @@ class Prices:
 
 
 def _same_problem(task: Task) -> list[Task]:
-    """A library's task, and the same problem as `tune` takes it on each kernel."""
+    """Return a library's task, and the same problem as `tune` takes it on each kernel."""
     kernels = ("tiles", "api", "basic")
     return [task, *(Task(MATMUL, replace(task.problem, kernel=each)) for each in kernels)]  # type: ignore[call-arg]

@@ -1,25 +1,39 @@
 """A config and a request, turned into the replicas that could serve it."""
 
 from collections.abc import Iterator
-from functools import cache, cached_property, partial
+from dataclasses import replace
+from functools import cache, partial
 from itertools import chain, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tilewright.analytical.capacity.architecture import Architecture, Weights
+from tilewright.analytical.capacity.architecture import Architecture
+from tilewright.analytical.capacity.constants import SERVING, serving_calibration
 from tilewright.analytical.capacity.layouts import Layout, layout_fault, layouts
-from tilewright.analytical.capacity.rates import chip_notes, chip_rates
-from tilewright.analytical.capacity.serving import Demand, Point, Replica, choose
-from tilewright.analytical.capacity.shard import Dtypes, Shard
+from tilewright.analytical.capacity.rates import Rates, chip_notes
+from tilewright.analytical.capacity.serving import Demand, Replica
+from tilewright.analytical.capacity.shard import Shard
+from tilewright.analytical.capacity.weights import Dtypes, Weights, converted, named_weights
 from tilewright.analytical.catalogue import Catalogue
-from tilewright.analytical.chips import Chip
-from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.chips import Calibration, Chip
+from tilewright.analytical.errors import InputError
 from tilewright.service.planning import fields
-from tilewright.service.planning.documents import Placement, Refused, RefusedStatus
 from tilewright.service.planning.pricing import LibraryOptions, Prices
 from tilewright.service.planning.request import PlanRequest, check_variants
 
-_STAND_INS = {"fp8": "int8", "mxfp8": "int8"}
-"""What an 8-bit checkpoint is converted to for a chip without its type."""
+_LIMITS = {"prefill": "max_tpot_ms", "decode": "max_ttft_ms"}
+"""The limit that means nothing to chips that do only one phase."""
+_ENGINE_NOTES = {
+    "mindie": "No run of MindIE was fitted: it is taken to lie between vLLM and SGLang, with a wider range.",
+    "recipes": "The vendor's offline loop forces the experts into balance; a server is slower.",
+}
+
+
+class Pool(NamedTuple):
+    """Chips that share a job: all of a plan's, or those for one phase. A size that is None is chosen."""
+
+    demand: Demand
+    tp: int | None
+    ep: int | None
 
 
 class Variant(NamedTuple):
@@ -27,34 +41,61 @@ class Variant(NamedTuple):
 
     chip: Chip
     dtypes: Dtypes
-    batch: int | None
-    layouts: list[Layout]
-    """Those to choose among."""
+    pools: tuple[Pool, ...]
+    """One, or the prefill pool and then the decode pool."""
 
 
 class Planner:
-    """One model under one request."""
+    """One model under one request. `chips` is searched for the profiles that `calibrate` stored."""
 
-    def __init__(self, model: Architecture, request: PlanRequest, prices: Prices) -> None:
+    def __init__(self, model: Architecture, request: PlanRequest, prices: Prices, chips: Catalogue) -> None:
         request.refuse(fields.TABLE_ONLY, "only for a table or a profile, not a model's config")
         if not model.experts:
             request.refuse([fields.EXPERT_DTYPE], f"this {model.name} has no experts")
         self.model, self.request, self.prices = model, request, prices
+        self.engine: str = request.values.get("engine", "vllm")
+        self.phase: str = request.values.get("phase", "both")
+        if self.phase != "split":
+            request.refuse(fields.PREFILL_LAYOUT, "only with phase split")
         self.notes = dict.fromkeys((*model.notes, *chain(*map(chip_notes, request.chips))))
-        self._shard = cache(partial(Shard, model))
+        self.demand = self._demand()
         self.options = {chip: self._options(chip) for chip in request.chips}
-        self._demand = request.given((*fields.DEMAND, fields.UTILISATION))
-        if requests_per_s := self._demand.pop("requests_per_s", None):
-            if "tokens_per_s" in self._demand:
-                raise InputError("give tokens_per_s or requests_per_s, not both")
-            self._demand["tokens_per_s"] = requests_per_s * self.demand().output
-        if (length := self.demand().prompt + self.demand().output) > (model.max_positions or length):
-            self.notes[
-                f"Sequences of {length:,} tokens exceed the config's {model.max_positions:,} positions."
-            ] = None
+        self.calibrations = {chip: self._calibration(chip, chips) for chip in request.chips}
+        stated = request.given(fields.RATES)
+        self._rates = {
+            chip: Rates(chip, self.engine, fit.constants, stated) for chip, fit in self.calibrations.items()
+        }
+        self.layouts = cache(partial(layouts, model))
+        self._shard = cache(partial(Shard, model))
+        self._replicas: dict[object, Replica] = {}
 
-    def demand(self, batch: int | None = None) -> Demand:
-        return Demand(**self._demand, batch=batch)
+    def _note(self, sentence: str) -> None:
+        self.notes[sentence] = None
+
+    def _demand(self) -> Demand:
+        given = self.request.given((*fields.DEMAND, fields.UTILISATION))
+        if (idle_limit := _LIMITS.get(self.phase)) in given:
+            raise InputError(
+                f"{idle_limit}: chips that only {self.phase} have no such latency; use phase split"
+            )
+        if requests_per_s := given.pop("requests_per_s", None):
+            if "tokens_per_s" in given:
+                raise InputError("give tokens_per_s or requests_per_s, not both")
+            given["tokens_per_s"] = requests_per_s * given.get("output", Demand.output)
+        demand = Demand(**given)
+        if demand.accepted > demand.draft_tokens + 1:
+            raise InputError(
+                f"accepted must be at most draft_tokens + 1, which is {demand.draft_tokens + 1}, "
+                f"not {demand.accepted:g}"
+            )
+        if demand.draft_tokens and "accepted" not in given and self.phase != "prefill":
+            raise InputError(
+                "draft_tokens needs accepted, the mean tokens that a sequence gains in a step: from 1 to "
+                f"{demand.draft_tokens + 1}. Your engine logs it as the acceptance length"
+            )
+        if (length := demand.prompt + demand.output) > (most := self.model.max_positions or length):
+            self._note(f"Sequences of {length:,} tokens exceed the config's {most:,} positions.")
+        return demand
 
     def _options(self, chip: Chip) -> LibraryOptions:
         values = {**self.request.given(fields.KERNEL), "chip": chip.name}
@@ -62,123 +103,74 @@ class Planner:
         options.check()
         return options
 
+    def _calibration(self, chip: Chip, chips: Catalogue) -> Calibration:
+        """Return the chip's own fit, else that of the profile named after it, else the shipped one."""
+        profiles = (chip, *(each for each in chips if each.name == f"{chip.name}-calibrated"))
+        if profile := next((each for each in profiles if SERVING in each.calibrations), None):
+            self._note(f"The serving model is fitted to your own runs, as stored in {profile.name}.")
+        if self.engine in _ENGINE_NOTES and not (profile and self.engine == "mindie"):
+            self._note(_ENGINE_NOTES[self.engine])
+        return serving_calibration(profile or chip)
+
     def variants(self) -> list[Variant]:
         each = self.request.each
-        choices = [layouts(self.model, tp, ep) for tp, ep in product(each("tp"), each("ep"))]
+        pins: list[tuple[Any, ...]] = list(product(each("tp"), each("ep")))
         if self.request.values.get("compare"):
-            tps, eps = self.request.varied.get("tp"), self.request.varied.get("ep")
-            more = [
-                layout
-                for layout in self._every_layout
-                if (not tps or layout.tp in tps) and (not eps or layout.ep in eps)
-            ]
-            choices = [[layout] for layout in dict.fromkeys(chain(*choices, more))]
+            pins = list(dict.fromkeys(layout for pin in pins for layout in self.layouts(*pin)))
         kinds = list(product(self.request.chips, each("dtype"), each("expert_dtype"), each("kv_dtype")))
-        check_variants(len(kinds) * len(each("batch")) * len(choices))
-        return [
-            Variant(chip, self._dtypes(chip, *dtypes), batch, found)
-            for (chip, *dtypes), batch, found in product(kinds, each("batch"), choices)
-        ]
+        check_variants(len(kinds) * len(each("batch")) * len(pins))
+        pools = [self._pools(batch, *pin) for batch, pin in product(each("batch"), pins)]
+        typed = [(chip, self._dtypes(chip, *names)) for chip, *names in kinds]
+        return [Variant(chip, dtypes, found) for (chip, dtypes), found in product(typed, pools)]
+
+    def _pools(self, batch: int | None, tp: int | None, ep: int | None) -> tuple[Pool, ...]:
+        values: Any = self.request.values
+        if self.phase != "split":
+            return (Pool(replace(self.demand, batch=batch, phase=values.get("phase", "both")), tp, ep),)
+        prefill = Pool(
+            replace(self.demand, phase="prefill"), values.get("prefill_tp", tp), values.get("prefill_ep", ep)
+        )
+        return prefill, Pool(replace(self.demand, batch=batch, phase="decode"), tp, ep)
 
     def _dtypes(self, chip: Chip, dense: str | None, expert: str | None, kv: str | None) -> Dtypes:
+        model = self.model
+        if kv is None and model.kv_dtype:
+            kv = model.kv_dtype if model.kv_dtype in chip.macs_per_cycle else "int8"
+        dense_weights = self._weights(chip, dense, model.dense, "mxfp8" in chip.macs_per_cycle)
+        # Experts take the kind of 8-bit activations that the rest of the model has.
+        mx = "mxfp8" in chip.macs_per_cycle and dense_weights.dtype != "int8"
         return Dtypes(
-            self._weights(chip, dense, self.model.dense),
-            self._weights(chip, expert or dense, self.model.expert),
-            kv or self.model.float_dtype,
+            dense_weights, self._weights(chip, expert or dense, model.expert, mx), kv or model.float_dtype
         )
 
-    def _weights(self, chip: Chip, asked: str | None, checkpoint: Weights) -> Weights:
+    def _weights(self, chip: Chip, asked: str | None, checkpoint: Weights, mx: bool) -> Weights:
         if asked:
-            return Weights(asked)
-        if (dtype := checkpoint.dtype) in chip.macs_per_cycle:
-            return checkpoint
-        used = _STAND_INS.get(dtype, self.model.float_dtype)
-        self.notes[f"{chip.name} has no {dtype}, so those weights are taken as converted to {used}."] = None
-        return Weights(used)
-
-    def _replicas(self, variant: Variant, among: list[Layout]) -> Iterator[Replica]:
-        chip, demand = variant.chip, self.demand(variant.batch)
-        rates = chip_rates(chip, self.request.given(fields.RATES))
-        price = partial(self.prices.of_call, self.options[chip])
-        return (Replica(self._shard(each, variant.dtypes), chip, rates, demand, price) for each in among)
-
-    def solve(self, variant: Variant) -> Point | Refused:
-        chip, dtypes, first = variant.chip, variant.dtypes, variant.layouts[0]
-        asked = placement(self.model, chip, dtypes, first)
-        if fault := layout_fault(self.model, first) or _dtype_fault(chip, dtypes):
-            return _refused(asked, "invalid", fault)
-        replicas = list(self._replicas(variant, variant.layouts))
-        if not (fitting := [each for each in replicas if each.fits]):
-            return self._overflow(
-                variant, max(replicas, key=lambda each: (each.max_batch, -each.needed_bytes))
+            return named_weights(asked, self.model.float_dtype, mx)
+        if (used := converted(checkpoint, chip, self.model.float_dtype)) != checkpoint:
+            self._note(
+                f"{chip.name} has no {checkpoint.dtype}, so those weights are converted to {used.name}."
             )
-        try:
-            point = choose(fitting)
-        except NoTilingError as error:
-            return _refused(asked, "no-tiling", str(error))
-        return point if point.lateness <= 1 else _too_slow(point)
+        return used
 
-    def _overflow(self, variant: Variant, replica: Replica) -> Refused:
-        demand, shard, batch = replica.demand, replica.shard, variant.batch or 1
-        reason = (
-            f"{shard.layout} overflows the HBM of {variant.chip.name}: each chip needs "
-            f"{_gib(shard.weight_bytes)} for weights and {_gib(replica.cache_bytes(batch))} for the KV "
-            f"cache of batch {batch}, and has {_gib(replica.usable_bytes)} ({demand.hbm_share:.0%} of it)"
-        )
-        if replica.max_batch:
-            reason += f"; batch {replica.max_batch} would fit"
-        smallest = next((r.shard.layout for r in self._replicas(variant, self._every_layout) if r.fits), None)
-        remedy = (
-            f"the smallest layout that fits is {smallest}, on {smallest.chips} chips"
-            if smallest
-            else "no layout fits"
-        )
-        return {
-            **placement(self.model, variant.chip, variant.dtypes, shard.layout),
-            "status": "does-not-fit",
-            "reason": f"{reason}; {remedy}",
-            "smallest_layout": {**smallest._asdict(), "chips": smallest.chips} if smallest else None,
-        }
+    def fault(self, variant: Variant) -> str | None:
+        """Return why the variant cannot be planned, whatever the load."""
+        chip, dtypes = variant.chip, variant.dtypes
+        for pool in variant.pools:
+            if fault := layout_fault(self.model, self.layouts(pool.tp, pool.ep)[0]):
+                return fault
+        used = (dtypes.dense.dtype, dtypes.expert.dtype, dtypes.kv)
+        lacking = next((each for each in used if each not in chip.macs_per_cycle), None)
+        return lacking and f"{chip.name} has no {lacking}; allowed: {', '.join(chip.macs_per_cycle)}"
 
-    @cached_property
-    def _every_layout(self) -> list[Layout]:
-        return layouts(self.model)
+    def replicas(self, variant: Variant, pool: Pool) -> Iterator[Replica]:
+        """Return the replicas that the pool may be made of, fewest chips first."""
+        return (self._replica(variant, each, pool.demand) for each in self.layouts(pool.tp, pool.ep))
 
-
-def placement(model: Architecture, chip: Chip, dtypes: Dtypes, layout: Layout) -> Placement:
-    return {
-        "chip": chip.name,
-        "dtype": dtypes.dense.dtype,
-        "expert_dtype": dtypes.expert.dtype if model.experts else None,
-        "kv_dtype": dtypes.kv,
-        "tp": layout.tp,
-        "ep": layout.ep,
-        "replica_chips": layout.chips,
-    }
-
-
-def _dtype_fault(chip: Chip, dtypes: Dtypes) -> str | None:
-    used = (dtypes.dense.dtype, dtypes.expert.dtype, dtypes.kv)
-    lacking = next((each for each in used if each not in chip.macs_per_cycle), None)
-    return lacking and f"{chip.name} has no {lacking}; allowed: {', '.join(chip.macs_per_cycle)}"
-
-
-def _too_slow(point: Point) -> Refused:
-    replica, demand, shard = point.replica, point.replica.demand, point.replica.shard
-    latencies = (
-        ("max_ttft_ms", demand.max_ttft_ms, point.prefill.time_us / 1e3),
-        ("max_tpot_ms", demand.max_tpot_ms, point.tpot_us() / 1e3),
-    )
-    broken = " and ".join(
-        f"{ms:,.1f} ms against {name} {most:g}" for name, most, ms in latencies if ms > (most or ms)
-    )
-    reason = f"the latency limit cannot be kept: at batch {point.batch}, {shard.layout} takes {broken}"
-    return _refused(placement(shard.model, replica.chip, shard.dtypes, shard.layout), "too-slow", reason)
-
-
-def _refused(asked: Placement, status: RefusedStatus, reason: str) -> Refused:
-    return {**asked, "status": status, "reason": reason, "smallest_layout": None}
-
-
-def _gib(count: float) -> str:
-    return f"{count / 2**30:,.2f} GiB"
+    def _replica(self, variant: Variant, layout: Layout, demand: Demand) -> Replica:
+        chip, key = variant.chip, (variant.chip, variant.dtypes, layout, demand.phase)
+        if key not in self._replicas:
+            price = partial(self.prices.of_call, self.options[chip])
+            self._replicas[key] = Replica(
+                self._shard(layout, variant.dtypes), self._rates[chip], demand, price
+            )
+        return self._replicas[key].under(demand)

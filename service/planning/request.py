@@ -39,15 +39,19 @@ class PlanRequest:
         return {each.name: self.values[each.name] for each in fields if each.name in self.values}
 
     def refuse(self, fields: Iterable[Field], reason: str) -> None:
-        """An option that would have no effect must not seem to have had one."""
+        """Raise `InputError` if any of the fields was given.
+
+        An option that would have no effect must not seem to have had one.
+        """
         if names := [each.name for each in fields if self.values.get(each.name) or each.name in self.varied]:
             raise InputError(f"{', '.join(names)}: {reason}")
 
 
 def parse_request(values: Mapping[str, object], catalogue: Catalogue) -> PlanRequest:
-    """`values` holds `PLAN_FIELDS`, `chip`, `set` and `allow`, as text or JSON. Raises `InputError`.
+    """Return the validated request.
 
-    A chip is a name or, for a what-if, a `Chip` or the figures of a chip file.
+    `values` holds `PLAN_FIELDS`, `chip`, `set` and `allow`, as text or JSON. Raises `InputError`. A chip is a
+    name or, for a what-if, a `Chip` or the figures of a chip file.
     """
     refuse_unknown(values, ["chip", *(each.name for each in PLAN_FIELDS), "set", "allow"], "field")
     chips = listed(values.get("chip"), lambda raw: _chip(raw, catalogue))

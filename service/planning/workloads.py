@@ -1,7 +1,7 @@
 """Use case: plan for a table of shapes and call rates or a profile, or compare chips and dtypes for it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, product
 
 from tilewright.analytical.capacity.costs import Cost, Line, Price
@@ -12,7 +12,7 @@ from tilewright.analytical.chips import Chip
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.evidence import Evidence
 from tilewright.service.planning import fields
-from tilewright.service.planning.breakdown import ERROR_BAND, breakdown, evidence_shares
+from tilewright.service.planning.breakdown import breakdown, evidence_shares
 from tilewright.service.planning.documents import Terms, WorkloadComparison, WorkloadFigures, WorkloadPlan
 from tilewright.service.planning.pricing import MEASURED_BAND, LibraryOptions, Prices
 from tilewright.service.planning.request import PlanRequest
@@ -20,20 +20,32 @@ from tilewright.service.request import Options, Wanted, attempt
 from tilewright.service.results import Failure, failure
 from tilewright.service.sources import Workload
 from tilewright.service.workspace import Workspace
+from tilewright.tuner.readers.profile import is_communication
 
 CARRIED_BAND = 0.9
-"""Of a time that was measured on one chip and is taken unchanged for another."""
+"""The band of a time that was measured on one chip and is taken unchanged for another."""
 
 DEFINITIONS = {
     "time_us": "The time for which one chip would be busy with all calls of a second, or of one pass through "
     "the file, if they ran one after another.",
     "chips_needed": "The busy time per second over the utilisation, rounded up. Calls may go to any chip.",
-    "error_band": ERROR_BAND,
+    "error_band": "Each line's own band, added up in one direction. A modelled line has its model's "
+    "cross-validated error. What is left out is in no band.",
 }
 LEFT_OUT = [
     "every kernel that the file does not list, and the gaps between launches",
-    "HBM capacity and communication: a table does not say which tensors live where",
+    "HBM capacity: a table does not say which tensors live where",
 ]
+_NO_COMMUNICATION = "communication between chips, of which the file lists none"
+_COMMUNICATION = (
+    "Communication is counted at its recorded time, which includes waiting for other chips, "
+    "and as if no kernel ran beside it."
+)
+
+
+def _time_us(lines: Iterable[Line], side: int) -> float:
+    """Return the time at the fast end of each line's band if `side` is -1, and at the slow end if it is 1."""
+    return sum(each.total_us * (1 + side * each.price.band) for each in lines)
 
 
 class _Priced:
@@ -71,33 +83,44 @@ class _Priced:
             self.failures.append(price)
 
     def _add_other_kernels(self, chip: Chip, is_what_if: bool) -> None:
-        """A profile's other kernels need chips too, though only the profile can say for how long."""
+        """Add a line for each of a profile's operators that have no model.
+
+        A profile's other kernels need chips too, though only the profile can say for how long.
+        """
         workload, remarks = self._workload, self._workload.remarks
         if workload.assumed:
             self.notes.append(f"Shapes whose layout the profile leaves open: {len(workload.assumed)}.")
         if workload.chip_guessed:
             self.notes.append(f"The profile's counters fit {' or '.join(workload.likely_chips)}.")
-        if not (time_us := sum(each.time_us for each in remarks.skipped.values())):
+        if not (others := {name: each for name, each in remarks.untuned.items() if each.time_us}):
             return
-        self.notes.append(f"The other kernels are the profile's skipped rows: {remarks.skipped_text()}.")
-        if chip.name in workload.likely_chips and not is_what_if:
-            price = Price(time_us, Evidence.MEASURED.value, MEASURED_BAND)
-        else:
-            price = Price(time_us, Evidence.ESTIMATED.value, CARRIED_BAND)
+        self.notes.append(
+            f"The lines without a shape are the profile's skipped rows: {remarks.skipped_text()}."
+        )
+        evidence, band = Evidence.MEASURED.value, MEASURED_BAND
+        if chip.name not in workload.likely_chips or is_what_if:
+            evidence, band = Evidence.ESTIMATED.value, CARRIED_BAND
             seen = remarks.device or "no chip"
             self.notes.append(f"The profile shows {seen}; its other kernels keep their times on {chip.name}.")
-        self._by_chip[chip.name].append(Line("other kernels", "other", self._passes_per_s or 1, price))
+        for name, each in others.items():
+            operator = "communication" if is_communication(name) else "other"
+            price = Price(each.time_us / each.rows, evidence, band=band)
+            self._by_chip[chip.name].append(
+                Line(name, operator, each.rows * (self._passes_per_s or 1), price)
+            )
+        if any(map(is_communication, others)):
+            self.notes.append(_COMMUNICATION)
 
-    def _chips(self, end: str) -> dict[str, int]:
-        busy = {name: getattr(Cost.of(lines), end) / 1e6 for name, lines in self._by_chip.items()}
+    def _chips(self, side: int = 0) -> dict[str, int]:
+        busy = {name: _time_us(lines, side) / 1e6 for name, lines in self._by_chip.items()}
         return {name: math.ceil(each / self.utilisation) for name, each in busy.items()}
 
     def figures(self) -> WorkloadFigures:
         cost, timed = self.cost, self._rated or self._passes_per_s is not None
-        chips = self._chips("time_us") if timed else {}
-        ranges = {"time_us": [cost.low_us, cost.high_us]}
+        chips = self._chips() if timed else {}
+        ranges = {"time_us": [_time_us(cost.lines, side) for side in (-1, 1)]}
         if timed:
-            ranges["chips_needed"] = [sum(self._chips(end).values()) for end in ("low_us", "high_us")]
+            ranges["chips_needed"] = [sum(self._chips(side).values()) for side in (-1, 1)]
         return {
             "status": "incomplete" if self.failures else "ok",
             "chip": ", ".join(self._by_chip),
@@ -110,7 +133,7 @@ class _Priced:
             "time_us": cost.time_us,
             "chips_needed": sum(chips.values()) if timed else None,
             "chips_by_name": chips,
-            "error_band": cost.high_us / cost.time_us - 1 if cost.time_us else 0.0,
+            "error_band": ranges["time_us"][1] / cost.time_us - 1 if cost.time_us else 0.0,
             "evidence_shares": evidence_shares([(1, cost)]),
             "ranges": ranges,
             "failures": self.failures,
@@ -120,12 +143,16 @@ class _Priced:
 def plan_workload(
     workspace: Workspace, read: Callable[[Options], Workload], request: PlanRequest
 ) -> WorkloadPlan | WorkloadComparison:
-    """`read` is called for each chip and dtype. Raises `InputError`."""
+    """Return the plan or the comparison for a table or a profile.
+
+    `read` is called for each chip and dtype. Raises `InputError`.
+    """
     request.refuse(fields.MODEL_ONLY, "only for a model's config.json, not a table or a profile")
     prices = Prices(workspace.store)
     compared: list[_Priced] = []
     refused: list[Failure] = []
-    for chip, dtype in product(request.chips, request.each("dtype")):
+    common = None if "dtype" in request.varied else _common_dtype(request.chips)
+    for chip, dtype in product(request.chips, [common] if common else request.each("dtype")):
         asked = ({"chip": chip.name} if request.names_chip else {}) | ({"dtype": dtype} if dtype else {})
         values = {**request.given((*fields.KERNEL, *fields.ROW_DEFAULTS)), **asked}
         options = LibraryOptions(Catalogue([*workspace.catalogue, chip]), values, request.pins, request.allow)
@@ -135,6 +162,10 @@ def plan_workload(
             return _plan(_Priced(workload, workspace.catalogue, request, prices), prices)
         priced = _Priced(workload, workspace.catalogue, request, prices) if workload.wanted else None
         if priced and not priced.failures:
+            if common:
+                priced.notes.append(
+                    f"Rows with no dtype are taken as {common}, which all of these chips have."
+                )
             compared.append(priced)
         else:
             failures = priced.failures if priced else workload.failures
@@ -152,9 +183,15 @@ def plan_workload(
     }
 
 
+def _common_dtype(chips: Sequence[Chip]) -> str | None:
+    """Return the dtype for rows that have none, if the chips' own defaults would not compare."""
+    return "fp16" if len({"mxfp4" in chip.macs_per_cycle for chip in chips}) > 1 else None
+
+
 def _terms(priced: list[_Priced], prices: Prices) -> Terms:
     notes = dict.fromkeys(note for each in priced for note in each.notes)
-    return {"definitions": DEFINITIONS, "left_out": LEFT_OUT, "notes": [*notes, *prices.notes()]}
+    left_out = LEFT_OUT if _COMMUNICATION in notes else [*LEFT_OUT, _NO_COMMUNICATION]
+    return {"definitions": DEFINITIONS, "left_out": left_out, "notes": [*notes, *prices.notes()]}
 
 
 def _plan(priced: _Priced, prices: Prices) -> WorkloadPlan:

@@ -8,7 +8,7 @@ from tilewright.service.views.tables import Document, Row, Table
 from tilewright.service.views.units import microseconds
 
 MOST_ROWS = 50
-"""Of a table or a list. The JSON has them all."""
+"""The most rows shown of a table or a list. The JSON has them all."""
 
 FIGURES = {
     "chips_needed": ("Chips needed", ""),
@@ -17,6 +17,12 @@ FIGURES = {
     "tpot_ms": ("Time per output token", "ms"),
 }
 """The main figures of a model's plan, each with its title and its unit."""
+_PHASES = {
+    "both": "prefill and decode on the same chips",
+    "prefill": "prefill only",
+    "decode": "decode only",
+    "split": "prefill and decode in pools of their own",
+}
 
 
 def number(value: float | None) -> str:
@@ -64,6 +70,11 @@ def load(demand: Document) -> str:
     return "; ".join(parts)
 
 
+def engine(demand: Document) -> str:
+    draft = f"; draft_tokens {demand['draft_tokens']}, accepted {demand['accepted']:g}"
+    return f"{demand['engine']}, {_PHASES[demand['phase']]}" + (draft if demand["draft_tokens"] else "")
+
+
 def confidence(plan: Document) -> str:
     measured = "" if plan["evidence_shares"]["measured"] else "; none of it was measured on a chip"
     return (
@@ -72,22 +83,29 @@ def confidence(plan: Document) -> str:
     )
 
 
+def _replica(plan: Document, pool: Document) -> str:
+    redundant = f", {pool['redundant_experts']} redundant experts" if pool["redundant_experts"] else ""
+    layout = f"tp {pool['tp']}, ep {pool['ep']}{redundant}, batch {pool['batch']:,}"
+    needed = f"; {pool['chips_needed']:,} chips in all" if pool["chips_needed"] else ""
+    return f"{pool['replica_chips']} x {plan['chip']}, {layout}{needed}"
+
+
 def facts(plan: Document) -> dict[str, str]:
-    """What the plan of a model or of a workload is for, by a short label."""
+    """Return what the plan of a model or of a workload is for, by a short label."""
     if plan["kind"] == "workload":
         if plan["chips_needed"] is None:
             return {"chips": "for a count, give a calls_per_second column, or passes_per_s"}
         needed = " and ".join(f"{count:,} x {name}" for name, count in plan["chips_by_name"].items())
         span = range_of(plan, "chips_needed")
         return {"chips": f"{needed} at {plan['utilisation']:.0%} utilisation (range: {span})"}
-    asked = {"load": load(plan["demand"])}
+    asked = {"engine": engine(plan["demand"]), "load": load(plan["demand"])}
     if plan["kind"] == "model-comparison":
         return asked
     cores, experts = plan["chip_cores"], f", experts {plan['expert_dtype']}" if plan["expert_dtype"] else ""
     weights, cache, hbm = (_gib(plan[name]) for name in ("weight_bytes", "kv_bytes", "hbm_bytes"))
-    layout = f"tp {plan['tp']}, ep {plan['ep']}, batch {plan['batch']:,}"
+    pools = plan["pools"] or {"replica": plan}
     return {
-        "replica": f"{plan['replica_chips']} x {plan['chip']}, {layout}",
+        **{name: _replica(plan, pool) for name, pool in pools.items()},
         "chip": f"{cores['cube']} Cube and {cores['vector']} vector cores; {weights} of weights and {cache} "
         f"of KV cache, in {plan['demand']['hbm_share']:.0%} of {hbm}",
         "dtypes": f"weights {plan['dtype']}{experts}, KV cache {plan['kv_dtype']}",
@@ -102,7 +120,7 @@ def figures(plan: Document) -> Table:
 
 
 def parts(plan: Document) -> dict[str, Document]:
-    """The plan's breakdowns, by a title that has their time."""
+    """Return the plan's breakdowns, by a title that has their time."""
     found = {"Prefill": plan.get("prefill"), "Decode step": plan.get("decode")}
     named = {f"Per {plan['per']}": plan} if plan["kind"] == "workload" else found
     return {f"{name}: {number(part['time_us'] / 1e3)} ms": part for name, part in named.items() if part}
@@ -112,7 +130,8 @@ def _shape(line: Document) -> str:
     if not (problem := line["problem"]):
         return ""
     copies = (f" {name[0]}{problem[name]}" for name in ("groups", "batch") if (problem.get(name) or 1) > 1)
-    return f"{OPERATORS[problem['op']].shape_text(problem)}{''.join(copies)} {problem['dtype']}"
+    types = "*".join(dict.fromkeys(filter(None, (problem["dtype"], problem.get("b_dtype")))))
+    return f"{OPERATORS[problem['op']].shape_text(problem)}{''.join(copies)} {types}"
 
 
 def lines(part: Document) -> Table:
@@ -151,7 +170,7 @@ def operators(part: Document) -> Table:
 
 
 def comparison(document: Document) -> Table:
-    """A row for each plan, best first."""
+    """Return a row for each plan, best first."""
     plans = document["plans"]
     if document["kind"] == "workload-comparison":
         header, align, bar = ["chip", "dtype", f"ms per {plans[0]['per']}"], "<<>", "time_us"
@@ -169,15 +188,21 @@ def comparison(document: Document) -> Table:
         Row(
             [*row, f"+{plan['error_band']:.0%}", *[number(plan["chips_needed"])] * rated],
             plan[bar] / most,
-            evidence(plan) + "; padded" * bool(plan.get("padding")),
+            _row_note(plan),
         )
         for row, plan in zip(cells, plans, strict=False)
     ]
     return Table([*header, "band", *["chips"] * rated], align + ">" + ">" * rated, rows, _more(plans))
 
 
+def _row_note(plan: Document) -> str:
+    prefill = (plan.get("pools") or {}).get("prefill")
+    pool = f"prefill at tp {prefill['tp']}, ep {prefill['ep']}" if prefill else ""
+    return "; ".join(filter(None, (pool, evidence(plan), "padded" if plan.get("padding") else "")))
+
+
 def problems(plan: Document, most: int = MOST_ROWS) -> tuple[str, list[str]]:
-    """A heading, and a sentence for each row that failed or each combination that was refused."""
+    """Return a heading, and a sentence for each row that failed or each combination that was refused."""
     if plan["kind"] == "model-comparison":
         counts = Counter(each["status"] for each in plan["refused"])
         heading = f"{counts.total():,} refused: " + ", ".join(f"{n} {status}" for status, n in counts.items())
@@ -197,7 +222,7 @@ def notes(plan: Document) -> list[str]:
 
 
 def terms(plan: Document) -> dict[str, list[str]]:
-    """What the figures mean and what they rest on, by heading."""
+    """Return what the figures mean and what they rest on, by heading."""
     found = {
         "Definitions": [f"`{name}`: {text}" for name, text in plan["definitions"].items()],
         "Left out": plan["left_out"],
@@ -205,5 +230,5 @@ def terms(plan: Document) -> dict[str, list[str]]:
     if rates := plan.get("rates"):
         stated = ", ".join(f"{name} {number(value)}" for name, value in rates.items() if name != "mesh")
         mesh = "The link is a full mesh, so fewer chips than a node have a part of its rate."
-        found["Rates of the bounded lines"] = [stated, *[mesh] * rates["mesh"]]
+        found["Rates"] = [stated, *[mesh] * rates["mesh"]]
     return found

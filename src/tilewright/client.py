@@ -162,10 +162,14 @@ class Client:
         return Export(self._backend().export(plain(values)))
 
     def plan(self, load: str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any], **options: Any) -> Plan:
-        """Return how many chips a load needs. It is a file's path, a model's config, or a workload's rows.
+        """Return how many chips a load needs. It is a path, a model's config, or a workload's rows.
 
         A list as an option's value asks for a comparison. A plan that cannot work is not `ok`.
         """
+        from tilewright.tuner.readers.model_config.checkpoint import read_checkpoint
+
+        if isinstance(load, str | os.PathLike):
+            load = read_checkpoint(Path(load)) or load
         try:
             content = (
                 Path(load).read_bytes() if isinstance(load, str | os.PathLike) else to_text(load).encode()

@@ -220,13 +220,39 @@ class Breakdown(Record):
     lines: list[PlanLine]
 
 
+class Pool(Record):
+    """The replicas that run one phase of a split plan."""
+
+    tp: int
+    ep: int
+    replica_chips: int
+    batch: int
+    chips_needed: int | None
+
+
+class Remedy(Record):
+    """A plan that works, in place of one that was refused."""
+
+    options: dict[str, float]
+    """What to add to the options of `plan`, or change in them."""
+    replica_chips: int
+    chips_needed: int | None
+
+
 class Plan(Outcome):
     """A capacity plan, a comparison of plans or a refusal. What its `kind` does not have is None or empty."""
 
     kind: str | None
     """`model`, `workload`, `model-comparison`, `workload-comparison` or `refusal`. A row has none."""
     reason: str | None
+    remedies: list[Remedy]
     chip: str | None
+    tp: int | None
+    ep: int | None
+    batch: int | None
+    replica_chips: int | None
+    pools: dict[str, Pool]
+    """With `phase="split"`: `prefill` and `decode`."""
     chips_needed: int | None
     ttft_ms: float | None
     tpot_ms: float | None

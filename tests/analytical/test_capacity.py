@@ -5,21 +5,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.model_configs import DEEPSEEK_V3, GPT_OSS, LLAMA_70B, MIXTRAL
-from tilewright.analytical.capacity.architecture import Weights
-from tilewright.analytical.capacity.blocks import Step
+from tilewright.analytical.capacity.constants import CONSTANTS, shipped_calibration
 from tilewright.analytical.capacity.layouts import Layout, layout_fault, layouts
-from tilewright.analytical.capacity.rates import chip_rates
-from tilewright.analytical.capacity.shard import Call, Dtypes, Shard
+from tilewright.analytical.capacity.rates import Rates
+from tilewright.analytical.capacity.shard import Shard
+from tilewright.analytical.capacity.weights import Dtypes, Weights, named_weights
+from tilewright.analytical.capacity.work import Call, Collective, Step
 from tilewright.analytical.catalogue import Catalogue
 from tilewright.tuner.readers.model_config import parse_config
 
 
 def types(dense, expert):
-    return Dtypes(Weights(dense), Weights(expert), "bf16")
+    return Dtypes(Weights(dense), named_weights(expert, "bf16"), "bf16")
 
 
 BF16 = types("bf16", "bf16")
-RATES = chip_rates(Catalogue().find("950PR"), {})
+
+
+def rates(chip, **stated):
+    constants = {**shipped_calibration().constants, "mesh_efficiency": 1, "vllm.exposed_share": 1}
+    return Rates(Catalogue().find(chip), "vllm", constants, stated)
 
 
 def shard(config, tp=1, ep=1, dtypes=BF16):
@@ -27,13 +32,13 @@ def shard(config, tp=1, ep=1, dtypes=BF16):
 
 
 def decode(shard, batch):
-    phase = Step("decode", batch // shard.layout.groups, 1, 1000, 1001)
-    return {each.name: each for each in shard.work(phase, batch, 8192, RATES)}
+    step = Step("decode", batch // shard.layout.groups, 1, 1000, 1001)
+    return {each.name: each for each in (*shard.layers(step, batch), *shard.head(step.sequences))}
 
 
-def prefill(shard, tokens):
-    phase = Step("prefill", 1, tokens, 0, tokens)
-    return {each.name: each for each in shard.work(phase, shard.layout.groups, 8192, RATES)}
+def prefill(shard, tokens, passes=1):
+    step = Step("prefill", 1, tokens, 0, tokens)
+    return {each.name: each for each in shard.layers(step, shard.layout.groups, passes)}
 
 
 def shapes(work):
@@ -89,7 +94,6 @@ def test_one_chip_holds_every_parameter_and_a_prompt_uses_the_active_ones(config
     model = whole.model
     assert whole.weight_bytes == 2 * model.parameters
     work = prefill(whole, 4096)
-    del work["output head"]
     matmuls = (each for each in work.values() if isinstance(each.what, Call) and each.what.op == "matmul")
     macs = sum(each.calls * math.prod(each.what.sizes) for each in matmuls)
     tables = 2 * model.vocabulary * model.hidden
@@ -104,14 +108,13 @@ def test_experts_are_one_grouped_matmul_over_those_that_tokens_reach():
 
 
 def test_tokens_travel_only_between_attention_groups():
-    assert {"all-reduce", "dispatch and combine"} & set(decode(shard(MIXTRAL, 8, 8), 8)) == {"all-reduce"}
-    assert {"all-reduce", "dispatch and combine"} & set(decode(shard(MIXTRAL, 1, 8), 8)) == {
-        "dispatch and combine"
-    }
+    collectives = {"all-reduce", "dispatch", "combine"}
+    assert collectives & set(decode(shard(MIXTRAL, 8, 8), 8)) == {"all-reduce"}
+    assert collectives & set(decode(shard(MIXTRAL, 1, 8), 8)) == {"dispatch", "combine"}
 
 
 def test_a_long_prompt_goes_in_even_passes():
-    qkv = prefill(shard(LLAMA_70B), 20_000)["qkv"]
+    qkv = prefill(shard(LLAMA_70B), 20_000, passes=3)["qkv"]
     assert (qkv.calls, qkv.what.sizes[0]) == (3 * 80, 6667)
 
 
@@ -132,13 +135,52 @@ def test_int8_accumulators_go_straight_to_swiglu():
 def test_only_layouts_that_an_engine_can_run_are_tried():
     model = parse_config(MIXTRAL)
     assert all(each.ep <= 8 and 32 % each.tp == 0 for each in layouts(model))
-    assert {each.chips for each in (*layouts(model, tp=4), *layouts(model, ep=4))} == {4}
+    assert layouts(model, tp=4) == [Layout(4, 4), Layout(4, 1), Layout(4, 8)]
+    assert {each.tp for each in layouts(model, ep=4)} == {1, 2, 4, 8, 16, 32}
+    assert "allowed: up to 16" in layout_fault(model, Layout(1, 17))
     assert "allowed: 1, 2, 4, 8, 16, 32" in layout_fault(model, Layout(6))
     assert "multiple" in layout_fault(model, Layout(4, 6))
 
 
 def test_an_all_reduce_is_bounded_by_the_links_that_it_can_use():
-    a2 = chip_rates(Catalogue().find("910B2"), {"collective_us": 0})
-    assert a2.all_gather(196e6, 8, rounds=2).time_us == pytest.approx(1750)
-    assert a2.all_gather(28e6, 2, rounds=2).time_us == pytest.approx(1000)
-    assert a2.all_gather(196e6, 16, rounds=2).time_us == pytest.approx(1750 + 980)
+    def time_us(size_bytes, chips):
+        return rates("910B2", collective_us=0).price(Collective("all-reduce", size_bytes, chips))[1].time_us
+
+    assert time_us(196e6, 8) == pytest.approx(1750)
+    assert time_us(28e6, 2) == pytest.approx(1000)
+    assert time_us(196e6, 16) == pytest.approx(1750 + 980)
+
+
+def test_the_shipped_constants_lie_within_their_physical_bounds():
+    fitted = shipped_calibration().constants
+    assert fitted.keys() == CONSTANTS.keys()
+    assert all(each.low <= fitted[name] <= each.high for name, each in CONSTANTS.items())
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.sampled_from(["prefill", "decode"]), st.integers(1, 256), st.integers(1, 100_000))
+def test_attention_is_never_faster_than_the_chip(phase, sequences, length):
+    (block,), chip = parse_config(LLAMA_70B).attention, Catalogue().find("910B2")
+    tokens, first = (length, 0) if phase == "prefill" else (1, length - 1)
+    _, work = next(block.kernels(1, Step(phase, sequences, tokens, first, length), 2))
+    pairs = sequences * (length * (length + 1) / 2 if phase == "prefill" else length)
+    cube_us = pairs * 64 * 256 / (4096 * chip.cube_cores * chip.mhz)
+    hbm_us = sequences * length * 8 * 256 * 2 / chip.hbm_tb_per_s / 1e6
+    assert rates("910B2").price(work)[1].time_us > max(cube_us, hbm_us)
+
+
+def test_four_bit_experts_are_stored_narrow_and_multiplied_at_the_rate_of_their_activations():
+    wide, narrow = (shard(DEEPSEEK_V3, 1, 16, types("int8", name)) for name in ("int8", "w4a8"))
+    experts = 58 * 16 * 3 * 7168 * 2048
+    assert wide.weight_bytes - narrow.weight_bytes == pytest.approx(experts / 2, rel=0.04)
+    call = decode(narrow, 256)["experts down"].what
+    assert (call.dtype, dict(call.fields)["b_dtype"]) == ("int8", "int4")
+
+
+def test_redundant_experts_spread_the_tokens_and_shorten_the_wait_for_the_busiest_chip():
+    plain, redundant = (decode(shard(DEEPSEEK_V3, 1, ep), 10_240) for ep in (256, 320))
+    assert [each["experts down"].what.sizes[0] for each in (plain, redundant)] == [320, 256]
+    waits = [
+        rates("910_9382").price(each["waiting for the busiest chip"].what)[1] for each in (plain, redundant)
+    ]
+    assert 0 < waits[1].time_us < waits[0].time_us / 2

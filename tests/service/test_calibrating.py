@@ -11,7 +11,8 @@ def test_runs_under_a_chip_and_under_its_profile_make_one_new_profile(workspace)
     task = matmul(128, 7168, 2048)
     chip = task.problem.chip
     chips = [chip, replace(chip, name=f"{chip.name}-calibrated")]
-    names = profile_names([SimpleNamespace(task=task.on_chip(each)) for each in chips], None)
-    validated = SimpleNamespace(calibration=task.operator.calibration(chip))
-    fit = SimpleNamespace(is_better=True, chips=chips, op="matmul", validated=validated)
+    names = profile_names(chips, None)
+    fit = SimpleNamespace(
+        is_better=True, chips=chips, op="matmul", calibration=task.operator.calibration(chip)
+    )
     assert [each.name for each in save_profiles(workspace, [fit], names)] == [chips[1].name]

@@ -6,12 +6,13 @@ import pytest
 
 from tests.support.model_configs import DEEPSEEK_V3, GPT_OSS, LLAMA_8B, LLAMA_70B, MIXTRAL, saved
 from tests.support.shared import SHARED, needs_shared
-from tilewright.analytical.capacity.serving import BATCH_SIZES
+from tilewright.analytical.capacity.constants import shipped_calibration
 from tilewright.analytical.evidence import Evidence, Setting
 from tilewright.service.lookup import estimate
 from tilewright.service.planning.answering import answer
 from tilewright.service.workspace import Workspace
 
+FITTED = shipped_calibration().constants
 TABLE = "M,N,K,dtype,calls per second\n128,7168,2048,bf16,90000\n4096,4096,4096,int8,5000\n"
 
 
@@ -41,7 +42,7 @@ def test_a_plan_states_its_definitions_its_gaps_and_how_much_was_measured(plan):
     assert figures <= set(document["definitions"])
     assert any("queueing" in each for each in document["left_out"])
     shares = document["evidence_shares"]
-    assert shares["measured"] == 0 < shares["bounded"] < shares["estimated"]
+    assert shares["measured"] == 0 < min(shares["fitted"], shares["estimated"])
     assert sum(shares.values()) == pytest.approx(1)
     assert all(low <= document[name] <= high for name, (low, high) in document["ranges"].items())
     text = plan(LLAMA_8B).out
@@ -56,8 +57,8 @@ def test_the_figures_follow_from_the_lines_as_they_are_defined(ask):
         sum(e["calls"] * e["time_us"] for e in p[x]["lines"]) / 1e3 for x in ("prefill", "decode")
     )
     assert (p["ttft_ms"], p["decode_step_ms"]) == pytest.approx((prefill_ms, step_ms))
-    assert p["tpot_ms"] == pytest.approx(step_ms + 15 * prefill_ms / 100)
-    replica_per_s = 16 * 101 / (16 * prefill_ms + 100 * step_ms) * 1e3
+    assert p["tpot_ms"] == pytest.approx(step_ms + FITTED["pause_share"] * 15 * prefill_ms / 100)
+    replica_per_s = (16 - 15 * FITTED["vllm.idle_share"]) * 101 / (16 * prefill_ms + 100 * step_ms) * 1e3
     assert p["tokens_per_s_per_chip"] == pytest.approx(replica_per_s / 2)
     assert p["chips_needed"] == 2 * math.ceil(300 * 101 / (replica_per_s * 0.5))
     assert p["kv_bytes"] == 16 * 601 * 131_072 // 2
@@ -66,7 +67,7 @@ def test_the_figures_follow_from_the_lines_as_they_are_defined(ask):
 
 def test_prefill_costs_the_same_per_request_whether_or_not_its_batch_divides_the_decode_batch(ask):
     p = ask(LLAMA_8B, batch=9, prefill_batch=8, prompt=128, output=101)
-    assert p["tpot_ms"] == pytest.approx(p["decode_step_ms"] + p["ttft_ms"] / 8 / 100)
+    assert p["tpot_ms"] == pytest.approx(p["decode_step_ms"] + FITTED["pause_share"] * p["ttft_ms"] / 8 / 100)
 
 
 def test_a_plan_says_when_the_kernel_asked_for_cannot_run_its_matmuls(ask):
@@ -86,20 +87,20 @@ def test_a_four_bit_checkpoint_takes_the_hbm_of_its_files_unless_a_dtype_is_give
 
 
 def test_a_plan_that_overflows_hbm_is_refused_with_the_smallest_layout_that_fits(plan):
-    run = plan(DEEPSEEK_V3, "--tp", 4, "--json")
+    run = plan(DEEPSEEK_V3, "--tp", 4, "--ep", 4, "--json")
     assert (run.status, run.json["status"]) == (1, "does-not-fit")
     assert "tokens_per_s_per_chip" not in run.json
     smallest = run.json["smallest_layout"]
     assert smallest["chips"] == 8
     assert plan(DEEPSEEK_V3, "--tp", smallest["tp"], "--ep", smallest["ep"]).status == 0
-    assert "is tp 8, ep 8, on 8 chips" in plan(DEEPSEEK_V3, "--tp", 4).out
+    assert "ep 8, on 8 chips" in " ".join(plan(DEEPSEEK_V3, "--tp", 4, "--ep", 4).out.split())
 
 
 def test_the_largest_batch_fits_and_one_more_does_not(ask):
     most = ask(LLAMA_70B, tp=2, prompt=8000)["max_batch"]
     full = ask(LLAMA_70B, tp=2, prompt=8000, batch=most)
     assert full["weight_bytes"] + full["kv_bytes"] <= 0.9 * full["hbm_bytes"]
-    assert f"batch {most} would fit" in ask(LLAMA_70B, tp=2, prompt=8000, batch=most + 1)["reason"]
+    assert f"batch {most}, on 2 chips" in ask(LLAMA_70B, tp=2, prompt=8000, batch=most + 1)["reason"]
     assert ask(LLAMA_70B, tp=2, prompt=8000, kv_dtype="fp8")["max_batch"] >= 2 * most
 
 
@@ -110,7 +111,8 @@ def test_the_choice_under_a_latency_limit_is_the_best_of_trying_everything(ask, 
     assert chosen["tpot_ms"] <= 25
     rivals = ask(config, **load, compare=True)["plans"]
     assert (chosen["tp"], chosen["ep"], chosen["batch"]) == tuple(rivals[0][x] for x in ("tp", "ep", "batch"))
-    sizes = [each * max(1, chosen["ep"] // chosen["tp"]) for each in BATCH_SIZES]
+    groups = max(1, chosen["ep"] // chosen["tp"])
+    sizes = list(range(max(groups, chosen["batch"] - 4 * groups), chosen["batch"] + 5 * groups, groups))
     batches = ask(config, **load, tp=chosen["tp"], ep=chosen["ep"], batch=sizes)["plans"]
     assert chosen["batch"] == max(each["batch"] for each in batches)
 
@@ -147,8 +149,8 @@ def test_stated_rates_move_only_their_own_lines(ask):
             each["operator"]: each["time_us"] for each in ask(LLAMA_8B, tp=2, **rates)["decode"]["operators"]
         }
 
-    usual, slow = times(), times(attention_tb_per_s=0.8, link_gb_per_s=10)
-    assert slow["attention"] == pytest.approx(2 * usual["attention"], rel=0.01)
+    usual, slow = times(), times(attention_tb_per_s=0.4, link_gb_per_s=10)
+    assert slow["attention"] > 1.4 * usual["attention"]
     assert slow["communication"] > 5 * usual["communication"]
     assert slow["matmul"] == usual["matmul"]
 
@@ -232,7 +234,7 @@ def test_a_real_profile_is_predicted_from_its_shapes_and_keeps_its_other_kernels
     profile = SHARED / "samples/profiles/kernel_details_msinsight_level2_llm_cut.csv"
     operators = {each["operator"]: each for each in cli("plan", profile, "--json").json["operators"]}
     assert operators["matmul"]["time_us"] == pytest.approx(operators["matmul"]["recorded_us"], rel=0.15)
-    assert operators["other"]["share"] > 0.5
+    assert operators["other"]["share"] + operators["communication"]["share"] > 0.5
     elsewhere = cli("plan", profile, "--chip", "950PR", "--json").json
     assert elsewhere["evidence_shares"]["measured"] == 0
     assert any("keep their times" in each for each in elsewhere["notes"])
@@ -243,6 +245,12 @@ def test_a_real_profile_is_predicted_from_its_shapes_and_keeps_its_other_kernels
     [
         (LLAMA_8B, ("--tp", 3), "allowed: 1, 2, 4, 8, 16, 32"),
         (LLAMA_8B, ("--ep", 2), "has none"),
+        (LLAMA_8B, ("--draft-tokens", 2, "--accepted", 3.1), "accepted must be at most draft_tokens + 1"),
+        (LLAMA_8B, ("--accepted", 2), "accepted must be at most draft_tokens + 1"),
+        (LLAMA_8B, ("--draft-tokens", 2), "draft_tokens needs accepted"),
+        (LLAMA_8B, ("--phase", "decode", "--max-ttft-ms", 500), "max_ttft_ms: chips that only decode"),
+        (LLAMA_8B, ("--prefill-tp", 2), "only with phase split"),
+        (LLAMA_8B, ("--engine", "tgi"), "allowed: vllm, sglang, mindie, recipes"),
         (LLAMA_8B, ("--utilisation", 70), "0.7 or 70%"),
         (LLAMA_8B, ("--batch", "1,024"), "a comma separates values"),
         (LLAMA_8B, ("--chip", "910B2", "--kv-dtype", "fp8"), "has no fp8"),

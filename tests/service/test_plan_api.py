@@ -38,7 +38,7 @@ def test_a_chip_may_be_given_by_its_figures(client):
 
 
 def test_a_plan_that_overflows_hbm_gets_422_and_the_remedy(client):
-    response = client.post(URL, json={"config": DEEPSEEK_V3, "tp": 2})
+    response = client.post(URL, json={"config": DEEPSEEK_V3, "tp": 2, "ep": 2})
     assert (response.status_code, response.json()["smallest_layout"]["chips"]) == (422, 8)
 
 

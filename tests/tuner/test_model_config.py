@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support.model_configs import DEEPSEEK_V3, GPT_OSS, LLAMA_8B, MIXTRAL, sizes
 from tests.support.shared import SHARED, needs_shared
-from tilewright.analytical.capacity.architecture import Weights
+from tilewright.analytical.capacity.weights import Weights
 from tilewright.analytical.errors import InputError
 from tilewright.tuner.readers.model_config import find_config, parse_config
 
@@ -153,12 +153,17 @@ VISION = ["vision_tower.layers.0.self_attn.q_proj"]
     ("stated", "dense", "expert", "note"),
     [
         (DEEPSEEK_V3["quantization_config"], Weights("fp8"), None, None),
-        (GPT_OSS["quantization_config"], PLAIN, FP4, None),
+        (GPT_OSS["quantization_config"], PLAIN, FP4, "only routed"),
         (compressed("int", 8, inputs=True), Weights("int8"), None, None),
-        ({"quant_method": "awq", "bits": 4}, Weights("bf16", 0.5 + 2.5 / 128), None, "timed as bf16"),
-        ({"quant_method": "gptq", "bits": 8, "group_size": -1}, Weights("bf16", 1), None, "8 bits"),
-        (compressed("int", 4, ignore=VISION), Weights("bf16", 0.5), None, "4 bits"),
-        (compressed("int", 4, ignore=["re:.*self_attn.*"]), PLAIN, Weights("bf16", 0.5), "only routed"),
+        ({"quant_method": "awq", "bits": 4}, Weights("bf16", "int4", 0.5 + 2.5 / 128), None, None),
+        ({"quant_method": "gptq", "bits": 8, "group_size": -1}, Weights("bf16", "int8", 1), None, None),
+        (compressed("int", 4, ignore=VISION), Weights("bf16", "int4", 0.5), None, None),
+        (
+            compressed("int", 4, ignore=["re:.*self_attn.*"]),
+            PLAIN,
+            Weights("bf16", "int4", 0.5),
+            "only routed",
+        ),
         ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, FP4, None, "no NVFP4"),
         (compressed("float", 4, inputs=True, group_size=32), FP4, None, None),
         ({"quant_method": "aqlm"}, PLAIN, None, "'aqlm', is not modelled"),

@@ -18,6 +18,10 @@ from tilewright.tuner.readers.loads import decimal_mark, with_point
 MAX_KERNELS = 1_000_000
 OTHER_OPERATOR = "another operator"
 
+_MAX_TYPES = 1000
+_COLLECTIVE = re.compile(
+    r"hcom|hccl|lccl|moedistribute|all_?(reduce|gather|to_?all)|reduce_?scatter", re.IGNORECASE
+)
 _TENSORS = tuple(
     f"{side}{part}" for side in ("input", "output") for part in ("shapes", "datatypes", "formats")
 )
@@ -67,12 +71,18 @@ class Remarks:
 
     skipped: dict[str, Tally] = field(default_factory=dict)
     """By reason."""
+    untuned: dict[str, Tally] = field(default_factory=dict)
+    """The same rows by their operator's type, as far as they have one."""
     device: Device | None = None
 
-    def skip(self, reason: str, tally: Tally) -> None:
-        total = self.skipped.setdefault(reason, Tally())
-        total.rows += tally.rows
-        total.time_us += tally.time_us
+    def skip(self, reason: str, tally: Tally, op_type: str = "") -> None:
+        totals = [self.skipped.setdefault(reason, Tally())]
+        if op_type:
+            listed = op_type in self.untuned or len(self.untuned) < _MAX_TYPES
+            totals.append(self.untuned.setdefault(op_type[:100] if listed else "further operators", Tally()))
+        for total in totals:
+            total.rows += tally.rows
+            total.time_us += tally.time_us
 
     def skipped_text(self) -> str:
         return "; ".join(f"{each.rows:,} ({reason})" for reason, each in self.skipped.items())
@@ -81,6 +91,11 @@ class Remarks:
 def _titles(cells: list[str]) -> list[str]:
     bare = ("".join(words(cell)) for cell in cells)
     return [_RENAMED.get(title, title) for title in bare]
+
+
+def is_communication(op_type: str) -> bool:
+    """Whether an operator of this type sends data between chips."""
+    return _COLLECTIVE.match(op_type) is not None
 
 
 def is_profile(header: list[str]) -> bool:
@@ -107,7 +122,7 @@ def profile_rows(
         try:
             values = read(ProfiledKernel(tensors(*cells[:3]), tensors(*cells[3:]), flags))
         except UnusableError as error:
-            remarks.skip(str(error), tally)
+            remarks.skip(str(error), tally, op_type)
             continue
         found = True
         values |= {"calls": str(tally.rows), "task_us": repr(tally.time_us / tally.rows)}
@@ -136,7 +151,7 @@ def _tallies(
             if not cells[type_at]:
                 remarks.skip("no operator, as in a row of totals", Tally(1))
             elif time_us or not is_profile(cells):
-                remarks.skip(OTHER_OPERATOR, Tally(1, time_us))
+                remarks.skip(OTHER_OPERATOR, Tally(1, time_us), cells[type_at])
             elif _titles(cells) != titles:
                 raise InputError(
                     f"{name}, line {number}: a second header, with other columns; split the file"

@@ -41,13 +41,13 @@ def command(
     from tilewright.service.cli.plan_report import show_answer
     from tilewright.service.planning.answering import answer
     from tilewright.tuner.readers.chip_file import read_chip
+    from tilewright.tuner.readers.model_config.checkpoint import read_checkpoint
 
     path = existing_file(file)
-    if path.is_dir():
-        path /= "config.json"
+    config = read_checkpoint(path)
     values["chip"] += tuple(read_chip(each, workspace.catalogue) for each in chip_file)
     try:
-        stream = path.open("rb")
+        stream = io.BytesIO(json.dumps(config).encode()) if config else path.open("rb")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     with stream:

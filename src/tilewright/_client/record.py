@@ -68,6 +68,8 @@ def _reader(hint: Any) -> Callable[[Any], Any]:
     if origin is list:
         item = _reader(get_args(hint)[0])
         return lambda value: [item(each) for each in value or ()]
+    if origin is dict and isinstance(inner := get_args(hint)[1], type) and issubclass(inner, Record):
+        return lambda value: {key: inner(each) for key, each in (value or {}).items()}
     if origin is dict:
         return lambda value: dict(value or ())
     if hint is datetime:

@@ -7,23 +7,26 @@ from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 from tilewright.analytical.capacity.architecture import Architecture
+from tilewright.analytical.capacity.blocks import Experts
 from tilewright.analytical.dtypes import ALIASES
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import quote
 from tilewright.tuner.readers.model_config.families import FAMILIES, WRAPPERS, Family
 from tilewright.tuner.readers.model_config.keys import Keys
-from tilewright.tuner.readers.model_config.layers import EXPERT_COUNTS, Routed
-from tilewright.tuner.readers.model_config.quantisation import weight_types
+from tilewright.tuner.readers.model_config.layers import EXPERT_COUNTS, Dense
+from tilewright.tuner.readers.model_config.quantisation import read_quantisation
 
-MAX_BYTES = 4 << 20
+MAX_BYTES = 32 << 20
+"""ModelSlim may list every tensor in the config itself."""
 MAX_LAYERS = 1024
 
 Config = Mapping[str, Any]
 
+_LAYER_INPUTS = "hidden_size_per_layer_input"
 _MARKS = ("model_type", "architectures", "text_config", "num_hidden_layers")
 _OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{|\xff\xfe(\s\0)*\{")
 _MODELLED = {name.removesuffix("_text").replace("_", "") for name in (*FAMILIES, *WRAPPERS)}
-_CLASS = re.compile(r"(\w+?)(Text)?(ForCausalLM|ForConditionalGeneration|Model)")
+_CLASS = re.compile(r"(\w+?)(Text|Sparse)?(ForCausalLM|ForConditionalGeneration|Model)")
 
 
 def is_config(document: object) -> bool:
@@ -31,7 +34,7 @@ def is_config(document: object) -> bool:
 
 
 def find_config(stream: BinaryIO) -> Config | None:
-    """The config that a stream holds. If it holds anything else: None, with the stream where it was."""
+    """Return the config that a stream holds or else None, and leave the stream where it was."""
     start = stream.tell()
     content = stream.read(4096)
     try:
@@ -43,7 +46,7 @@ def find_config(stream: BinaryIO) -> Config | None:
 
 
 def parse_config(config: Config) -> Architecture:
-    """Raises `InputError`, which names the architecture if it is one that we do not model."""
+    """Return the architecture of a config. Raises `InputError`, which names one that is not modelled."""
     name, family, text = _language_model(config)
     values = {family.spellings.get(key, key): value for key, value in text.items()}
     if values.get("tie_word_embeddings") is None:
@@ -56,8 +59,10 @@ def parse_config(config: Config) -> Architecture:
     layers = range(keys.size("num_hidden_layers", high=MAX_LAYERS))
     stated = text.get("dtype") or text.get("torch_dtype") or config.get("dtype") or config.get("torch_dtype")
     float_dtype = "fp16" if ALIASES.get(str(stated).lower()) == "fp16" else "bf16"
-    quantisation = config.get("quantization_config") or text.get("quantization_config")
-    dense, expert, notes = weight_types(quantisation, float_dtype)
+    feed_forward = Counter(family.feed_forward(keys, layer) for layer in layers)
+    has_experts = any(isinstance(each, Experts) for each in feed_forward)
+    outer = {key: value for key, value in config.items() if value}
+    dense, expert, kv_dtype, notes = read_quantisation({**text, **outer}, float_dtype, has_experts)
     if text is not config or "vision_config" in config:
         notes += ("Only the language model is planned: count an image's tokens as part of the prompt.",)
     return Architecture(
@@ -65,13 +70,16 @@ def parse_config(config: Config) -> Architecture:
         hidden=keys.size("hidden_size"),
         vocabulary=keys.size("vocab_size", high=1 << 22),
         attention=Counter(family.attention(keys, layer) for layer in layers),
-        feed_forward=Counter(family.feed_forward(keys, layer) for layer in layers),
+        feed_forward=feed_forward,
         tied=keys.flag("tie_word_embeddings"),
         head_bias=keys.flag("lm_head_bias"),
         norm_vectors=family.layer_norms * len(layers) + family.last_norms,
         float_dtype=float_dtype,
         dense=dense,
         expert=expert,
+        kv_dtype=kv_dtype,
+        streams=keys.size("hc_mult", high=64) if "hc_mult" in family.defaults else 1,
+        layer_inputs=keys.optional(_LAYER_INPUTS) if _LAYER_INPUTS in family.defaults else 0,
         max_positions=keys.optional("max_position_embeddings") or None,
         notes=notes,
     )
@@ -104,8 +112,11 @@ def _language_model(config: Config) -> tuple[str, Family, Config]:
 
 
 def _refuse_variants(name: str, family: Family, keys: Keys) -> None:
-    """A model with its own code may keep the `model_type` of the family that it grew from."""
-    if not isinstance(family.feed_forward, Routed) and any(keys.optional(key) > 1 for key in EXPERT_COUNTS):
+    """Raise `InputError` if the config has blocks that its family lacks.
+
+    A model with its own code may keep the `model_type` of the family that it grew from.
+    """
+    if isinstance(family.feed_forward, Dense) and any(keys.optional(key) > 1 for key in EXPERT_COUNTS):
         raise _not_modelled(f"{name} with experts")
     if keys.get("kv_lora_rank") and "kv_lora_rank" not in family.defaults:
         raise _not_modelled(f"{name} with latent attention")

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tilewright.analytical.capacity.blocks import Attention, FeedForward
-from tilewright.tuner.readers.model_config import layers
+from tilewright.analytical.capacity.attention import Attention
+from tilewright.analytical.capacity.blocks import FeedForward
+from tilewright.tuner.readers.model_config import hybrids, layers
 from tilewright.tuner.readers.model_config.keys import Keys
 from tilewright.tuner.readers.model_config.layers import Dense, Grouped, Routed, all_but_every, always
 
@@ -62,7 +63,9 @@ _QWEN2_VL = replace(_QWEN2, nested_sizes={}).having(num_key_value_heads=8, max_w
 _QWEN3 = replace(_QWEN, attention=Grouped(qk_norm="head", local=layers.qwen_slides)).having(
     num_key_value_heads=32, head_dim=128
 )
-_QWEN_SHARED = Routed(_NARROW, layers.qwen_routes, gated_shared=True)
+_QWEN_SHARED = Routed(
+    _NARROW, layers.qwen_routes, shared_width="shared_expert_intermediate_size", gated_shared=True
+)
 _QWEN2_MOE = replace(
     _QWEN, attention=Grouped("qkv_bias", False, local=layers.qwen2_moe_slides), feed_forward=_QWEN_SHARED
 ).having(num_key_value_heads=16, qkv_bias=True, shared_expert_intermediate_size=5632)
@@ -114,6 +117,55 @@ _GEMMA3 = replace(
     _GEMMA2, attention=replace(_PERIODIC, qk_norm="head"), nested_sizes=_sizes(262208, 2304, 9216, 26, 8)
 ).having(sliding_window_pattern=6)
 
+_GEMMA4 = Family(hybrids.gemma4_attention, hybrids.gemma4_feed_forward, layer_norms=4).having(
+    num_key_value_heads=4,
+    head_dim=256,
+    global_head_dim=512,
+    sliding_window=512,
+    sliding_window_pattern=6,
+    hidden_size_per_layer_input=256,
+    tie_word_embeddings=True,
+)
+
+_CLAMPED = Dense("moe_intermediate_size", activation="clamped swiglu")
+_DEEPSEEK_V4 = Family(
+    hybrids.deepseek_v4_attention, Routed(_CLAMPED, shared_count="n_shared_experts")
+).having(
+    head_dim=512,
+    q_lora_rank=1024,
+    o_groups=8,
+    o_lora_rank=1024,
+    sliding_window=128,
+    index_n_heads=64,
+    index_head_dim=128,
+    index_topk=512,
+    n_shared_experts=1,
+    hc_mult=4,
+)
+_KIMI_LINEAR = replace(
+    _DEEPSEEK,
+    attention=hybrids.kimi_attention,
+    feed_forward=replace(_FINE_GRAINED, shared_count="num_shared_experts"),
+).having(q_lora_rank=None, first_k_dense_replace=0)
+_MINIMAX_M3 = Family(
+    hybrids.minimax_m3_attention,
+    Routed(
+        replace(_CLAMPED, width="intermediate_size"),
+        layers.deepseek_routes,
+        replace(_CLAMPED, width="dense_intermediate_size"),
+        shared_width="shared_intermediate_size",
+    ),
+).having(
+    num_key_value_heads=4,
+    head_dim=128,
+    dense_intermediate_size=12288,
+    shared_intermediate_size=3072,
+    index_n_heads=4,
+    index_head_dim=128,
+    index_block_size=128,
+    index_topk_blocks=16,
+)
+
 _ERNIE = Family(Grouped("use_bias", "use_bias"), Dense(bias="use_bias")).having(tie_word_embeddings=True)
 _COHERE = Family(layer_norms=1).having(tie_word_embeddings=True)
 
@@ -138,7 +190,9 @@ FAMILIES: dict[str, Family] = {
     "deepseek_v2": _DEEPSEEK.having(n_shared_experts=2, first_k_dense_replace=0),
     "deepseek_v3": _DEEPSEEK,
     "deepseek_v32": _SPARSE,
+    "deepseek_v4": _DEEPSEEK_V4,
     "kimi_k2": _DEEPSEEK,
+    "kimi_linear": _KIMI_LINEAR,
     "chatglm": Family(_QKV_BIAS, spellings=_CHATGLM),
     "glm": _GLM,
     "glm4": _GLM4,
@@ -158,6 +212,7 @@ FAMILIES: dict[str, Family] = {
     "gemma": _GEMMA,
     "gemma2": _GEMMA2,
     "gemma3_text": _GEMMA3,
+    "gemma4_text": _GEMMA4,
     "phi": Family(Grouped(True, True), Dense(bias=True, activation="plain"), last_norms=2).having(
         lm_head_bias=True
     ),
@@ -166,6 +221,8 @@ FAMILIES: dict[str, Family] = {
         num_key_value_heads=8
     ),
     "minimax_m2": Family(Grouped(qk_norm="whole"), Routed()).having(num_key_value_heads=8, head_dim=128),
+    "minimax_m3": _MINIMAX_M3,
+    "minimax_m3_vl_text": _MINIMAX_M3,
     "ernie4_5": _ERNIE.having(num_key_value_heads=2, head_dim=128),
     "ernie4_5_moe": replace(
         _ERNIE, feed_forward=Routed(_NARROW, layers.ernie_routes, shared_count="moe_num_shared_experts")
@@ -208,6 +265,7 @@ WRAPPERS: dict[str, str] = {
     **{name.removesuffix("_text"): name for name in FAMILIES if name.endswith("_text")},
     "mistral3": "mistral",
     "kimi_k25": "deepseek_v3",
+    "kimi_k3": "kimi_linear",
     "glm46v": "glm4v_text",
     "llava": "llama",
     "llava_next": "llama",

@@ -17,14 +17,14 @@ class Keys:
         return self._values.get(key)
 
     def size(self, *keys: str, low: int = 1, high: int = 1 << 20) -> int:
-        """The first of several spellings that is set."""
+        """Return the first of several spellings that is set."""
         for key in keys:
             if self.get(key) is not None:
                 return whole_number(key, self.get(key), low, high)
         raise InputError(f"{' or '.join(keys)} is missing")
 
     def optional(self, key: str) -> int:
-        """0 if it is unset."""
+        """Return a size that may be 0, which it also is if the key is unset."""
         return 0 if self.get(key) is None else self.size(key, low=0, high=1 << 40)
 
     def flag(self, key: str) -> bool:
@@ -36,8 +36,19 @@ class Keys:
             raise InputError(f"{key} must be a list, not {quote(found)}")
         return found
 
+    def section(self, key: str) -> "Keys":
+        """Return the keys of a nested object. There are none if it is unset."""
+        found = self.get(key)
+        if found is not None and not isinstance(found, dict):
+            raise InputError(f"{key} must be an object, not {quote(found)}")
+        return Keys(found or {}, {})
+
+    def having(self, **values: Any) -> "Keys":
+        """Return these keys, with some of them replaced."""
+        return Keys(values, self._values)
+
     def of_layer(self, key: str, layer: int, allowed: tuple[object, ...]) -> Any:
-        """A layer's entry in a list that has one for each, or None if there is no list."""
+        """Return a layer's entry in a list that has one for each, or None if there is no list."""
         found = self.items(key)
         if not found:
             return None

@@ -4,17 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tilewright.analytical.capacity.blocks import (
-    Activation,
+from tilewright.analytical.capacity.attention import (
     Attention,
     DeltaAttention,
-    Experts,
-    FeedForward,
     GroupedAttention,
     Indexer,
     LatentAttention,
-    Mlp,
 )
+from tilewright.analytical.capacity.blocks import Activation, Experts, FeedForward, Mlp
 from tilewright.analytical.errors import InputError
 from tilewright.tuner.readers.model_config.keys import Keys
 
@@ -38,7 +35,10 @@ def qwen2_moe_slides(keys: Keys, layer: int) -> bool:
 
 
 def llama4_chunks(keys: Keys, layer: int) -> bool:
-    """Despite its name, `no_rope_layers` has 1 for the layers with RoPE, which are the chunked ones."""
+    """Return whether a layer's attention is chunked.
+
+    Despite its name, `no_rope_layers` has 1 for the layers with RoPE, which are the chunked ones.
+    """
     listed = keys.of_layer("no_rope_layers", layer, (0, 1))
     return all_but_every("no_rope_layer_interval")(keys, layer) if listed is None else bool(listed)
 
@@ -61,7 +61,7 @@ class Grouped:
     """Which layers have a window, unless `layer_types` says."""
     chunked: bool = False
 
-    def __call__(self, keys: Keys, layer: int) -> Attention:
+    def __call__(self, keys: Keys, layer: int) -> GroupedAttention:
         heads = keys.size("num_attention_heads")
         kv_heads = keys.size("num_key_value_heads", "num_attention_heads")
         head_dim = keys.optional("head_dim") and keys.size("head_dim")
@@ -100,6 +100,7 @@ def latent(keys: Keys, layer: int) -> LatentAttention:
         rope_dim=keys.size("qk_rope_head_dim"),
         v_dim=keys.size("v_head_dim"),
         bias=keys.flag("attention_bias"),
+        gated=keys.flag("mla_use_output_gate"),
     )
 
 
@@ -145,6 +146,8 @@ def qwen_routes(keys: Keys, layer: int) -> bool:
 def deepseek_routes(keys: Keys, layer: int) -> bool:
     if listed := keys.of_layer("mlp_layer_types", layer, ("dense", "sparse")):
         return bool(listed == "sparse")
+    if isinstance(keys.get("moe_layer_freq"), list):
+        return bool(keys.of_layer("moe_layer_freq", layer, (0, 1)))
     return (
         layer >= keys.optional("first_k_dense_replace")
         and layer % (keys.optional("moe_layer_freq") or 1) == 0
@@ -172,8 +175,9 @@ class Routed:
     otherwise: Dense = Dense()
     shared_count: str | int = 0
     """How many shared experts of a routed one's width there are, or the key that says."""
+    shared_width: str | None = None
+    """The key with the width of all shared experts together, where that is not a routed one's."""
     gated_shared: bool = False
-    """One shared expert with a width and a gate of its own."""
     router_bias: bool = False
 
     def __call__(self, keys: Keys, layer: int) -> FeedForward:
@@ -181,14 +185,13 @@ class Routed:
             return self.otherwise(keys, layer)
         count, expert = keys.size(*EXPERT_COUNTS), self.expert(keys, layer)
         shared = keys.optional(self.shared_count) if isinstance(self.shared_count, str) else self.shared_count
-        width = (
-            keys.optional("shared_expert_intermediate_size") if self.gated_shared else shared * expert.width
-        )
+        width = keys.optional(self.shared_width) if self.shared_width else shared * expert.width
         return Experts(
             count,
-            keys.size("num_experts_per_tok", "moe_k", high=count),
+            keys.size("num_experts_per_tok", "num_experts_per_token", "top_k_experts", "moe_k", high=count),
             expert,
             shared=replace(expert, width=width) if width else None,
             shared_gate=self.gated_shared and width > 0,
             router_bias=self.router_bias,
+            latent=keys.optional("routed_expert_hidden_size") and keys.size("routed_expert_hidden_size"),
         )
