@@ -23,6 +23,7 @@ RUNS = (
     "crashes",
     "files",
     "capacity",
+    "serving",
     "pages",
 )
 

@@ -78,7 +78,7 @@ def report(workspace: Workspace) -> None:
         print(f"  {'':<20} sized:      {timed(workspace, model(name), **SIZED)[1]}")
     print(f"  {'the LLM profile':<32} {timed(workspace, PROFILE, chip='910B4')[1]}")
 
-    print("A comparison (target: 2 s for 500 layouts)")
+    print("A comparison (target: 1 s for 576 layouts)")
     for name, values in COMPARISONS.items():
         for label, more in (("no limit", {}), ("sized", SIZED)):
             document, times = timed(workspace, model(name), **values, **more)

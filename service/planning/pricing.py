@@ -21,6 +21,8 @@ from tilewright.storage.store import Store
 MEASURED_BAND = 0.035
 """How far published repeats of one run differ."""
 
+_ALWAYS_VALID = 1 << 17
+"""No matmul of a model whose sides are within this is too large for the operator."""
 _EVERY_ALLOWANCE = tuple(sorted(MATMUL.allowances))
 
 
@@ -75,6 +77,7 @@ class Prices:
         self._has_tasks = cache(lambda *kind: store is not None and store.listing.has_tasks(*kind))
         self._calls: dict[tuple[int, Call], Price] = {}
         """Prices by call and by the identity of the options, which must outlive this object's use."""
+        self._kinds: dict[object, Task] = {}
         self.stale: set[str] = set()
         """The keys of the tasks whose stored results were passed over."""
         self._unfit: set[str] = set()
@@ -82,14 +85,24 @@ class Prices:
 
     def of_call(self, options: LibraryOptions, call: Call) -> Price:
         if (price := self._calls.get((id(options), call))) is None:
-            task, kernel = options.call_task(call), options.values.get("kernel")
-            if task.operator is MATMUL and kernel not in (None, task.problem.kernel_name):
-                self._unfit.add(str(kernel))
+            task = self._task(options, call)
             try:
                 price = self._calls[id(options), call] = self.of_task(task)
             except NoTilingError as error:
                 raise NoTilingError(f"{call.op} {task.shape}: {error}") from None
         return price
+
+    def _task(self, options: LibraryOptions, call: Call) -> Task:
+        """Return a call's task. Matmuls that differ only in their sizes are validated once."""
+        kind = (id(options), call.dtype, call.fields, call.wishes)
+        if call.op != MATMUL.name or max(call.sizes) > _ALWAYS_VALID:
+            return options.call_task(call)
+        if (first := self._kinds.get(kind)) is None:
+            first = self._kinds[kind] = options.call_task(call)
+            if (kernel := options.values.get("kernel")) not in (None, first.problem.kernel_name):
+                self._unfit.add(str(kernel))
+        sizes = dict(zip(MATMUL.shape_fields, call.sizes, strict=True))
+        return Task(MATMUL, type(first.problem)(**vars(first.problem) | sizes), first.pins, first.allow)
 
     def of_task(self, task: Task) -> Price:
         if self._store is None or not self._has_tasks(
