@@ -45,6 +45,10 @@ class Family:
     """Whether catlass asserts that each side of a block is a multiple of 32 bytes."""
     catlass_has_int8_unit_flag: bool
     """Whether catlass's `dispatch_policy.hpp` allows the unit flag for int8 inputs."""
+    catlass_staggers_k: bool
+    """Whether catlass's kernels can start each core at another place along K (`ShuffleK`)."""
+    has_matmul_bank: bool
+    """Whether MatMulV3 looks up tuned tilings in a knowledge bank."""
     has_vector_registers: bool
     """Whether vector arithmetic stays in registers. The vendor writes other vector kernels if it does."""
     vector_instructions_per_cycle: int

@@ -23,6 +23,7 @@ DTYPES = {
     "fp8": Dtype(8),
     "hif8": Dtype(8),
     "int8": Dtype(8),
+    "int4": Dtype(4),
     "fp16": Dtype(16),
     "bf16": Dtype(16),
     "fp32": Dtype(32),

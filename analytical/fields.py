@@ -136,3 +136,21 @@ def choice(name: str, help: str, choices: Iterable[str], aliases: Mapping[str, s
         return value
 
     return Field(name, "string", help, parse, allowed)
+
+
+def numbers(text: str | None) -> tuple[int, ...]:
+    """Return the numbers of a parsed `number_list`."""
+    return tuple(map(int, re.split("[x,]", text))) if text else ()
+
+
+def number_list(name: str, help: str, separator: str, low: int, most: int) -> Field:
+    """Return a field of whole numbers, given as a JSON list or as text, and kept as one canonical text."""
+
+    def parse(raw: object) -> str:
+        text = str(raw).strip().strip("[]()").strip(" ,")
+        parts = re.split(r"\s*[,;xX\u00d7]\s*|\s+", text, maxsplit=most)
+        if len(parts) > most:
+            raise InputError(f"{name} takes up to {most} numbers")
+        return separator.join(str(whole_number(f"each of {name}", part, low, MAX_SIZE)) for part in parts)
+
+    return Field(name, "string", help, parse)

@@ -33,7 +33,7 @@ event.register("numba:compile", _Notice())
 
 @cache
 def _digest(folder: Path) -> str:
-    sources = (path.read_bytes() for path in (Path(__file__), *sorted(folder.glob("*.py"))))
+    sources = (path.read_bytes() for path in (Path(__file__), *sorted(folder.rglob("*.py"))))
     return hashlib.sha256(b"".join(sources)).hexdigest()[:8]
 
 
@@ -41,7 +41,7 @@ def entry(function: F) -> F:
     """Compile a function that Python calls, and keep its machine code on disk."""
     # numba notices an edit to this function's file, but not to the files of its callees. The cache
     # file is named after __qualname__, so a digest of the whole folder there rules out stale code.
-    function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
+    function.__qualname__ += "_" + _digest(Path(__file__).parent / function.__module__.split(".")[2])
     return cast(F, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
 
 

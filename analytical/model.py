@@ -7,9 +7,9 @@ inheriting from them in the same class. An instance serves one task, and `Task` 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import Value
@@ -238,6 +238,13 @@ class Library(ABC):
     @abstractmethod
     def library_us(self, tiling: Tiling | None = None) -> float:
         """Return the time that the library would reach. Passing `library_tiling()` saves finding it again."""
+
+
+class Timer(Protocol):
+    """A list of runs, each a task with its tiling or with None for the library's."""
+
+    def __call__(self, constants: Mapping[str, float]) -> Mapping[str, NDArray[np.float64]]:
+        """Return each run's time under these constants, as `task`, and its pipes' times under their names."""
 
 
 class Model(Space, Cost, Explainer, Library):

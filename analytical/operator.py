@@ -6,7 +6,7 @@ Nothing here imports numpy or numba, so that reading a stored result stays quick
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -17,9 +17,11 @@ from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import Field, Value, is_blank, quote
 from tilewright.analytical.fixes import describe
 from tilewright.analytical.keys import digest, hardware_key, kind_key, narrowing_key
-from tilewright.analytical.model import Cost, Explainer, Library, Model, Space
-from tilewright.analytical.parameters import Parameters, union
+from tilewright.analytical.model import Cost, Explainer, Library, Model, Space, Timer
+from tilewright.analytical.parameters import Parameters, Tiling, union
 
+LIBRARY = "library"
+"""How the names of the bands of a library's times start. Those say little about other dtypes' kernels."""
 UNTESTED_BAND = 0.3
 """The least error band of a dtype for which a chip's family has no timings."""
 
@@ -116,6 +118,8 @@ class Operator:
     """Raised with every change to the cost model's equations, which makes simulated results stale."""
     constants: Mapping[str, Mapping[str, Constant]] = field(default_factory=dict)
     """The priors of the cost model's constants, by `Family.priors`."""
+    make_timer: Callable[[Sequence[tuple["Task", Tiling | None]]], Timer] | None = None
+    """Returns what times many runs at once for a fit, where asking each one's model would be too slow."""
     folder: Path | None = None
     """Where the operator's code is, and its shipped `calibration.json` if it has constants."""
     declaration: str = ""
@@ -129,8 +133,10 @@ class Operator:
     @cached_property
     def rules_version(self) -> str:
         """A digest of all that decides what is legal, so that no change to a rule can go unnoticed."""
-        folders = filter(None, (Path(__file__).parent, self.folder))
-        files = [path for folder in folders for path in sorted(folder.iterdir())]
+        files = [
+            *sorted(Path(__file__).parent.iterdir()),
+            *sorted(self.folder.rglob("*") if self.folder else ()),
+        ]
         sources = [path.read_bytes() for path in files if path.suffix in (".py", ".toml")]
         return hashlib.sha256(b"".join([*sources, self.declaration.encode()])).hexdigest()[:12]
 
@@ -266,16 +272,20 @@ class Task:
     @property
     def error_band(self) -> float:
         """The relative error within which a predicted time is expected to lie."""
-        return self._band(self.problem.band_name)
+        return self._band(self.problem.band_name, self.problem.library_band_name)
 
     @property
     def library_error_band(self) -> float:
         """The relative error within which the library's predicted time is expected to lie."""
-        return self._band(self.problem.library_band_name)
+        return self._band(self.problem.library_band_name, self.problem.band_name)
 
-    def _band(self, name: str) -> float:
+    def _band(self, name: str, stand_in: str) -> float:
         bands = self.operator.calibration(self.problem.chip).bands
-        return bands.get(name) or max([UNTESTED_BAND, *(1.5 * each for each in bands.values())])
+        untested = [
+            UNTESTED_BAND,
+            *(1.5 * band for each, band in bands.items() if not each.startswith(LIBRARY)),
+        ]
+        return bands.get(name) or bands.get(stand_in) or max(untested)
 
     def space(self) -> Space:
         """Return the task's legal tilings. A built-in operator imports numba on first use."""

@@ -79,7 +79,7 @@ class ExpertSpace:
         self.times_us: dict[Config, float] = {}
 
     def _tiling(self, row: Config) -> Tiling:
-        return dict(zip(self._task.operator.all_parameters.names, row, strict=True))
+        return dict(zip(self._task.parameters.names, row, strict=True))
 
     def time_us(self, config: Config) -> float:
         row = self.rows[config]

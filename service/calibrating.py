@@ -19,14 +19,17 @@ from tilewright.storage.device_runs import DeviceRun
 from tilewright.storage.verdicts import implausibility
 from tilewright.tuner.readers.table import Row
 
-MAX_ROWS = 600
+MAX_ROWS = 2000
 """Per fit. A larger table is thinned evenly: a few dozen constants gain nothing from more."""
+_NOT_OK = {"failed", *(each.value for each in Outcome if each is not Outcome.OK)}
 
 
 def table_observations(rows: Iterable[Row], options: Options, name: str) -> list[Observation]:
-    """Return each row's timing. Raises `InputError` at the first row that cannot be used."""
+    """Return a table's runs, less those whose `outcome` is not ok. A bad row raises `InputError`."""
     observations = []
     for row in rows:
+        if (row.values.get("outcome") or "").strip().lower() in _NOT_OK:
+            continue
         try:
             timed = parse_timed_row(row, options)
             if timed.task_us is None:

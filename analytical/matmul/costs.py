@@ -1,12 +1,13 @@
 """What each instruction costs, in cycles. The closed form and the simulator both build on these."""
 
+import math
 from typing import NamedTuple
 
 from tilewright.analytical.dtypes import MX_BLOCK
 from tilewright.analytical.jit import ceil_div, jit
-from tilewright.analytical.matmul.records import FRACTAL, TILES, Tiling, Workload
+from tilewright.analytical.matmul.plan import Feed, Hold, Phase, Pipeline, Schedule, Traffic
+from tilewright.analytical.matmul.records import FRACTAL, Workload
 from tilewright.analytical.matmul.rules import needs_barrier
-from tilewright.analytical.matmul.schedule import Phase, Schedule, Traffic
 
 SCALE_LOAD_BYTES_PER_CYCLE = 32
 """MX scales from L1 to L0, on top of the data's time (asc-devkit's instruction tables)."""
@@ -14,23 +15,36 @@ HBM_BURST_BYTES = 512
 """Rows of this length stream from HBM at the full rate (asc-devkit's data_copy sample)."""
 HBM_SECTOR_BYTES = 128
 """The least that a miss fetches. What a shorter row leaves over is a hit for the next copy."""
+CONFLICT_PITCH_BYTES = 65536
+"""Rows a multiple of this apart collide most in L2. MatMulV3's host tiling steers around such shapes."""
 
 
 class Stream(NamedTuple):
-    """The copies from GM to L1 of one input for one block."""
+    """The copies from GM to L1 of one input for one run."""
 
     steps: int
     """K steps that one copy feeds."""
     copy: float
     last_copy: float
-    """How long a copy, and the last one along K, occupies MTE2."""
+    """How long a copy, and the run's last one, occupies MTE2."""
     latency: float
     """From then until the data is in L1."""
 
 
-class BlockCosts(NamedTuple):
+class Scalar(NamedTuple):
+    """What the scalar unit spends on issuing a K step, a copy and a block."""
+
+    step: float
+    copy: float
+    block: float
+
+
+class RunCosts(NamedTuple):
     streams: tuple[Stream, Stream, Stream, Stream]
     """A, B, and for MX types their scales."""
+    blocks: int
+    steps: int
+    """The K steps of one block."""
     load: float
     last_load: float
     mmad: float
@@ -41,13 +55,13 @@ class BlockCosts(NamedTuple):
 
 
 @jit
-def _straddling(w: Workload, row_bytes: int, offsets: int) -> float:
+def _straddling(row_bytes: int, offsets: int, line_bytes: int) -> float:
     """Return the share of rows that start inside a line and run into the next.
 
     `offsets` is the OR of the strides between row starts, so its lowest bit is their common alignment.
     """
-    offsets |= w.line_bytes
-    return max(0, min(row_bytes, w.line_bytes) - (offsets & -offsets)) / w.line_bytes
+    offsets |= line_bytes
+    return max(0, min(row_bytes, line_bytes) - (offsets & -offsets)) / line_bytes
 
 
 class _Demand(NamedTuple):
@@ -65,14 +79,17 @@ def _copy(
     """Return the demand of one ND-to-NZ copy. Rows are `pitch` bytes apart, and copies `stride` bytes."""
     data = row_bytes / w.core_l2_bytes_per_cycle
     hit = max(floor, data) + w.row_serial_share * min(floor, data)
-    hit += _straddling(w, row_bytes, pitch | stride) * row_bytes * w.straddle_cycles_per_byte
-    burst = float(row_bytes)
+    straddling = w.offset_cycles_per_byte * _straddling(row_bytes, pitch | stride, w.sector_bytes)
+    hit += row_bytes * (straddling + w.pitch_cycles_per_byte * _straddling(row_bytes, pitch, w.sector_bytes))
+    burst = row_bytes * (1 + w.hbm_straddle_slowdown * _straddling(row_bytes, pitch | stride, w.line_bytes))
     if row_bytes < min(pitch, HBM_BURST_BYTES):
         fetched = max(row_bytes, HBM_SECTOR_BYTES)
         burst *= (1 + w.hbm_row_bytes / fetched) / (1 + w.hbm_row_bytes / HBM_BURST_BYTES)
     row = hit + traffic.waiting * max(0.0, burst / w.core_hbm_bytes_per_cycle - hit)
     all_rows = rows * traffic.cores
-    return _Demand(w.copy_start_cycles + rows * row, all_rows * row_bytes, all_rows * traffic.miss * burst)
+    conflicts = w.conflict_slowdown * min(pitch & -pitch, CONFLICT_PITCH_BYTES) / CONFLICT_PITCH_BYTES
+    l2_bytes = all_rows * row_bytes * (1 + conflicts)
+    return _Demand(w.copy_start_cycles + rows * row, l2_bytes, all_rows * traffic.miss * burst)
 
 
 @jit
@@ -84,49 +101,51 @@ def _copy_nz(w: Workload, traffic: Traffic, size_bytes: float) -> _Demand:
 
 
 class _Input(NamedTuple):
+    feed: Feed
+    hold: Hold
     traffic: Traffic
     extent: int
-    """Of this block along M or N."""
+    """The run's side along M or N."""
     side: int
-    stride: int
-    """The OR of the distances between block starts along M or N; 0 if there is one block."""
+    bits: int
     k_outer: bool
-    nz: bool
 
 
 @jit
-def _chunk(w: Workload, source: _Input, k: int, starts: int, scales: bool) -> _Demand:
-    """Return the demand of one chunk.
-
-    `starts` is the OR of the distances between the copies' starts along K.
-    """
+def _chunk(w: Workload, source: _Input, extent: int, k: int, starts: int, scales: bool) -> _Demand:
+    """Return the demand of one copy. `starts` is the OR of the distances between copies along K."""
     # Scales come in pairs along K, whichever way the matrix is stored.
-    group, bits = (2 * MX_BLOCK, 16) if scales else (1, w.bits)
+    group, bits = (2 * MX_BLOCK, 16) if scales else (1, source.bits)
     length, whole = (ceil_div(k, group), ceil_div(w.K, group)) if scales else (k, w.K)
-    if source.nz:
-        return _copy_nz(w, source.traffic, length * source.extent * bits / 8)
+    if source.feed.nz:
+        return _copy_nz(w, source.traffic, length * extent * bits / 8)
     floor = w.scale_row_cycles if scales else w.row_cycles
     if source.k_outer:
-        row_bytes, pitch = (source.extent * bits + 7) // 8, (source.side * bits + 7) // 8
-        return _copy(w, source.traffic, length, row_bytes, pitch, source.stride * bits // 8, floor)
+        row_bytes, pitch = (extent * bits + 7) // 8, (source.side * bits + 7) // 8
+        return _copy(w, source.traffic, length, row_bytes, pitch, source.feed.stride * bits // 8, floor)
     stride = starts // group * bits // 8
-    return _copy(
-        w, source.traffic, source.extent, (length * bits + 7) // 8, (whole * bits + 7) // 8, stride, floor
-    )
+    return _copy(w, source.traffic, extent, (length * bits + 7) // 8, (whole * bits + 7) // 8, stride, floor)
 
 
 @jit
-def _stream(w: Workload, t: Tiling, source: _Input, steps: int, scales: bool) -> tuple[Stream, _Demand]:
-    """Return an operand's stream as if no other core were reading, and what all of its copies need."""
+def _stream(
+    w: Workload, p: Pipeline, source: _Input, k: int, blocks: int, scales: bool
+) -> tuple[Stream, _Demand]:
+    """Return an input's stream as if no other core were reading, and what its copies in a run need."""
+    steps = source.feed.step * (source.feed.scale_factor if scales else 1)
     if scales and not w.mx:
         return Stream(steps, 0.0, 0.0, 0.0), _Demand(0.0, 0.0, 0.0)
-    k = min(t.singleCoreK, w.K)
-    chunk_k = min(steps * t.baseK, k)
+    chunk_k, extent = min(steps * p.baseK, k), source.hold.extent
     others = (k - 1) // chunk_k
-    rest = k - others * chunk_k
-    starts = _stride(w.K, k, chunk_k)
-    copy = _chunk(w, source, chunk_k, starts, scales)
-    last = copy if rest == chunk_k else _chunk(w, source, rest, starts, scales)
+    rest, last_extent = k - others * chunk_k, extent
+    starts = p.stride_k | (chunk_k if others else 0)
+    if blocks > 1:
+        if not others:  # a copy covers K, so the next one is of other rows
+            steps, last_extent = source.hold.blocks * ceil_div(k, p.baseK), (source.extent - 1) % extent + 1
+        others = ceil_div(blocks * ceil_div(k, p.baseK), steps) - 1
+    copy = _chunk(w, source, extent, chunk_k, starts, scales)
+    same = rest == chunk_k and last_extent == extent
+    last = copy if same else _chunk(w, source, last_extent, rest, starts, scales)
     latency = w.copy_latency_cycles + source.traffic.waiting * w.miss_latency_cycles
     return Stream(steps, copy.cycles, last.cycles, latency), _Demand(
         others * copy.cycles + last.cycles,
@@ -148,18 +167,21 @@ def _slowed(stream: Stream, factor: float) -> Stream:
 
 
 @jit
-def _streams(
-    w: Workload, t: Tiling, a: _Input, b: _Input, idle: float
-) -> tuple[Stream, Stream, Stream, Stream]:
-    """Return both operands' streams. The cores drift apart, so they share L2 and HBM over a whole block.
+def _streams(w: Workload, p: Pipeline, phase: Phase, idle: float) -> tuple[Stream, Stream, Stream, Stream]:
+    """Return the streams of A, B and their scales, slowed by the other cores' traffic.
 
-    While one core is `idle`, others use its share.
+    The cores drift apart, so they share L2 and HBM over a whole run, and not copy by copy. While one core is
+    `idle`, others use its share.
     """
-    data_a, first = _stream(w, t, a, t.stepKa, False)
-    data_b, second = _stream(w, t, b, t.stepKb, False)
-    scales_a, third = _stream(w, t, a, t.stepKa * t.scaleFactorKa, True)
-    scales_b, fourth = _stream(w, t, b, t.stepKb * t.scaleFactorKb, True)
-    alone = l2_bytes = hbm_bytes = 0.0
+    run, blocks = phase.run, phase.run.along_m * phase.run.along_n
+    a = _Input(p.a, run.a, phase.a, run.m, w.M, w.bits, w.a_km == 1)
+    b = _Input(p.b, run.b, phase.b, run.n, w.N, w.b_bits, w.b_kn == 1)
+    data_a, first = _stream(w, p, a, run.k, blocks, False)
+    data_b, second = _stream(w, p, b, run.k, blocks, False)
+    scales_a, third = _stream(w, p, a, run.k, blocks, True)
+    scales_b, fourth = _stream(w, p, b, run.k, blocks, True)
+    stored = phase.storing_cores * run.m * run.n * p.out.element_bytes * (1 + p.out.atomic)
+    alone, l2_bytes, hbm_bytes = 0.0, w.store_read_share * stored, 0.0
     for each in (first, second, third, fourth):
         alone, l2_bytes, hbm_bytes = alone + each.cycles, l2_bytes + each.l2_bytes, hbm_bytes + each.hbm_bytes
     factor = (
@@ -174,7 +196,7 @@ def _streams(
 
 
 @jit
-def _step(w: Workload, t: Tiling, m: int, n: int, k: int) -> tuple[float, float]:
+def _step(w: Workload, p: Pipeline, m: float, n: float, k: int) -> tuple[float, float]:
     """Return one K step's load from L1 to L0, and its Mmad. `m` and `n` count fractals."""
     k = (k + w.unit_k - 1) & -w.unit_k
     row_bytes = k * w.bits / 8
@@ -184,74 +206,68 @@ def _step(w: Workload, t: Tiling, m: int, n: int, k: int) -> tuple[float, float]
     scales = w.mx * (m + n) * k / (MX_BLOCK * SCALE_LOAD_BYTES_PER_CYCLE)
     load = w.load_start_cycles + FRACTAL * (a + b + scales)
     # With a second buffer, MTE2 writes L1 while MTE1 reads it.
-    return load * (w.l1_contention if t.l1Buffers > 1 else 1.0), w.mmad_issue_cycles + m * n * k / w.cube_k
+    contention = w.l1_contention if max(p.a.buffers, p.b.buffers) > 1 else 1.0
+    return load * contention, w.mmad_issue_cycles + m * n * k / w.cube_k
 
 
 @jit
-def _stride(side: int, slab: int, block: int) -> int:
-    return (slab if slab < side else 0) | (block if block < min(slab, side) else 0)
+def _store(w: Workload, p: Pipeline, phase: Phase, cube_cycles: float) -> float:
+    """Return a store's cycles. Over long blocks, the cores drift out of each other's way."""
+    rows = phase.run.m / phase.run.along_m
+    row_bytes = math.ceil(phase.run.n / phase.run.along_n) * p.out.element_bytes
+    own = rows * max(w.row_cycles, row_bytes / w.core_store_bytes_per_cycle)
+    # L2 writes whole sectors, and has to read one first to add to it or to write a part of it.
+    straddling = _straddling(row_bytes, p.out.offsets * p.out.element_bytes, w.sector_bytes)
+    slowdown = 1 + w.store_sector_slowdown * straddling + w.atomic_slowdown * p.out.atomic
+    row = max(row_bytes, w.sector_bytes) * slowdown / w.store_rate
+    row += w.atomic_straddle_cycles * straddling * p.out.atomic
+    return w.store_start_cycles + max(own, rows * row * phase.storing_cores - w.drift_share * cube_cycles)
 
 
 @jit
-def _store(w: Workload, t: Tiling, phase: Phase, stride_n: int, cube_cycles: float) -> float:
-    """Return a store's cycles.
-
-    The longer a block takes, the more the cores drift and the less stores collide.
-    """
-    size = 4 if t.singleCoreK < w.K else w.out_bytes
-    row_bytes = phase.blocks.n * size
-    slowdown = 1 + w.store_straddle_slowdown * _straddling(w, row_bytes, (w.N | stride_n) * size)
-    size_bytes = phase.blocks.m * row_bytes * slowdown
-    own = max(phase.blocks.m * w.row_cycles, size_bytes / w.core_store_bytes_per_cycle)
-    shared = size_bytes * phase.storing_cores / w.store_rate
-    return w.store_start_cycles + max(own, shared - w.drift_share * cube_cycles)
+def scalar_costs(w: Workload, p: Pipeline) -> Scalar:
+    if p.interpreted:
+        return Scalar(w.loop_step_cycles, w.loop_copy_cycles, w.loop_block_cycles)
+    return Scalar(w.step_cycles, 0.0, 0.0)
 
 
 @jit
-def block_costs(w: Workload, t: Tiling, phase: Phase) -> BlockCosts:
-    m, n = phase.blocks.m, phase.blocks.n
-    dealt = w.kernel == TILES
-    stride_m = _stride(w.M, w.M if dealt else t.singleCoreM, t.baseM)
-    stride_n = _stride(w.N, w.N if dealt else t.singleCoreN, t.baseN)
-    a = _Input(phase.a, m, w.M, stride_m, w.a_km == 1, False)
-    b = _Input(phase.b, n, w.N, stride_n, w.b_kn == 1, w.b_nz == 1)
-    k, fractals_m, fractals_n = min(t.singleCoreK, w.K), ceil_div(m, FRACTAL), ceil_div(n, FRACTAL)
-    load, mmad = _step(w, t, fractals_m, fractals_n, min(t.baseK, k))
-    last_load, last_mmad = _step(w, t, fractals_m, fractals_n, (k - 1) % t.baseK + 1)
-    cube = mmad * k / min(t.baseK, k)
+def run_costs(w: Workload, p: Pipeline, phase: Phase) -> RunCosts:
+    """Return the costs of a run's instructions. Its blocks are all taken to be of their mean size."""
+    run, blocks = phase.run, phase.run.along_m * phase.run.along_n
+    m, n = ceil_div(run.m, FRACTAL) / run.along_m, ceil_div(run.n, FRACTAL) / run.along_n
+    steps = ceil_div(run.k, p.baseK)
+    load, mmad = _step(w, p, m, n, min(p.baseK, run.k))
+    last_load, last_mmad = _step(w, p, m, n, run.k - (steps - 1) * p.baseK)
+    cube = mmad * run.k / min(p.baseK, run.k)
     # With one L1 buffer, no copy can start before the last step of the one before.
-    idle = 0.0 if t.l1Buffers > 1 else cube * (t.stepKa - 1) / t.stepKa
-    store = _store(w, t, phase, stride_n, cube)
-    barrier = w.mmad_latency_cycles if needs_barrier(m, n, k, t.baseK) else 0.0
-    return BlockCosts(_streams(w, t, a, b, idle), load, last_load, mmad, last_mmad, barrier, store)
+    idle = 0.0 if max(p.a.buffers, p.b.buffers) > 1 else blocks * cube * (p.a.step - 1) / p.a.step
+    small = needs_barrier(min(run.m, int(FRACTAL * m)), min(run.n, int(FRACTAL * n)), run.k, p.baseK)
+    barrier = w.mmad_latency_cycles if small else 0.0
+    streams, store = _streams(w, p, phase, idle), _store(w, p, phase, cube)
+    return RunCosts(streams, blocks, steps, load, last_load, mmad, last_mmad, barrier, store)
 
 
 @jit
-def k_steps(w: Workload, t: Tiling) -> int:
-    return ceil_div(min(t.singleCoreK, w.K), t.baseK)
+def copy_cycles(w: Workload, costs: RunCosts, steps: int) -> float:
+    """Return how long MTE2 is occupied by a run of `steps` K steps, at the least."""
+    cycles = 0.0
+    for index in range(2 + 2 * w.mx):
+        stream = costs.streams[index]
+        cycles += (ceil_div(steps, stream.steps) - 1) * stream.copy + stream.last_copy
+    return cycles
 
 
 @jit
-def launch_cycles(w: Workload, t: Tiling) -> float:
-    return w.launch_cycles + w.core_launch_cycles * min(t.cores, w.cores)
-
-
-@jit
-def task_cycles(w: Workload, t: Tiling, plan: Schedule, core_cycles: float) -> float:
+def task_cycles(w: Workload, plan: Schedule, core_cycles: float) -> float:
     """Return the cycles of the whole launch, given the busiest core's pipeline.
 
     Output that overflows L2 is written back in the background, so HBM's total traffic is a second limit.
     """
     hbm_cycles = (plan.hbm_read_bytes + plan.hbm_write_bytes) / w.hbm_rate
-    cycles = (
-        launch_cycles(w, t)
-        + max(core_cycles, hbm_cycles)
-        + w.writeback_share
-        * min(core_cycles, plan.hbm_write_bytes / w.hbm_rate)
-        * min(1.0, hbm_cycles / core_cycles)
-    )
-    if t.singleCoreK < w.K:
-        elements = float(w.batch) * w.M * w.N
-        partial_bytes = 4 * elements * ceil_div(w.K, t.singleCoreK)
-        cycles += w.reduce_start_cycles + partial_bytes / w.l2_rate + elements * w.out_bytes / w.store_rate
-    return cycles
+    writeback = min(core_cycles, plan.hbm_write_bytes / w.hbm_rate) * min(1.0, hbm_cycles / core_cycles)
+    launch, serial, parallel = plan.overheads
+    cycles = max(core_cycles, hbm_cycles, parallel) + w.writeback_share * writeback
+    if w.dequantises:
+        cycles = w.dequant_start_cycles + w.dequant_slowdown * cycles
+    return launch + serial + cycles

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tilewright.analytical.jit import ceil_div, entry, jit, record_dtype, round_up
 from tilewright.analytical.matmul.legalize import fit, longest_base_k, longest_block_sides, pinned
 from tilewright.analytical.matmul.records import (
+    API,
     BASIC,
     FRACTAL,
     FREE,
@@ -134,10 +135,12 @@ def _bound(w: Workload, pins: Tiling, m: Cut, n: Cut, k: int, cores: int) -> tup
     area = float(m.slab) * n.slab * repeat
     if w.kernel == TILES:
         area = max(area / cores, float(min(m.block, w.M)) * min(n.block, w.N))
-    row_bytes = repeat * k * w.element_bytes
-    read = (float(w.M) * n.blocks + float(w.N) * m.blocks) * row_bytes
+    # The Matmul API reads an input only once for a slab if all of its K can stay in L1.
+    keeps = w.kernel == API and min(m.block, n.block) * w.K * w.element_bytes <= w.l1_bytes
+    reads_a, reads_b = (n.parts, m.parts) if keeps else (n.blocks, m.blocks)
+    read = repeat * k * (w.M * w.element_bytes * reads_a + w.N * w.b_element_bytes * reads_b)
     hit = max(1 / (cores * w.core_l2_bytes_per_cycle), 1 / w.l2_rate)
-    hbm = 0.0 if w.warm else float(w.M + w.N) * w.batch * w.K * w.element_bytes / w.hbm_rate
+    hbm = 0.0 if w.warm else w.input_bytes / w.hbm_rate
     work, start = (
         _work_cycles(w, pins, area, k),
         w.launch_cycles + (w.reduce_start_cycles if k < w.K else 0.0),

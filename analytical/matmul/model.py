@@ -1,6 +1,5 @@
 """The space, costs, explanations and library time of a matmul."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -10,14 +9,19 @@ from numpy.typing import NDArray
 from tilewright.analytical.dtypes import DTYPES
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.matmul import moves, pruning, roofline, space, violations
+from tilewright.analytical.matmul.advice import advice
 from tilewright.analytical.matmul.closed_form import estimated_cycles
 from tilewright.analytical.matmul.coverage import coverage
 from tilewright.analytical.matmul.legalize import fit
+from tilewright.analytical.matmul.library import library_task, tiles_to_library_us
 from tilewright.analytical.matmul.local_search import score
 from tilewright.analytical.matmul.problem import Matmul
 from tilewright.analytical.matmul.records import FREE, TILING, Tilings, as_records, as_rows, workload
 from tilewright.analytical.matmul.simulator import TRACE, simulate
+from tilewright.analytical.matmul.stock.model import StockModel
+from tilewright.analytical.matmul.timeline import NO_TRACE, as_spans, as_timing
 from tilewright.analytical.model import (
+    Advice,
     Coverage,
     Explanation,
     Model,
@@ -30,16 +34,6 @@ from tilewright.analytical.model import (
 )
 from tilewright.analytical.operator import Task
 
-_INSTRUCTIONS = (
-    ("mte2", "copy A"),
-    ("mte2", "copy B"),
-    ("mte2", "copy scales of A"),
-    ("mte2", "copy scales of B"),
-    ("mte1", "load L0"),
-    ("mac", "Mmad"),
-    ("fixpipe", "store"),
-)
-_NO_TRACE = np.empty(0, TRACE)
 _TWINS = (("stepKa", "stepKb"), ("scaleFactorKa", "scaleFactorKb"))
 
 
@@ -167,9 +161,7 @@ class MatmulModel(Model):
         return record
 
     def simulate(self, tiling: Tiling) -> Timing:
-        cycles = simulate(self._w, self._timeable(tiling), _NO_TRACE)._asdict()
-        times = {pipe: each / self._mhz for pipe, each in cycles.items()}
-        return Timing(times.pop("task"), times)
+        return as_timing(simulate(self._w, self._timeable(tiling), NO_TRACE), self._mhz)
 
     def simulate_rows(self, rows: NDArray[np.int64]) -> NDArray[np.float64]:
         return score(self._w, as_records(rows), True) / self._mhz
@@ -178,27 +170,29 @@ class MatmulModel(Model):
         return roofline.bound_us(self._problem, self._w)
 
     @cached_property
-    def _library(self) -> "MatmulModel":
-        operator = self.task.operator
-        model = MatmulModel(Task(operator, replace(self._problem, kernel="tiles"), allow=operator.allowances))
+    def _library(self) -> "MatmulModel | StockModel":
+        task = library_task(self.task)
+        if task.problem.kernel_name == "stock":
+            return StockModel(task)
+        model = type(self)(task) if self._problem.group_index else MatmulModel(task)
         model._w["no_unit_flag"] = 0  # that limit is catlass's own
         return model
 
     def library_tiling(self) -> Tiling:
-        return self._library.estimate().tiling
+        library = self._library
+        return library.library_tiling() if isinstance(library, StockModel) else library.estimate().tiling
 
     def library_us(self, tiling: Tiling | None = None) -> float:
-        problem, library = self._problem, self._library
-        best_us = library.simulate(tiling).task_us if tiling else library.estimate().time_us
-        constants = self.task.operator.calibration(problem.chip).constants
-        time_us = constants["library_start_us"] + constants["library_slowdown"] * best_us
-        if problem.dtype == "int8" and problem.out_dtype != "int32":
-            return constants["dequant_start_us"] + constants["dequant_slowdown"] * time_us
-        return time_us
+        time_us = self._library.simulate(tiling or self.library_tiling()).task_us
+        if isinstance(self._library, StockModel):
+            return time_us
+        return float(
+            tiles_to_library_us(self.task.operator.calibration(self._problem.chip).constants, time_us)
+        )
 
     def explain(self, tiling: Tiling) -> Explanation:
         record, timing = self._timeable(tiling), self.simulate(tiling)
-        traffic = roofline.traffic_bytes(self._w, record)
+        traffic = roofline.traffic_bytes(self._w, *roofline.moved_bytes(self._w, record))
         limit, bottleneck = roofline.bottleneck(self._problem, tiling["cores"], timing, traffic)
         return Explanation(
             estimated_us=estimated_cycles(self._w, record) / self._mhz,
@@ -217,8 +211,10 @@ class MatmulModel(Model):
     def timeline(self, tiling: Tiling, limit: int) -> list[Span]:
         trace = np.zeros(limit, TRACE)
         simulate(self._w, self._timeable(tiling), trace)
-        spans = trace[trace["end"] > 0].tolist()
-        return [Span(*_INSTRUCTIONS[kind], start / self._mhz, end / self._mhz) for kind, start, end in spans]
+        return as_spans(trace, self._mhz)
+
+    def advice(self) -> list[Advice]:
+        return advice(self.task)
 
 
 def _mirror_twins(fields: Tiling) -> Tiling:

@@ -1,13 +1,14 @@
 """The matmul operator, as the rest of Tilewright sees it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tilewright.analytical.fields import size
 from tilewright.analytical.matmul.constants import CONSTANTS
-from tilewright.analytical.matmul.problem import FIELDS, make_problem
-from tilewright.analytical.model import Model
+from tilewright.analytical.matmul.problem import FIELDS, Matmul, make_problem
+from tilewright.analytical.matmul.stock.fields import STOCK_PARAMETERS
+from tilewright.analytical.model import Model, Tiling, Timer
 from tilewright.analytical.operator import Operator, Task
 from tilewright.analytical.parameters import Parameters
 
@@ -32,9 +33,20 @@ TILING_FIELDS = (
 
 
 def _make_model(task: Task) -> Model:
+    from tilewright.analytical.matmul.grouped import GroupedModel
     from tilewright.analytical.matmul.model import MatmulModel
+    from tilewright.analytical.matmul.stock.model import StockModel
 
-    return MatmulModel(task)
+    problem = cast(Matmul, task.problem)
+    if problem.kernel == "stock":
+        return StockModel(task)
+    return GroupedModel(task) if (problem.groups or 1) > 1 or problem.group_index else MatmulModel(task)
+
+
+def _make_timer(runs: Sequence[tuple[Task, Tiling | None]]) -> Timer:
+    from tilewright.analytical.matmul.timer import MatmulTimer
+
+    return MatmulTimer(runs)
 
 
 def _derived_sizes(t: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -46,10 +58,11 @@ def _derived_sizes(t: Mapping[str, Any]) -> tuple[Any, ...]:
 
 MATMUL = Operator(
     name="matmul",
-    version=2,
+    version=3,
     shape_fields=("M", "N", "K"),
     fields=FIELDS,
     parameters=Parameters(TILING_FIELDS, _derived_sizes),
+    kernel_parameters={"stock": STOCK_PARAMETERS},
     allowances=("split-k", "tail-split", "deep-l1"),
     examples={
         "The reference sample": {"M": 8192, "N": 8192, "K": 8192},
@@ -60,4 +73,5 @@ MATMUL = Operator(
     folder=Path(__file__).parent,
     make_problem=make_problem,
     make_space=_make_model,
+    make_timer=_make_timer,
 )

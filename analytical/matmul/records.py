@@ -1,7 +1,9 @@
 """The records that the compiled matmul model works on. The classes only declare their fields."""
 
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +14,17 @@ from tilewright.analytical.jit import record_dtype
 from tilewright.analytical.matmul.operator import MATMUL
 from tilewright.analytical.matmul.problem import Matmul, default_output
 
-BASIC, API, TILES = range(3)
-_KERNELS = {"basic": BASIC, "api": API, "api-norm": API, "tiles": TILES}
+BASIC, API, TILES, STOCK = range(4)
+_KERNELS = {"basic": BASIC, "api": API, "api-norm": API, "tiles": TILES, "stock": STOCK}
 
 FRACTAL = 16
 """Rows and columns of the Cube's unit of work."""
+
+GROUP_KINDS = 16
+"""The most sizes of group that a workload tells apart."""
+
+SECTOR_BYTES = 256
+"""Rows that start on a multiple of this are copied at the full rate, even where lines are longer."""
 
 FREE = -1
 """In a `Tiling` of pins: a field that the search may choose."""
@@ -52,10 +60,19 @@ class Workload:
     matrix_m: int
     """The M that the user gave."""
     batch: int
+    rows: int
+    """The rows of A in all batch entries or groups."""
+    group_kinds: int
+    """If the groups are uneven, how many sizes `group_rows` lists. `M` is then the largest."""
     bits: int
+    b_bits: int
+    """The width of B in GM. It is widened to `bits` on its way to the Cube."""
     mx: int
     element_bytes: float
-    """MX scales included."""
+    b_element_bytes: float
+    input_bytes: float
+    """These three include MX scales."""
+    dequantises: int
     out_bytes: int
     a_km: int
     b_kn: int
@@ -66,6 +83,8 @@ class Workload:
     """1 if the output is not of the default type."""
     no_unit_flag: int
     """1 if the kernel forbids UnitFlag for these inputs."""
+    staggers_k: int
+    """1 if the cores start a block at different places along K."""
     no_fixes: int
     """1 confines the search to tilings that the kernel's source runs unchanged."""
     unit_m: int
@@ -85,6 +104,7 @@ class Workload:
     bias_bytes: int
     l2_bytes: float
     line_bytes: int
+    sector_bytes: int
     max_pitch: int
     l0a_bytes_per_cycle: float
     l0b_bytes_per_cycle: float
@@ -96,6 +116,8 @@ class Workload:
     launch_cycles: float
     core_launch_cycles: float
     reduce_start_cycles: float
+    dequant_start_cycles: float
+    convert_start_cycles: float
     step_cycles: float
     copy_start_cycles: float
     copy_latency_cycles: float
@@ -111,7 +133,7 @@ class Workload:
     hbm_row_bytes: float
     core_hbm_bytes_per_cycle: float
     core_hbm_nz_bytes_per_cycle: float
-    straddle_cycles_per_byte: float
+    offset_cycles_per_byte: float
     l2_kept_share: float
     load_start_cycles: float
     l1_contention: float
@@ -120,14 +142,44 @@ class Workload:
     mmad_latency_cycles: float
     store_start_cycles: float
     core_store_bytes_per_cycle: float
-    store_straddle_slowdown: float
+    store_sector_slowdown: float
+    l2_spill_range: float
+    pitch_cycles_per_byte: float
+    hbm_straddle_slowdown: float
+    conflict_slowdown: float
+    store_read_share: float
+    atomic_slowdown: float
+    atomic_straddle_cycles: float
+    issue_ahead_steps: float
+    stock_launch_cycles: float
+    loop_step_cycles: float
+    loop_copy_cycles: float
+    loop_block_cycles: float
+    convert_bytes_per_cycle: float
+    vector_bytes_per_cycle: float
+    vector_copy_cycles: float
+    sync_cycles: float
+    dequant_slowdown: float
+
+    if TYPE_CHECKING:  # these two are arrays, which `WORKLOAD` adds to the record
+        group_rows: NDArray[np.int32]
+        group_counts: NDArray[np.int32]
 
 
 TILING = record_dtype(Tiling)
-WORKLOAD = record_dtype(Workload)
+_GROUPS = [(name, np.int32, GROUP_KINDS) for name in ("group_rows", "group_counts")]
+WORKLOAD = np.dtype([*record_dtype(Workload).descr, *_GROUPS], align=True)
+
+CHIP_FIELDS = slice(list(Workload.__annotations__).index("cores"), len(Workload.__annotations__))
+"""The 8-byte words of a `Workload` that the chip and the constants decide."""
 
 Tilings = NDArray[Any]
 """An array of `Tiling` records."""
+
+
+def named(record: Any) -> Any:
+    """Return a record's fields as attributes, which they are only in compiled code."""
+    return SimpleNamespace(**dict(zip(record.dtype.names, record.item(), strict=True)))
 
 
 def as_records(rows: NDArray[np.int64]) -> Tilings:
@@ -138,9 +190,8 @@ def as_rows(tilings: Tilings) -> NDArray[np.int64]:
     return tilings.view(np.int64).reshape(-1, len(MATMUL.parameters.names))
 
 
-@lru_cache(maxsize=64)
-def _chip_record(chip: Chip) -> NDArray[np.void]:
-    constants = MATMUL.calibration(chip).constants
+def chip_record(chip: Chip, constants: Mapping[str, float]) -> NDArray[np.void]:
+    """Return an array of one `Workload`, with the chip's fields filled in and the problem's at 0."""
     l2_rate = chip.l2_bytes_per_cycle * chip.cube_cores
     hbm_tb_per_s = min(chip.hbm_tb_per_s * constants["hbm_efficiency"], constants["hbm_ceiling_tb_per_s"])
     values = {
@@ -152,30 +203,41 @@ def _chip_record(chip: Chip) -> NDArray[np.void]:
         "l2_rate": l2_rate * constants["l2_efficiency"],
         "hbm_rate": hbm_tb_per_s * 1e6 / chip.mhz,
         "store_rate": l2_rate * constants["store_efficiency"],
-        "launch_cycles": constants["launch_us"] * chip.mhz,
-        "reduce_start_cycles": constants["reduce_start_us"] * chip.mhz,
+        "sector_bytes": min(chip.line_bytes, SECTOR_BYTES),
+        **{f"{name[:-3]}_cycles": us * chip.mhz for name, us in constants.items() if name.endswith("_us")},
     }
     return np.array([tuple(values.get(name, 0) for name in WORKLOAD.names or ())], WORKLOAD)
+
+
+@lru_cache(maxsize=64)
+def _chip_record(chip: Chip) -> NDArray[np.void]:
+    return chip_record(chip, MATMUL.calibration(chip).constants)
 
 
 def workload(problem: Matmul) -> Any:
     """Return the `Workload` record of a problem."""
     dtype = DTYPES[problem.dtype]
-    batch = min(problem.groups, problem.M) if problem.groups else problem.batch
+    batch = sum(map(bool, problem.group_rows)) or min(problem.groups or 0, problem.M) or problem.batch
     a_km, b_nk = problem.a_layout == "km", problem.b_layout == "nk"
     c0 = 256 // dtype.bits  # elements in the 32 bytes that L1 is addressed in
     catlass, traits = problem.kernel == "tiles", problem.chip.traits
     whole_c0 = catlass and traits.catlass_needs_whole_c0
+    m, b_dtype = -(-problem.rows // batch), DTYPES[problem.b_dtype or problem.dtype]
     values = {
         "kernel": _KERNELS[problem.kernel],
-        "M": -(-problem.M // batch) if problem.groups else problem.M,
+        "M": m,
         "N": problem.N,
         "K": problem.K,
         "matrix_m": problem.M,
         "batch": batch,
+        "rows": batch * m,
         "bits": dtype.bits,
+        "b_bits": b_dtype.bits,
         "mx": dtype.mx,
         "element_bytes": dtype.element_bytes,
+        "b_element_bytes": b_dtype.element_bytes,
+        "input_bytes": batch * problem.K * (m * dtype.element_bytes + problem.N * b_dtype.element_bytes),
+        "dequantises": problem.dtype == "int8" and problem.out_dtype != "int32",
         "out_bytes": DTYPES[problem.out_dtype].bits // 8,
         "a_km": a_km,
         "b_kn": problem.b_layout == "kn",
@@ -183,6 +245,7 @@ def workload(problem: Matmul) -> Any:
         "bias": problem.bias,
         "warm": problem.l2 == "warm",
         "other_output": problem.out_dtype != default_output(problem.dtype),
+        "staggers_k": catlass and traits.catlass_staggers_k,
         "no_unit_flag": catlass and problem.dtype == "int8" and not traits.catlass_has_int8_unit_flag,
         "unit_m": max(FRACTAL, c0) if a_km or whole_c0 else FRACTAL,
         "unit_n": FRACTAL if b_nk and not whole_c0 else max(FRACTAL, c0),
@@ -193,4 +256,26 @@ def workload(problem: Matmul) -> Any:
     record = _chip_record(problem.chip).view(np.int64).copy().view(WORKLOAD)[0]
     for name, value in values.items():
         record[name] = value
+    return record
+
+
+def uneven_workload(problem: Matmul, group_rows: Sequence[int] | NDArray[Any]) -> Any:
+    """Return the `Workload` of a grouped problem whose groups have these numbers of rows.
+
+    It can be timed, but not searched. Groups that fill as many fractals count as one size; if that leaves
+    too many sizes, so do groups of a similar size.
+    """
+    rows = np.array([each for each in group_rows if each > 0], np.int64)
+    fractals = -(-rows // FRACTAL)
+    sizes, kinds = np.unique(fractals, return_inverse=True)
+    if len(sizes) > GROUP_KINDS:
+        edges = np.geomspace(sizes[0], sizes[-1] + 1, GROUP_KINDS + 1)
+        _, kinds = np.unique(np.digitize(fractals, edges[1:-1]), return_inverse=True)
+    counts, record = np.bincount(kinds), workload(problem)
+    means = np.ceil(np.bincount(kinds, rows) / counts)
+    record["group_kinds"], record["batch"] = len(counts), len(rows)
+    record["group_counts"][: len(counts)], record["group_rows"][: len(counts)] = counts, means
+    record["M"], record["rows"] = means[-1], counts @ means
+    weights = len(rows) * problem.N * record["b_element_bytes"]
+    record["input_bytes"] = problem.K * (rows.sum() * record["element_bytes"] + weights)
     return record

@@ -11,35 +11,28 @@ from tilewright.analytical.model import Timing
 
 
 @entry
-def _traffic(w: Workload, t: Tiling) -> tuple[float, float, float]:
+def moved_bytes(w: Workload, t: Tiling) -> tuple[float, float, float]:
+    """Return the bytes that a tiling reads, reads from HBM, and writes to HBM."""
     plan = schedule(w, t)
     return plan.read_bytes, plan.hbm_read_bytes, plan.hbm_write_bytes
 
 
-def _input_bytes(w: Any) -> float:
-    return float(w["batch"] * w["element_bytes"] * (w["M"] + w["N"]) * w["K"])
-
-
-def traffic_bytes(w: Any, tiling: Any) -> dict[str, int]:
-    """Return the bytes moved.
-
-    `hbm` counts each input byte once; `hbm_reread` is what L2 is expected to lose.
-    """
-    read, hbm_read, hbm_written = _traffic(w, tiling)
-    first = min(hbm_read, _input_bytes(w))
+def traffic_bytes(w: Any, read: float, hbm_read: float, hbm_written: float) -> dict[str, int]:
+    """Return the bytes moved. `hbm` counts each input byte once; `hbm_reread` is what L2 is to lose."""
+    first = min(hbm_read, float(w["input_bytes"]))
     counts = {
         "read": read,
         "hbm": first,
         "l2": read - first,
         "hbm_reread": hbm_read - first,
-        "written": float(w["batch"]) * w["M"] * w["N"] * w["out_bytes"],
+        "written": float(w["rows"]) * w["N"] * w["out_bytes"],
         "hbm_written": hbm_written,
     }
     return {name: round(count) for name, count in counts.items()}
 
 
 def operations(problem: Matmul) -> int:
-    return 2 * problem.batch * problem.M * problem.N * problem.K
+    return 2 * problem.rows * problem.N * problem.K
 
 
 def _cube_us(problem: Matmul) -> float:
@@ -55,8 +48,8 @@ def times_us(problem: Matmul, traffic: dict[str, int]) -> dict[str, float]:
 
 def bound_us(problem: Matmul, w: Any) -> float:
     """Return the longer of the Cube's time at its peak and HBM's for the bytes that L2 cannot spare it."""
-    inputs, l2_bytes = _input_bytes(w), problem.chip.l2_mib * 2**20
-    outputs = problem.batch * problem.M * problem.N * DTYPES[problem.out_dtype].bits / 8
+    inputs, l2_bytes = float(w["input_bytes"]), problem.chip.l2_mib * 2**20
+    outputs = problem.rows * problem.N * DTYPES[problem.out_dtype].bits / 8
     from_hbm = max(0.0, inputs - 2 * l2_bytes) if problem.l2 == "warm" else inputs
     return max(
         _cube_us(problem), (from_hbm + max(0.0, outputs - 2 * l2_bytes)) / (problem.chip.hbm_tb_per_s * 1e6)

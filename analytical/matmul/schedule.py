@@ -1,52 +1,49 @@
-"""What the busiest core does, how many cores compete with it, and which reads miss L2.
+"""What the busiest core does in kernels `basic`, `api` and `tiles`, and which of its reads miss L2.
 
-However large the shape, the core's blocks come in at most four sizes, so its work is six phases: the
-first block, one phase per size, and the last round of dealt blocks.
+However large the shape, the core's pieces of the output come in at most four sizes, so its work is six
+phases: the first piece, one phase per size, and the last round of dealt blocks. A piece is one block, or the
+row or column of blocks for which an input stays in L1.
 """
 
 import math
 from typing import NamedTuple
 
 from tilewright.analytical.jit import ceil_div, jit, round_up
-from tilewright.analytical.matmul.records import TILES, Tiling, Workload
+from tilewright.analytical.matmul.plan import (
+    Feed,
+    Hold,
+    Output,
+    Overheads,
+    Phase,
+    Pipeline,
+    Schedule,
+    Traffic,
+    launch_cycles,
+    make_run,
+    shared_traffic,
+    spill,
+    stride,
+)
+from tilewright.analytical.matmul.records import API, TILES, Tiling, Workload
+from tilewright.analytical.matmul.rules import timed_scale_buffers
 
 BAND = 4
 """Dealt blocks are numbered in bands this many blocks wide, so that one round shares its reads in L2."""
-SPILL_RANGE = 0.8
-"""In L2 capacities: how far past the share that L2 keeps a working set grows until nothing of it hits."""
 
 
-class Blocks(NamedTuple):
+class _Pieces(NamedTuple):
     number: int
     m: int
     n: int
 
 
-class Traffic(NamedTuple):
-    """One matrix's traffic during a phase."""
+class _Cut(NamedTuple):
+    """One side, cut into `whole` pieces of `size` and `tails` shorter ones."""
 
-    cores: float
-    """Bytes moved by all cores for each byte moved by the busiest."""
-    miss: float
-    """The share that comes from HBM."""
-    waiting: float
-    """The share that the core waits on HBM for: cores that share a miss all wait for it."""
-
-
-class Phase(NamedTuple):
-    blocks: Blocks
-    a: Traffic
-    b: Traffic
-    storing_cores: float
-
-
-class Schedule(NamedTuple):
-    phases: tuple[Phase, Phase, Phase, Phase, Phase, Phase]
-    read_bytes: float
-    hbm_read_bytes: float
-    hbm_write_bytes: float
-    balance: float
-    """The mean core's work over the busiest core's."""
+    whole: int
+    size: int
+    tails: int
+    tail: int
 
 
 class _Rows(NamedTuple):
@@ -58,9 +55,11 @@ class _Rows(NamedTuple):
 
 
 class _Deal(NamedTuple):
-    sizes: tuple[Blocks, Blocks, Blocks, Blocks]
-    """The busiest core's blocks, but for the last round if that leaves cores idle."""
-    last: Blocks
+    sizes: tuple[_Pieces, _Pieces, _Pieces, _Pieces]
+    """The busiest core's pieces, but for the last round if that leaves cores idle."""
+    last: _Pieces
+    leftover: int
+    """The blocks of that last round."""
     total: _Rows
     last_total: _Rows
     window_m: float
@@ -73,21 +72,37 @@ class _Deal(NamedTuple):
 
 
 @jit
-def _sizes(m: int, n: int, t: Tiling, repeat: int) -> tuple[Blocks, Blocks, Blocks, Blocks]:
-    """Return the blocks that cover m x n, largest first."""
-    base_m, base_n = min(t.baseM, m), min(t.baseN, n)
-    whole_m, tail_m = divmod(m, base_m)
-    whole_n, tail_n = divmod(n, base_n)
-    bottom = Blocks(repeat * whole_n * (tail_m > 0), tail_m, base_n)
-    right = Blocks(repeat * whole_m * (tail_n > 0), base_m, tail_n)
-    if bottom.m * bottom.n < right.m * right.n:
-        bottom, right = right, bottom
-    corner = Blocks(repeat * (tail_m > 0) * (tail_n > 0), tail_m, tail_n)
-    return Blocks(repeat * whole_m * whole_n, base_m, base_n), bottom, right, corner
+def _cut(side: int, size: int, repeat: int) -> _Cut:
+    whole, tail = divmod(side, min(size, side))
+    return _Cut(repeat * whole, min(size, side), repeat * (tail > 0), tail)
 
 
 @jit
-def _rows(sizes: tuple[Blocks, Blocks, Blocks, Blocks]) -> _Rows:
+def _cut_groups(w: Workload, size: int, repeat: int) -> _Cut:
+    """Cut groups of unequal size. Their tails count as blocks of the mean tail."""
+    whole = tails = rest = 0
+    for kind in range(w.group_kinds):
+        blocks, tail = divmod(w.group_rows[kind], size)
+        count = w.group_counts[kind]
+        whole, tails, rest = whole + count * blocks, tails + count * (tail > 0), rest + count * tail
+    mean_tail = ceil_div(rest, max(1, tails))
+    if not whole:
+        return _Cut(repeat * tails, mean_tail, 0, 0)
+    return _Cut(repeat * whole, size, repeat * tails, mean_tail)
+
+
+@jit
+def _sizes(m: _Cut, n: _Cut) -> tuple[_Pieces, _Pieces, _Pieces, _Pieces]:
+    """Return the pieces that two cuts make, largest first."""
+    bottom, right = _Pieces(m.tails * n.whole, m.tail, n.size), _Pieces(m.whole * n.tails, m.size, n.tail)
+    if bottom.m * bottom.n < right.m * right.n:
+        bottom, right = right, bottom
+    corner = _Pieces(m.tails * n.tails, m.tail, n.tail)
+    return _Pieces(m.whole * n.whole, m.size, n.size), bottom, right, corner
+
+
+@jit
+def _rows(sizes: tuple[_Pieces, _Pieces, _Pieces, _Pieces]) -> _Rows:
     a = b = out = 0.0
     for each in sizes:
         number = float(each.number)
@@ -103,90 +118,102 @@ def blocks_along(side: int, slab: int, block: int) -> int:
 
 @jit
 def _deal_slabs(w: Workload, t: Tiling, cores: int, repeat: int) -> _Deal:
+    """The Matmul API walks a slab column by column, and keeps in L1 a copy that covers all of K."""
     slab_m, slab_n = min(t.singleCoreM, w.M), min(t.singleCoreN, w.N)
     grid_m, grid_n = ceil_div(w.M, slab_m), ceil_div(w.N, slab_n)
     passes = ceil_div(grid_m * grid_n, cores)
-    along_m, along_n = blocks_along(w.M, slab_m, t.baseM), blocks_along(w.N, slab_n, t.baseN)
+    piece_m, piece_n = t.baseM, t.baseN
+    if w.kernel == API and slab_m > t.baseM and t.stepKb * t.baseK >= w.K:
+        piece_m = slab_m
+    elif w.kernel == API and slab_m <= t.baseM and t.stepKa * t.baseK >= w.K:
+        piece_n = slab_n
+    along_m, along_n = blocks_along(w.M, slab_m, piece_m), blocks_along(w.N, slab_n, piece_n)
     total = _Rows(float(repeat) * w.M * along_n, float(repeat) * w.N * along_m, float(repeat) * w.M * w.N)
-    sweeps_m, sweeps_n = float(ceil_div(slab_m, t.baseM)), float(ceil_div(slab_n, t.baseN))
-    sizes, nothing = _sizes(slab_m, slab_n, t, passes * repeat), _Rows(0.0, 0.0, 0.0)
-    window_m = max(1.0, grid_m / passes)
-    return _Deal(sizes, Blocks(0, 0, 0), total, nothing, window_m, float(grid_n), sweeps_m, sweeps_n, passes)
+    m, n = _cut(slab_m, piece_m, 1), _cut(slab_n, piece_n, passes * repeat)
+    sweeps_m, sweeps_n = float(m.whole + m.tails), float(ceil_div(slab_n, piece_n))
+    nothing, window_m = _Rows(0.0, 0.0, 0.0), max(1.0, grid_m / passes)
+    return _Deal(
+        _sizes(m, n), _Pieces(0, 0, 0), 0, total, nothing, window_m, float(grid_n), sweeps_m, sweeps_n, passes
+    )
 
 
 @jit
-def _deal_blocks(w: Workload, t: Tiling, cores: int, repeat: int) -> _Deal:
-    sizes = _sizes(w.M, w.N, t, repeat)
+def _deal_blocks(w: Workload, t: Tiling, cores: int, splits: int) -> _Deal:
+    m = _cut_groups(w, t.baseM, splits) if w.group_kinds else _cut(w.M, t.baseM, w.batch * splits)
+    n = _cut(w.N, t.baseN, 1)
+    sizes = _sizes(m, n)
     whole, edge, other, _ = sizes
-    along_m, along_n = ceil_div(w.M, t.baseM), ceil_div(w.N, t.baseN)
-    count, total = along_m * along_n * repeat, _rows(sizes)
+    along_m, along_n = ceil_div(m.whole + m.tails, w.batch * splits), n.whole + n.tails
+    count, total = (m.whole + m.tails) * along_n, _rows(sizes)
     rounds, leftover = (
         divmod(count, cores) if count > cores or (t.tailSplit and 2 * count <= cores) else (1, 0)
     )
 
     # Where the cores keep their place in the band from round to round, some never get a small edge block.
-    mixing = rounds > 0 and (along_m > BAND or math.gcd(along_m, cores) == 1)
+    mixing = rounds > 0 and (along_m > BAND or w.group_kinds > 0 or math.gcd(along_m, cores) == 1)
     edges = mixing * min(rounds - 1, edge.number // cores)
     others = mixing * min(rounds - 1 - edges, other.number // cores)
     main = (
-        Blocks(rounds - edges - others, whole.m, whole.n),
-        Blocks(edges, edge.m, edge.n),
-        Blocks(others, other.m, other.n),
-        Blocks(0, 0, 0),
+        _Pieces(rounds - edges - others, whole.m, whole.n),
+        _Pieces(edges, edge.m, edge.n),
+        _Pieces(others, other.m, other.n),
+        _Pieces(0, 0, 0),
     )
-    last_column = leftover <= min(along_m, BAND) and along_n > 1 and rounds > 0
-    last = Blocks(min(1, leftover), whole.m, (w.N - 1) % t.baseN + 1 if last_column else whole.n)
+    last_column = leftover <= min(along_m, BAND) and n.tails > 0 and rounds > 0
+    last = _Pieces(min(1, leftover), whole.m, n.tail if last_column else whole.n)
     last_total = _Rows(
         leftover * min(last.m, total.a / count),
         leftover * min(last.n, total.b / count),
         leftover * min(last.m * last.n, total.out / count),
     )
-    window_m = min(along_m, max(min(BAND, cores), cores / along_n))
+    blocks_m = (m.whole + m.tails) / (w.batch * splits)
+    window_m = min(blocks_m, max(min(BAND, cores), cores / along_n))
     window_n = min(along_n, cores / window_m)
-    return _Deal(main, last, total, last_total, window_m, window_n, along_m / window_m, along_n / window_n, 1)
+    sweeps_m, sweeps_n = blocks_m / window_m, along_n / window_n
+    return _Deal(main, last, leftover, total, last_total, window_m, window_n, sweeps_m, sweeps_n, 1)
 
 
 @jit
-def _spill(w: Workload, working_set_bytes: float) -> float:
-    """Return the share of a working set that is gone from L2 when it is needed again."""
-    return min(1.0, max(0.0, (working_set_bytes / w.l2_bytes - w.l2_kept_share) / SPILL_RANGE))
-
-
-@jit
-def _hbm_reads(w: Workload, t: Tiling, deal: _Deal, row_bytes: float) -> tuple[float, float]:
+def _hbm_reads(w: Workload, t: Tiling, deal: _Deal, k: int) -> tuple[float, float]:
     """Return how many times A and B are read from HBM.
 
     One operand's panel is used by consecutive windows, so it has to outlast one window's traffic. The other
     is swept whole between uses: A in the slab kernels, the smaller one in `tiles`.
     """
+    row_a, row_b = k * w.element_bytes, k * w.b_element_bytes
     rows_m, rows_n = min(w.M, deal.window_m * t.baseM), min(w.N, deal.window_n * t.baseN)
-    near = _spill(w, (rows_m + rows_n) * row_bytes + rows_m * rows_n * w.out_bytes)
-    everything = _spill(w, w.batch * (w.M + w.N) * w.element_bytes * w.K)
+    near = spill(w, rows_m * row_a + rows_n * row_b + rows_m * rows_n * w.out_bytes)
+    everything = spill(w, w.input_bytes)
     first = everything if w.warm else 1.0
     if w.kernel == TILES and w.N < w.M:
-        far = _spill(w, (w.N + rows_m) * row_bytes + rows_m * w.N * w.out_bytes)
+        far = spill(w, rows_m * row_a + w.N * row_b + rows_m * w.N * w.out_bytes)
         return first + near * (deal.sweeps_n - 1), first + far * (deal.sweeps_m - 1)
     swept = w.M / deal.passes
-    far = _spill(w, (swept + rows_n) * row_bytes + swept * rows_n * w.out_bytes)
-    return first + far * (deal.sweeps_n - 1), first + near * (deal.sweeps_m - 1) + everything * (
-        deal.passes - 1
-    )
+    far = spill(w, swept * row_a + rows_n * row_b + swept * rows_n * w.out_bytes)
+    again_b = near * (deal.sweeps_m - 1) + everything * (deal.passes - 1)
+    return first + far * (deal.sweeps_n - 1), first + again_b
 
 
 @jit
 def _traffics(
-    cores: float, missed: float, total: float, rows: int, sharers: float
+    w: Workload, cores: float, missed: float, total: float, rows: int, sharers: float
 ) -> tuple[Traffic, Traffic]:
-    """Return the traffic of the first round, in which nothing was read before, and that of the rest."""
+    """Return the traffic of the first round, in which nothing was read before, and of the rest.
+
+    Cores that share a miss all wait for it while they run in step. Rounds keep them so, and slabs do not.
+    Cores that start at different places along K never do: each finds in L2 what the others fetched.
+    """
     first_round = cores * rows
     rest = total - first_round
     first_missed = min(missed, max(first_round / sharers, missed - rest))
     first, later = min(1.0, first_missed / first_round), min(1.0, (missed - first_missed) / max(rest, 1e-9))
-    return Traffic(cores, first, min(1.0, first * sharers)), Traffic(cores, later, later)
+    waiters = 1.0 if w.staggers_k else sharers
+    in_step = waiters if w.kernel == TILES else 1.0
+    return shared_traffic(cores, first, waiters), shared_traffic(cores, later, in_step)
 
 
 @jit
-def _tail_cuts(w: Workload, last: Blocks, spare: int) -> tuple[int, int]:
+def _tail_cuts(w: Workload, last: _Pieces, spare: int) -> tuple[int, int]:
     """Cut the last round's blocks along M and N by turns, into at most `spare` pieces each."""
     cuts_m = cuts_n = 1
     while True:
@@ -201,26 +228,61 @@ def _tail_cuts(w: Workload, last: Blocks, spare: int) -> tuple[int, int]:
 
 
 @jit
+def _phase(t: Tiling, pieces: _Pieces, k: int, a: Traffic, b: Traffic, storing_cores: float) -> Phase:
+    number, m, n = pieces
+    run = make_run(m, n, k, t.baseM, t.baseN, Hold(m, 1), Hold(n, 1))
+    if run.along_m * run.along_n > 1:
+        held_a, held_b = Hold(min(m, t.baseM), run.along_n), Hold(min(n, t.baseN), run.along_m)
+        run = make_run(m, n, k, t.baseM, t.baseN, held_a, held_b)
+    return Phase(number, run, a, b, storing_cores)
+
+
+@jit
 def _last_round(w: Workload, t: Tiling, deal: _Deal, cores: int, a: Traffic, b: Traffic) -> Phase:
-    last, rows = deal.last, deal.last_total
+    last, rows, k = deal.last, deal.last_total, min(t.singleCoreK, w.K)
     if not last.number:
-        return Phase(last, Traffic(1.0, 0.0, 0.0), Traffic(1.0, 0.0, 0.0), 1.0)
-    cuts_m = cuts_n = 1
-    if t.tailSplit:
-        count = ceil_div(w.M, t.baseM) * ceil_div(w.N, t.baseN) * w.batch * ceil_div(w.K, t.singleCoreK)
-        cuts_m, cuts_n = _tail_cuts(w, last, cores // (count % cores))
+        return _phase(t, last, k, a, b, 1.0)
+    cuts_m, cuts_n = _tail_cuts(w, last, cores // deal.leftover) if t.tailSplit else (1, 1)
     m = min(last.m, round_up(ceil_div(last.m, cuts_m), w.unit_m))
     n = min(last.n, round_up(ceil_div(last.n, cuts_n), w.unit_n))
     a = Traffic(max(1.0, rows.a * cuts_n / m), a.miss / cuts_n, a.waiting)
     b = Traffic(max(1.0, rows.b * cuts_m / n), b.miss / cuts_m, b.waiting)
-    return Phase(Blocks(1, m, n), a, b, max(1.0, rows.out / (m * n)))
+    return _phase(t, _Pieces(1, m, n), k, a, b, max(1.0, rows.out / (m * n)))
+
+
+@jit
+def _pipeline(w: Workload, t: Tiling) -> Pipeline:
+    dealt, splits = w.kernel == TILES, t.singleCoreK < w.K
+    stride_m = stride(w.M, w.M if dealt else t.singleCoreM, t.baseM)
+    stride_n = stride(w.N, w.N if dealt else t.singleCoreN, t.baseN)
+    return Pipeline(
+        a=Feed(t.stepKa, t.scaleFactorKa, t.l1Buffers, True, False, stride_m),
+        b=Feed(t.stepKb, t.scaleFactorKb, t.l1Buffers, True, w.b_nz == 1, stride_n),
+        out=Output(4 if splits else w.out_bytes, w.N | stride_n, 0.0),
+        baseK=t.baseK,
+        stride_k=t.singleCoreK if splits else 0,
+        scale_buffers=timed_scale_buffers(w, t),
+        l0Buffers=t.l0Buffers,
+        l0cBuffers=t.l0cBuffers,
+        unitFlag=t.unitFlag,
+        interpreted=False,
+    )
+
+
+@jit
+def _reduction_cycles(w: Workload, splits: int) -> float:
+    """Return how long the vector cores take to add up split-K's partial results."""
+    if splits == 1:
+        return 0.0
+    elements = float(w.rows) * w.N
+    return w.reduce_start_cycles + elements * (4 * splits / w.l2_rate + w.out_bytes / w.store_rate)
 
 
 @jit
 def schedule(w: Workload, t: Tiling) -> Schedule:
-    cores, splits = min(t.cores, w.cores), ceil_div(w.K, t.singleCoreK)
+    cores, splits, k = min(t.cores, w.cores), ceil_div(w.K, t.singleCoreK), min(t.singleCoreK, w.K)
     repeat = w.batch * splits
-    deal = _deal_blocks(w, t, cores, repeat) if w.kernel == TILES else _deal_slabs(w, t, cores, repeat)
+    deal = _deal_blocks(w, t, cores, splits) if w.kernel == TILES else _deal_slabs(w, t, cores, repeat)
     whole, edge, other, corner = deal.sizes
     total, last_total = deal.total, deal.last_total
     busiest = _rows(deal.sizes)
@@ -230,24 +292,27 @@ def schedule(w: Workload, t: Tiling) -> Schedule:
     cores_a, cores_b = (total.a - last_total.a) / busiest.a, (total.b - last_total.b) / busiest.b
     storing = (total.out - last_total.out) / busiest.out
 
-    row_bytes = min(t.singleCoreK, w.K) * w.element_bytes
-    reads_a, reads_b = _hbm_reads(w, t, deal, row_bytes)
-    missed_a, missed_b = min(total.a, reads_a * repeat * w.M), min(total.b, reads_b * repeat * w.N)
-    first_a, a = _traffics(cores_a, missed_a, total.a, whole.m, deal.window_n)
-    first_b, b = _traffics(cores_b, missed_b, total.b, whole.n, deal.window_m)
+    reads_a, reads_b = _hbm_reads(w, t, deal, k)
+    missed_a, missed_b = min(total.a, reads_a * splits * w.rows), min(total.b, reads_b * repeat * w.N)
+    first_a, a = _traffics(w, cores_a, missed_a, total.a, whole.m, deal.window_n)
+    first_b, b = _traffics(w, cores_b, missed_b, total.b, whole.n, deal.window_m)
 
     last = _last_round(w, t, deal, cores, a if whole.number else first_a, b if whole.number else first_b)
     phases = (
-        Phase(Blocks(min(1, whole.number), whole.m, whole.n), first_a, first_b, storing),
-        Phase(Blocks(max(0, whole.number - 1), whole.m, whole.n), a, b, storing),
-        Phase(edge, a, b, storing),
-        Phase(other, a, b, storing),
-        Phase(corner, a, b, storing),
+        _phase(t, _Pieces(min(1, whole.number), whole.m, whole.n), k, first_a, first_b, storing),
+        _phase(t, _Pieces(max(0, whole.number - 1), whole.m, whole.n), k, a, b, storing),
+        _phase(t, edge, k, a, b, storing),
+        _phase(t, other, k, a, b, storing),
+        _phase(t, corner, k, a, b, storing),
         last,
     )
-    out_bytes = total.out / splits * w.out_bytes
-    written = out_bytes * _spill(w, repeat * (w.M + w.N) * row_bytes + out_bytes)
-    balance = total.out / (cores * (work + last.blocks.number * last.blocks.m * last.blocks.n))
+    row_a, row_b, out_bytes = k * w.element_bytes, k * w.b_element_bytes, float(w.rows) * w.N * w.out_bytes
     return Schedule(
-        phases, (total.a + total.b) * row_bytes, (missed_a + missed_b) * row_bytes, written, balance
+        _pipeline(w, t),
+        phases,
+        Overheads(launch_cycles(w, t.cores), _reduction_cycles(w, splits), 0.0),
+        read_bytes=total.a * row_a + total.b * row_b,
+        hbm_read_bytes=missed_a * row_a + missed_b * row_b,
+        hbm_write_bytes=out_bytes * spill(w, w.input_bytes + out_bytes),
+        balance=total.out / (cores * (work + last.number * last.run.m * last.run.n)),
     )

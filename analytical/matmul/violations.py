@@ -1,10 +1,9 @@
 """Broken rules and buffer use, in words."""
 
-from types import SimpleNamespace
 from typing import Any
 
 from tilewright.analytical.matmul import rules
-from tilewright.analytical.matmul.records import API, BASIC, FRACTAL, TILES, Tiling, Workload
+from tilewright.analytical.matmul.records import API, BASIC, FRACTAL, TILES, Tiling, Workload, named
 from tilewright.analytical.matmul.rules import Rule
 from tilewright.analytical.model import BufferUse, Violation
 
@@ -20,11 +19,6 @@ _SHRINK = {
     Rule.L1_B: "stepKb, scaleFactorKb or the block",
     Rule.L1: "the steps, the scale factors or l1Buffers",
 }
-
-
-def _named(record: Any) -> Any:
-    """Return a record with its fields as attributes, which only compiled code has otherwise."""
-    return SimpleNamespace(**dict(zip(record.dtype.names, record.item(), strict=True)))
 
 
 def _buffers(workload: Any, tiling: Any) -> dict[Rule, BufferUse]:
@@ -43,7 +37,7 @@ def buffer_use(workload: Any, tiling: Any) -> list[BufferUse]:
 def chip_overflow(workload: Any, tiling: Any) -> str:
     """Return which of the chip's own buffers the tiling overflows, whatever the kernel; empty if none."""
     if max(tiling["baseM"], tiling["baseN"], tiling["baseK"]) > rules.MAX_BLOCK:
-        return _message(Rule.BLOCK_LIMIT, _named(workload), _named(tiling))
+        return _message(Rule.BLOCK_LIMIT, named(workload), named(tiling))
     used, room = rules.timed_footprint(workload, tiling), rules.capacity(workload)
     room = room._replace(l1_a=room.l1, l1_b=room.l1)
     sizes = zip(_BUFFERS, used, room, strict=True)
@@ -65,7 +59,7 @@ def violations(workload: Any, tiling: Any) -> list[Violation]:
                 message += " (it would fit with fewer buffers of scales, but catlass has as many as of data)"
             found.append(Violation(name, message, use.used_bytes, use.capacity_bytes))
         elif rule not in _SHRINK:
-            found.append(Violation(name, _message(rule, _named(workload), _named(tiling))))
+            found.append(Violation(name, _message(rule, named(workload), named(tiling))))
     return found
 
 

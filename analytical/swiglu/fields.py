@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tilewright.analytical.dtypes import ALIASES
 from tilewright.analytical.errors import InputError
-from tilewright.analytical.fields import MAX_SIZE, Field, choice, flag, number, quote, size, whole_number
+from tilewright.analytical.fields import Field, choice, flag, number, number_list, quote, size
 
 MAX_GROUPS = 4096
 MAX_RANK = 8
@@ -39,24 +39,6 @@ _OUTPUT_ALIASES = {
 }
 
 
-def numbers(text: str | None) -> tuple[int, ...]:
-    """Return the numbers of a parsed `row_shape` or `group_index`."""
-    return tuple(map(int, re.split("[x,]", text))) if text else ()
-
-
-def _list(name: str, help: str, separator: str, low: int, most: int) -> Field:
-    """Return a field of whole numbers, given as a JSON list or as text, and kept as one canonical text."""
-
-    def parse(raw: object) -> str:
-        text = str(raw).strip().strip("[]()").strip(" ,")
-        parts = re.split(r"\s*[,;xX\u00d7]\s*|\s+", text, maxsplit=most)
-        if len(parts) > most:
-            raise InputError(f"{name} takes up to {most} numbers")
-        return separator.join(str(whole_number(f"each of {name}", part, low, MAX_SIZE)) for part in parts)
-
-    return Field(name, "string", help, parse)
-
-
 def _axis(raw: object) -> int:
     if not (match := re.fullmatch(r"([-+]?\d)(\.0)?", str(raw).strip(), re.ASCII)):
         raise InputError(f"activate_dim must be an axis from -{MAX_RANK} to {MAX_RANK - 1}, not {quote(raw)}")
@@ -67,7 +49,9 @@ FIELDS = (
     size("rows", "Rows of x: the product of all its axes but the last."),
     size("cols", "The last axis of x."),
     choice("dtype", "Type of x. Default: int32.", ("int32", "fp16", "bf16"), ALIASES),
-    _list("row_shape", "The axes that make up the rows, such as 4x16. Default: one.", "x", 1, MAX_RANK - 1),
+    number_list(
+        "row_shape", "The axes that make up the rows, such as 4x16. Default: one.", "x", 1, MAX_RANK - 1
+    ),
     flag("weight_scale", "A scale per column. Required for int32 x, and only for that."),
     flag("activation_scale", "A scale per row. Default: yes for int32 x."),
     flag("bias", "Add a bias row."),
@@ -96,7 +80,9 @@ FIELDS = (
     number("glu_alpha", "For swiglu_mode 1 and 2. Default: 1.702."),
     number("glu_bias", "For swiglu_mode 1 and 2. Default: 1."),
     size("groups", "Experts that share the rows. Default: none.", low=0, high=MAX_GROUPS),
-    _list("group_index", "Rows of each group, such as 12,0,7. Default: even shares.", ",", 0, MAX_GROUPS),
+    number_list(
+        "group_index", "Rows of each group, such as 12,0,7. Default: even shares.", ",", 0, MAX_GROUPS
+    ),
     flag("group_pairs", "groupIndex has the [G,2] form of (expert, rows) pairs."),
     choice("l2", "Whether the inputs are in L2 at launch. Default: cold.", ("cold", "warm")).with_default(
         "cold"

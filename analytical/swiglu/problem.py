@@ -10,8 +10,9 @@ from typing import Any
 from tilewright.analytical.chips import Chip
 from tilewright.analytical.dtypes import DTYPES
 from tilewright.analytical.errors import InputError
+from tilewright.analytical.fields import numbers
 from tilewright.analytical.operator import Problem
-from tilewright.analytical.swiglu.fields import FIELDS, OUTPUT_TYPES, numbers
+from tilewright.analytical.swiglu.fields import FIELDS, OUTPUT_TYPES
 
 MAX_FULL_ROW = 5120
 """The widest row of y that the 950 handles in one piece."""

@@ -11,7 +11,7 @@ SETTINGS = [(chip, kernel) for chip in ("950PR", "910B2") for kernel in ("basic"
 
 
 def best_tilings():
-    lines = [" ".join(("chip", "kernel", "shape", "simulated_us", *MATMUL.all_parameters.names))]
+    lines = [" ".join(("chip", "kernel", "shape", "simulated_us", *MATMUL.parameters.names))]
     for chip, kernel in SETTINGS:
         for shape in SHAPES:
             task = MATMUL.task({**MATMUL.parse_shape(shape), "chip": chip, "kernel": kernel}, Catalogue())

@@ -1,6 +1,6 @@
 import csv
-import json
 import random
+from statistics import fmean
 
 import pytest
 
@@ -95,16 +95,19 @@ def test_with_no_file_and_no_measurements_there_is_a_remedy(cli):
     assert run.status == 2 and "give a FILE" in run.err
 
 
+def test_a_run_that_failed_is_left_out_of_a_fit(cli, tmp_path):
+    table = write_timings(tmp_path / "t.csv", {}, shapes=3, outcome="ok")
+    *lines, last = table.read_text().splitlines()
+    table.write_text("\n".join([*lines, last, last.rsplit(",", 2)[0] + ",,Failed"]))
+    assert cli("calibrate", table, "--json").json["fits"][0]["rows"] == 6
+
+
 @needs_shared
-def test_the_shipped_constants_are_the_commands_output(cli, tmp_path):
-    """The constants come from the fit of all rows, so two folds give the same ones, sooner."""
-    tables = [SHARED / "measurements" / name for name in ("matmul.csv", "library_matmul.csv")]
-    assert (
-        cli("calibrate", *tables, "--from-priors", "--folds", 2, "--output", tmp_path / "c.json").status == 0
-    )
-    fitted, shipped = (
-        json.loads(path.read_text()) for path in (tmp_path / "c.json", MATMUL.folder / "calibration.json")
-    )
-    assert fitted.keys() == shipped.keys()
-    for family, fit in fitted.items():
-        assert fit["constants"] == pytest.approx(shipped[family]["constants"], rel=0.02)
+@pytest.mark.parametrize(
+    ("name", "most"), [("matmul", 0.05), ("library_matmul", 0.13), ("library_910", 0.11)]
+)
+def test_the_shipped_constants_predict_the_runs_that_they_were_fitted_to(cli, name, most):
+    rows = cli("predict", SHARED / f"measurements/{name}.csv", "--json").json
+    scored = [each for each in rows if not each["group"].startswith("sweep")]
+    assert fmean(abs(each["error"]) for each in scored) < most
+    assert fmean(abs(each["error"]) <= each["error_band"] for each in scored) >= 0.9

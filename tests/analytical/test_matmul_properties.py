@@ -22,7 +22,7 @@ def rank(task, tiling, time_us):
 
 
 def tilings(rows):
-    return [dict(zip(MATMUL.all_parameters.names, row, strict=True)) for row in rows.tolist()]
+    return [dict(zip(MATMUL.parameters.names, row, strict=True)) for row in rows.tolist()]
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,7 @@ def test_the_product_and_the_restated_rules_agree_on_perturbed_tilings(solved):
     for task, model, estimate in solved:
         for _ in range(12):
             tiling = dict(estimate.tiling)
-            for field in rng.sample(MATMUL.all_parameters.fields, rng.randint(1, 2)):
+            for field in rng.sample(MATMUL.parameters.fields, rng.randint(1, 2)):
                 value = tiling[field.name]
                 value = rng.choice((2 * value, value // 2, value + 1, value - 1, value + 16, value + 64))
                 with suppress(InputError):

@@ -107,9 +107,7 @@ def test_a_tiling_that_needs_no_fix_wins_within_one_percent_and_no_further():
     for m, n, chip in product((16, 32, 48, 64), (2112, 4096, 7168), ("950PR", "910B2")):
         task = matmul(m, n, 2048, chip=chip)
         shortlist = task.model().prune(0.05, 100_000)
-        tilings = [
-            dict(zip(MATMUL.all_parameters.names, row, strict=True)) for row in shortlist.rows.tolist()
-        ]
+        tilings = [dict(zip(MATMUL.parameters.names, row, strict=True)) for row in shortlist.rows.tolist()]
         needy = [bool(sample_fixes(task.problem, each)) for each in tilings]
         close = shortlist.times_us <= 1.01 * shortlist.times_us.min()
         assert close[0]

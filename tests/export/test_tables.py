@@ -9,7 +9,7 @@ import pytest
 
 from tilewright.analytical.operators import OPERATORS
 
-NAMES = OPERATORS["matmul"].all_parameters.names
+NAMES = OPERATORS["matmul"].parameters.names
 HOSTILE_LABELS = [
     "ends in a backslash \\",
     "trigraph ??/",

@@ -43,7 +43,7 @@ FAILURES = [Outcome.WRONG, Outcome.CRASHED, Outcome.TIMEOUT, Outcome.BUILD_FAILE
 
 def tilings(count, task=TASK):
     rows = task.model().prune(0.2, count).rows.tolist()
-    return [dict(zip(MATMUL.all_parameters.names, row, strict=True)) for row in rows]
+    return [dict(zip(MATMUL.parameters.names, row, strict=True)) for row in rows]
 
 
 def pinned(task=TASK, **pins):
@@ -211,7 +211,7 @@ def test_new_fields_with_defaults_hide_nothing(workspace, store, monkeypatch):
     later = replace(
         MATMUL,
         fields=(*MATMUL.fields, choice("epilogue", "", ("none", "relu")).with_default("none")),
-        parameters=Parameters((*MATMUL.all_parameters.fields, size("swizzle", "").with_default(1))),
+        parameters=Parameters((*MATMUL.parameters.fields, size("swizzle", "").with_default(1))),
         make_problem=make_problem,
         make_space=lambda task: TolerantModel(replace(task, operator=MATMUL)),
         declaration="later",

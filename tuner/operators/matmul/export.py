@@ -204,6 +204,10 @@ def catlass_types(task: Task, tiling: Tiling) -> list[str]:
     if (share := tiling["singleCoreK"]) < problem.K:
         lines += comments([f"This needs a split-K kernel, in which each part covers {share} of K."])
         lines.append(f"constexpr uint32_t splitkFactor = {-(-problem.K // share)};")
+    if problem.chip.traits.catlass_staggers_k:
+        lines += comments(
+            ["The predicted time is for cores that stagger K, as Preload policies do with ShuffleK."]
+        )
     if tiling["tailSplit"]:
         lines += comments(["This needs a scheduler that cuts the last round's blocks over the idle cores."])
     return lines

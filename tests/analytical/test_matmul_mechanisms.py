@@ -1,0 +1,93 @@
+"""Skewed groups, narrow weights, dequantisation, inputs that stay in L1, and advice on the problem."""
+
+import pytest
+
+from tests.support.legality import faults
+from tests.support.matmul_tasks import matmul
+from tilewright.analytical.errors import InputError
+
+EXPERTS = {"chip": "910B2", "dtype": "bf16", "groups": 16}
+
+
+def experts(routing=None):
+    return matmul(128, 4096, 7168, group_index=routing, **EXPERTS)
+
+
+@pytest.mark.parametrize("routing", [[128] + [0] * 15, [113] + [1] * 15, [64, 32, 16, 8, 4, 4] + [0] * 10])
+def test_a_tiling_for_unknown_groups_is_near_the_best_for_a_hot_expert(routing):
+    skewed = experts(routing).model()
+    for tiling in (experts().model().estimate().tiling, experts().model().baseline()):
+        assert skewed.simulate(tiling).task_us < 1.3 * skewed.estimate().time_us
+
+
+def test_a_low_block_is_slow_for_a_hot_expert_and_is_never_offered():
+    even, hot = experts(), experts([128] + [0] * 15).model()
+    low = matmul(128, 4096, 7168, {"baseM": 16}, **EXPERTS).model().estimate().tiling
+    assert hot.simulate(low).task_us > 2 * hot.estimate().time_us
+    offered = [*even.model().prune(0.1, 16).rows, *even.model().neighbours(even.model().estimate().tiling)]
+    assert min(even.parameters.tiling(row)["baseM"] for row in offered) > 16
+    assert "skew" in even.model().explain(low).details
+
+
+def test_equal_counts_time_like_even_groups_and_empty_groups_cost_nothing():
+    tiling = experts().model().baseline()
+    even_us = experts().model().simulate(tiling).task_us
+    assert experts([8] * 16).model().simulate(tiling).task_us == pytest.approx(even_us)
+    assert experts([16] * 8 + [0] * 8).model().simulate(tiling).task_us == pytest.approx(even_us / 2, rel=0.1)
+
+
+def test_groups_of_many_sizes_get_a_legal_tiling_above_the_bound():
+    task = matmul(2**15, 2048, 1024, group_index=list(range(0, 1000, 17)), chip="910B2", dtype="int8")
+    estimate = task.model().estimate()
+    assert not faults(task, estimate.tiling)
+    assert task.model().bound_us() < estimate.time_us < 3 * task.model().bound_us()
+
+
+@pytest.mark.parametrize(
+    ("routing", "cause"), [([8] * 15, "15 counts"), ([64] * 16, "running totals"), ([0] * 16, "from 1 to M")]
+)
+def test_counts_that_do_not_fit_the_problem_are_refused(routing, cause):
+    with pytest.raises(InputError, match=cause):
+        experts(routing)
+
+
+def test_weights_of_half_the_width_halve_the_traffic_of_a_decode_step():
+    full, narrow = (
+        matmul(
+            16, 8192, 16384, chip="910B2", dtype="int8", kernel="tiles", b_layout="nz", b_dtype=each
+        ).model()
+        for each in ("int8", "int4")
+    )
+    assert narrow.bound_us() == pytest.approx(full.bound_us() / 2, rel=0.01)
+    assert narrow.estimate().time_us < 0.6 * full.estimate().time_us
+    assert (
+        full.task.problem_key == matmul(16, 8192, 16384, **full.task.fields() | {"b_dtype": None}).problem_key
+    )
+    with pytest.raises(InputError, match="b_dtype cannot be fp16"):
+        matmul(16, 64, 64, chip="910B2", dtype="int8", b_dtype="fp16")
+
+
+def test_dequantisation_is_charged_to_our_tilings_as_to_the_library():
+    raw, scaled = (
+        matmul(16, 2048, 1024, chip="910B2", dtype="int8", kernel="tiles", out_dtype=each).model()
+        for each in ("int32", "bf16")
+    )
+    assert scaled.estimate().time_us > raw.estimate().time_us + 1
+    assert scaled.library_us() < 1.15 * scaled.estimate().time_us
+
+
+def test_the_matmul_api_reads_an_input_once_for_a_slab_if_one_copy_covers_k():
+    model = matmul(32768, 256, 256, chip="910B2", dtype="bf16", kernel="api").model()
+    block = {"baseM": 128, "baseN": 256, "baseK": 64, "stepKa": 2}
+    streamed, held = (model.explain(model.complete(block | {"stepKb": step})) for step in (2, 4))
+    a_bytes, b_bytes = 32768 * 256 * 2, 256 * 256 * 2
+    assert streamed.traffic_bytes["read"] == a_bytes + 256 * b_bytes
+    assert held.traffic_bytes["read"] == a_bytes + 24 * b_bytes
+    assert held.simulated.task_us < streamed.simulated.task_us
+
+
+def test_padding_k_and_nz_weights_are_advised_only_where_they_gain():
+    advice = matmul(4096, 5120, 3200, chip="910B2", dtype="int8").model().advice()
+    assert [each.changes for each in advice] == [{"K": 3328}, {"b_layout": "nz"}]
+    assert all(each.gain > 1.1 for each in advice)
+    assert matmul(4096, 4096, 4096, dtype="bf16").model().advice() == []
