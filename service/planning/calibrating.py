@@ -83,7 +83,8 @@ def _model(path: Path) -> Architecture:
 def _run(group: str, model: Architecture, values: Mapping[str, Any], chips: Catalogue) -> ServerRun:
     needed = ("chip", "tp", "batch", "prompt", *(["output"] if values.get("phase") != "prefill" else []))
     if missing := [name for name in needed if name not in values]:
-        raise InputError(f"the run does not say its {', '.join(missing)}; give each as a column or an option")
+        where = "a column" if "output" in missing else "a column or an option"
+        raise InputError(f"the run does not say its {', '.join(missing)}; give each as {where}")
     request = parse_request({"ep": 1} | {name: values[name] for name in _SET_UP if name in values}, chips)
     planner = Planner(model, request, Prices(None), chips)
     variant, *others = planner.variants()

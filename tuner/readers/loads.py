@@ -14,7 +14,7 @@ _TITLES = {
     "calls_per_second": rf"{_PER_SECOND}|(call)?rate(hz|1?s|persecond)?|qps|rps|cps",
     "task_us": r"taskus|measuredus|(task|avg|average|mean)?durationus",
 }
-_NOTHING = frozenset(("", "-", "--", "n/a", "na", "#n/a", "nan", "null", "none"))
+NOTHING = frozenset(("", "-", "--", "n/a", "na", "#n/a", "nan", "null", "none"))
 _MAX = 10**15
 
 _GROUPED = r"[1-9]\d{0,2}(?:[,. '\u00a0\u202f]\d{3})+"
@@ -59,7 +59,7 @@ def row_load(values: Mapping[str, str]) -> Load:
     """Return a row's calls, rate and time. Raises `InputError`."""
     given: dict[str, str] = {}
     for name, raw in values.items():
-        if (ours := load_column(name)) and raw.lower() not in _NOTHING and given.setdefault(ours, raw) != raw:
+        if (ours := load_column(name)) and raw.lower() not in NOTHING and given.setdefault(ours, raw) != raw:
             raise InputError(f"two columns give {ours}, one of them {name}; remove one")
     load = Load(whole_number("calls", given["calls"], 0, _MAX) if "calls" in given else 1)
     if "calls_per_second" in given:

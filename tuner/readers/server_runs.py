@@ -10,8 +10,8 @@ from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import real_number
 from tilewright.tuner.readers.cells import Table, decoded, text_lines, text_table
 from tilewright.tuner.readers.columns import words
-from tilewright.tuner.readers.loads import with_point
-from tilewright.tuner.readers.table import Row
+from tilewright.tuner.readers.loads import NOTHING, with_point
+from tilewright.tuner.readers.table import TOTAL, Row
 from tilewright.tuner.readers.workbook import is_workbook, workbook_table
 
 FIGURES = ("ttft_ms", "tpot_ms", "tokens_per_s")
@@ -70,7 +70,10 @@ def _table_runs(table: Table, name: str) -> list[Row] | None:
             raise InputError(
                 f"{name}, line {line.number}: {len(line.cells)} cells under a header of {len(names)}"
             )
-        values = {key: cell for key, cell in zip(names, line.cells, strict=False) if key and cell}
+        if TOTAL.fullmatch(next(filter(None, line.cells), "")):
+            continue
+        cells = zip(names, line.cells, strict=False)
+        values = {key: cell for key, cell in cells if key and cell.lower() not in NOTHING}
         values |= {key: with_point(values[key]) for key in (*FIGURES, "accepted") if key in values}
         rows.append(Row(line.number, values))
     if not rows:
@@ -131,7 +134,8 @@ def _benchmark_values(result: dict[str, Any]) -> dict[str, object]:
     drafts = _number(result, "spec_decode_num_drafts")
     found = {
         "engine": next(
-            (each for each in ("sglang", "vllm", "mindie") if each in str(result.get("backend"))), None
+            (each for each in ("sglang", "vllm", "mindie") if each in str(result.get("backend")).lower()),
+            None,
         ),
         "model": result.get("model_id"),
         "prompt": max(1, round(prompt)),

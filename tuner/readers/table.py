@@ -28,7 +28,7 @@ from tilewright.tuner.readers.profile import Remarks, is_profile, profile_rows
 from tilewright.tuner.readers.workbook import is_workbook, workbook_table
 
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
-_TOTAL = re.compile(r"((grand |sub)?totals?|\u5408\u8ba1|\u603b\u8ba1):?", re.IGNORECASE)
+TOTAL = re.compile(r"((grand |sub)?totals?|\u5408\u8ba1|\u603b\u8ba1):?", re.IGNORECASE)
 _TIMES = re.compile(r"\s*[xX\u00d7*]\s*")
 
 
@@ -125,7 +125,7 @@ def _table_rows(table: Table, name: str, remarks: Remarks, columns: Columns, gri
                 "give every column a cell, and quote values that hold the separator, such as 8,192"
             )
         values = {key: cell for key, cell in zip(names, line.cells, strict=False) if key and cell}
-        if values and not _TOTAL.fullmatch(next(filter(None, line.cells))):
+        if values and not TOTAL.fullmatch(next(filter(None, line.cells))):
             values |= {key: with_point(cell, marks.get(key)) for key, cell in values.items() if is_real(key)}
             yield Row(line.number, values)
 
