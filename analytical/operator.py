@@ -124,6 +124,8 @@ class Operator:
     """Where the operator's code is, and its shipped `calibration.json` if it has constants."""
     declaration: str = ""
     """The text that defines an operator whose rules are data, not code. It is part of `rules_version`."""
+    key_name: str = ""
+    """What stands for the operator in stored keys, if its name alone does not say what a shape means."""
 
     @cached_property
     def setting_fields(self) -> tuple[Field, ...]:
@@ -330,7 +332,7 @@ def _space(task: Task) -> Space:
 @lru_cache(maxsize=1024, typed=True)
 def _problem_kind(operator: Operator, chip: Chip, *settings: Value) -> str:
     values = {each.name: value for each, value in zip(operator.setting_fields, settings, strict=True)}
-    return kind_key(operator.name, hardware_key(chip), operator.setting_fields, values)
+    return kind_key(operator.key_name or operator.name, hardware_key(chip), operator.setting_fields, values)
 
 
 @lru_cache(maxsize=256)

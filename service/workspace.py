@@ -43,13 +43,13 @@ class Workspace:
 
     def added_operators(self) -> Sequence[Operator]:
         """Return the operators that are not shipped. While one is unchanged, it must be the same object."""
-        return ()
+        return [each.operator for each in self.store.kernels.newest()]
 
     def refresh_catalogue(self) -> None:
         # The same object while nothing changes, because caches key on it.
         old, new = self.catalogue, Catalogue(self.store.chips(), self.added_operators())
         if (list(new), new.operators) != (list(old), old.operators):
-            self.catalogue = new
+            self.catalogue, self._judged_up_to = new, 0
 
     def operator(self, name: str) -> Operator:
         """Return the operator that a URL's path names. Raises `NotFoundError`."""

@@ -29,6 +29,7 @@ from tilewright.storage.history import History
 from tilewright.storage.jobs.batches import Batches
 from tilewright.storage.jobs.jobs import Jobs
 from tilewright.storage.jobs.workers import Workers
+from tilewright.storage.kernels import StoredKernels
 from tilewright.storage.listing import Listing
 from tilewright.storage.misses import Misses
 from tilewright.storage.nearby import Nearby
@@ -52,6 +53,7 @@ class Store:
     def __init__(self, url: str | None = None) -> None:
         self.database = Database(database_url(url))
         self._chips = StoredChips(self.database)
+        self.kernels = StoredKernels(self.database)
         self._add_task = self.database.insert_if_new(tasks)
         self.misses = Misses(self.database)
         # Two connections, so that no stored lookup waits behind the longer reads of a miss.

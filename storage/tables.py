@@ -159,3 +159,13 @@ chips = Table(
     Column("name", Text, nullable=False),
     Column("document", JSON, nullable=False),
 )
+
+kernels = Table(
+    "kernels",
+    metadata,
+    *_place_in_time(),
+    # In lower case. The newest row of a name wins.
+    Column("name", Text, nullable=False),
+    # `DeclaredKernel.to_json`, as text because the order of its keys matters.
+    Column("document", Text, nullable=False),
+)

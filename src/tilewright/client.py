@@ -14,7 +14,7 @@ from tilewright._client.record import Document
 from tilewright._client.values import Problem, Values, listed, named, parse_request, plain, to_text
 from tilewright.errors import InputError, NoTilingError, StoreError
 from tilewright.jobs import Jobs
-from tilewright.results import Explained, Export, Failure, History, Illegal, Plan, Result, outcome
+from tilewright.results import Explained, Export, Failure, History, Illegal, Kernel, Plan, Result, outcome
 from tilewright.service.request import FILTER_FIELDS, Wanted
 
 if TYPE_CHECKING:
@@ -132,6 +132,18 @@ class Client:
         )
         tasks = list(map(_task, self._items(op, listed(problems)[0], options)))
         return StoredStudy(self._backend().study_store(), tasks, plan, None, label)
+
+    def add_kernel(self, declaration: str | os.PathLike[str] | Mapping[str, Any]) -> Kernel:
+        """Declare a kernel, or edit the one of its name. The argument is a TOML file's path, or a mapping."""
+        from tilewright.tuner.readers.kernel_file import read_declaration
+
+        is_path = isinstance(declaration, str | os.PathLike)
+        document = read_declaration(Path(str(declaration))) if is_path else declaration
+        return Kernel(self._backend().add_kernel(plain(document)))
+
+    def kernels(self) -> list[Kernel]:
+        """Return the declared kernels."""
+        return list(map(Kernel, self._backend().kernels()))
 
     def task(self, op: str, problem: Problem | None = None, **options: Any) -> Task:
         """Return one validated problem, as a `TilingSampler` and `Study.result` take it."""

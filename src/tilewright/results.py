@@ -151,6 +151,19 @@ class Export(Record):
     """How many problems have no tiling. The text names each, with the reason."""
 
 
+class Kernel(Record):
+    """A declared kernel."""
+
+    name: str
+    digest: str
+    """Identifies the declaration's content."""
+    combinations: int
+    """The number of tilings before any rule is applied."""
+    declaration: dict[str, object]
+    change: str | None
+    """From `add_kernel`: `added`, `edited` or `unchanged`."""
+
+
 class PastResult(Record):
     """A stored result, and whether it still counts."""
 

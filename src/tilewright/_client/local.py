@@ -55,6 +55,16 @@ class LocalBackend:
 
         return cast(list[Document], [attempt(find, item) for item in items])
 
+    def add_kernel(self, declaration: object) -> Document:
+        from tilewright.service.kernels import add_kernel
+
+        return dict(add_kernel(self._fresh(), declaration))
+
+    def kernels(self) -> list[Document]:
+        from tilewright.service.kernels import list_kernels
+
+        return list(map(dict, list_kernels(self._workspace)))
+
     def explain(self, op: str, values: Values) -> Document:
         from tilewright.service.explaining import explain
 

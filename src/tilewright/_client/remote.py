@@ -16,6 +16,7 @@ from tilewright._client.server import Server
 from tilewright._client.values import Values, path_part, plain, to_text
 from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.chips import Chip
+from tilewright.analytical.declared.kernel import load_kernel
 
 if TYPE_CHECKING:
     from tilewright.service.study_store import StudyStore
@@ -35,7 +36,7 @@ class RemoteBackend:
         self._lookups = RemoteLookups(self._server, self._cache)
 
     def catalogue(self) -> Catalogue:
-        return _catalogue(to_text(self._server.call("GET", "/v1/chips")))
+        return _catalogue(to_text(self._server.call("GET", "/v1/chips")), to_text(self.kernels()))
 
     def study_store(self) -> "StudyStore":
         from tilewright._client.remote_study import RemoteStudyStore
@@ -44,6 +45,12 @@ class RemoteBackend:
 
     def best(self, op: str, shapes: list[Any], values: Values) -> list[Document]:
         return self._lookups.best(op, shapes, values)
+
+    def add_kernel(self, declaration: object) -> Document:
+        return self._document("POST", "/v1/kernels", declaration)
+
+    def kernels(self) -> list[Document]:
+        return list(self._server.call("GET", "/v1/kernels"))
 
     def explain(self, op: str, values: Values) -> Document:
         return self._document("GET", f"/v1/explanations/{path_part(op)}", query=values)
@@ -105,6 +112,9 @@ class RemoteBackend:
 
 # The same object while nothing changes, because tasks are equal only if they share their chip.
 @lru_cache(maxsize=8)
-def _catalogue(chips: str) -> Catalogue:
+def _catalogue(chips: str, kernels: str) -> Catalogue:
     shipped = plain([each.to_json() for each in Catalogue()])
-    return Catalogue(Chip.from_json(each) for each in json.loads(chips) if each not in shipped)
+    return Catalogue(
+        (Chip.from_json(each) for each in json.loads(chips) if each not in shipped),
+        (load_kernel(to_text(each)).operator for each in json.loads(kernels)),
+    )
