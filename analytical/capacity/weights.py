@@ -3,13 +3,12 @@
 from typing import NamedTuple
 
 from tilewright.analytical.chips import Chip
-from tilewright.analytical.dtypes import DTYPES, Dtype
+from tilewright.analytical.dtypes import DTYPES
 
 SCHEMES = ("w4a8", "w4a16", "w8a16")
 """Weights of the first number of bits, which multiply activations of the second."""
 MXFP4 = "mxfp4_e2m1"
 
-_STORED = {**DTYPES, "int4": Dtype(4)}
 _GROUP_SCALE_BYTES = 2 / 128
 """A 16-bit scale for each 128 weights, which is the usual group of 4-bit checkpoints."""
 
@@ -24,7 +23,7 @@ class Weights(NamedTuple):
 
     @property
     def bits(self) -> int:
-        return _STORED[self.stored or self.dtype].bits
+        return DTYPES[self.stored or self.dtype].bits
 
     @property
     def name(self) -> str:
@@ -34,7 +33,7 @@ class Weights(NamedTuple):
     @property
     def element_bytes(self) -> float:
         scales = _GROUP_SCALE_BYTES if self.stored == "int4" else 0
-        return self.packed_bytes or _STORED[self.stored or self.dtype].element_bytes + scales
+        return self.packed_bytes or DTYPES[self.stored or self.dtype].element_bytes + scales
 
 
 class Dtypes(NamedTuple):

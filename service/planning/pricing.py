@@ -10,6 +10,7 @@ from tilewright.analytical.capacity.costs import Price
 from tilewright.analytical.capacity.work import Call
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.matmul.library import library_task
 from tilewright.analytical.matmul.operator import MATMUL
 from tilewright.analytical.operator import Task
 from tilewright.analytical.operators import OPERATORS
@@ -61,12 +62,12 @@ def _is_library(task: Task) -> bool:
 def estimated_price(task: Task) -> Price:
     """Return the model's time for a task. Raises `NoTilingError`."""
     model = task.model()
-    if _is_library(task):
-        tiling = model.library_tiling()
-        time_us = model.library_us(tiling)
-    else:
+    if not _is_library(task):
         tiling, time_us = model.estimate()
-    return Price(time_us, Evidence.ESTIMATED.value, task.error_band, task, tiling)
+        return Price(time_us, Evidence.ESTIMATED.value, task.error_band, task, tiling)
+    tiling = model.library_tiling()
+    runs = library_task(task) if task.operator is MATMUL else task
+    return Price(model.library_us(tiling), Evidence.ESTIMATED.value, task.library_error_band, runs, tiling)
 
 
 class Prices:
@@ -141,5 +142,5 @@ class Prices:
 
 def _same_problem(task: Task) -> list[Task]:
     """Return a library's task, and the same problem as `tune` takes it on each kernel."""
-    kernels = ("tiles", "api", "basic")
+    kernels = ("tiles", "api", "basic", "stock")
     return [task, *(Task(MATMUL, replace(task.problem, kernel=each)) for each in kernels)]  # type: ignore[call-arg]

@@ -165,7 +165,9 @@ def test_a_checkpoint_type_that_the_chip_lacks_is_converted_and_it_is_said(ask):
 def test_experts_run_on_the_library_whatever_else_is_asked(ask, values):
     problems = [each["problem"] for each in ask(GPT_OSS, **values)["decode"]["lines"] if each["problem"]]
     kernels = {(bool(each["groups"]), each["kernel"]) for each in problems if each["op"] == "matmul"}
-    assert kernels == {(True, "tiles"), (False, values.get("kernel", "tiles"))}
+    assert {kernel for grouped, kernel in kernels if grouped} == {"tiles"}
+    plain = {values["kernel"]} if "kernel" in values else {"tiles", "stock"}
+    assert {kernel for grouped, kernel in kernels if not grouped} <= plain
 
 
 def test_tuning_a_config_stores_every_shape_that_its_plan_needs(plan, cli, tmp_path):

@@ -69,6 +69,7 @@ def test_four_bit_experts_are_read_in_less_time(plan, dtype, scheme):
     wide, narrow = plan(MIXTRAL, **layout), plan(MIXTRAL, **layout, expert_dtype=scheme)
     assert narrow["expert_dtype"] == scheme
     assert narrow["weight_bytes"] < 0.6 * wide["weight_bytes"]
+    assert narrow["decode_step_ms"] < 0.9 * wide["decode_step_ms"]
 
 
 def test_int8_weights_are_in_the_engines_layout_unless_another_is_asked_for(plan):
@@ -141,6 +142,7 @@ MIXED = {
             None,
             ("int8", None, "bf16"),
         ),
+        (LLAMA_8B | {"quantize": "w8a16"}, None, None, ("w8a16", None, "bf16")),
         (MIXTRAL | {"quantize": "w4a8_dynamic"}, None, None, ("int8", "w4a8", "bf16")),
         (LLAMA_8B, "quant_model_description.json", SLIM, ("int8", None, "bf16")),
         (LLAMA_8B, "quant_model_description_w8a8.json", SLIM, ("int8", None, "bf16")),
