@@ -11,6 +11,7 @@ RUNS = (
     "vendor",
     "search_quality",
     "cli",
+    "landscapes",
     "device_search --full --peers 4",
     "device_search --chips banks power blend harsh channels ports foreign",
     "retuning",

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.expert_space import ExpertSpace, top_picks
 from benchmarks.long_search import true_best
-from benchmarks.peer_tuners import PEER_RUNS, PEERS, top_picks
+from benchmarks.peer_tuners import PEERS
 from benchmarks.stand_in_chips import SEEN, UNSEEN, StandIn, StandInRunner
 from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.matmul.operator import MATMUL
@@ -51,6 +52,8 @@ EARLIER_SHAPES = (
     (6144, 12288, 2048),
 )
 KERNELS = ("basic", "api", "tiles")
+PEER_RUNS = 200
+FIRST_PICK, GRID_BEST = "the model's first pick, with no run", "the best in the peers' lists of values"
 TOP_PICKS = "the model's top 16, 1% noise"
 
 
@@ -106,9 +109,17 @@ def scores(chip: StandIn, task: Task, related: list[PriorRuns], seed: int, peers
             task, runner, Budget(trial.runs), Known(related=related.copy) if trial.taught else None
         )
         found[trial.name] = runner.true_us(result.tiling), result.runs, time.process_time() - started
-    for name, peer in ({TOP_PICKS: top_picks} | (PEERS if peers else {})).items():
-        runner = StandInRunner(times, 0.01, seed)
-        found[name] = runner.true_us(peer(task, runner, seed)), 0, 0.0
+    truth = StandInRunner(times, 0, seed).true_us
+    picks = {
+        TOP_PICKS: top_picks(task, StandInRunner(times, 0.01, seed)),
+        FIRST_PICK: task.model().estimate().tiling,
+    }
+    if peers:
+        space = ExpertSpace(task)
+        picks[GRID_BEST] = min(map(space.tiling, space.rows), key=truth)
+        for name, peer in PEERS.items():
+            picks[name] = space.tune(peer, StandInRunner(times, 0.01, seed), PEER_RUNS, seed)
+    found |= {name: (truth(tiling), 0, 0.0) for name, tiling in picks.items()}
     # Where a tuner beats the long search, its own time is the best known.
     best_us = min(true_best(task, times, rounds=700).time_us, *(each[0] for each in found.values()))
     return (Score(name, best_us / time_us, runs, cpu_s) for name, (time_us, runs, cpu_s) in found.items())
@@ -125,7 +136,7 @@ def report(title: str, results: list[Score]) -> None:
         line += f", {np.sum(shares < 0.95)} of {len(shares)} below 95%"
         if name in targets:
             line += f" (target {targets[name]}); {runs.mean():.1f} runs"
-            line += f", {1e3 * cpu_s.sum() / runs.sum():.0f} ms each (target 50)"
+            line += f", {1e3 * cpu_s.sum() / runs.sum():.0f} ms each (target 30)"
         print(line, flush=True)
 
 
@@ -153,7 +164,7 @@ def main() -> None:
                 found = list(
                     scores(chip, make_task(chip, kernel, shape), related, 100 * options.seed + index, peers)
                 )
-                results += (each for each in found if each.name not in PEERS)
+                results += (each for each in found if each.name not in (*PEERS, GRID_BEST))
                 groups["The shapes that the peers ran"] += found if peers else ()
             report(f"{chip.name}: {chip.dtype} on {chip.chip}, {kernel}", results)
             groups["Chips that the search was designed on" if chip in SEEN else "Unseen chips"] += results

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 from tilewright.analytical.errors import InputError, NoTilingError
@@ -16,6 +17,7 @@ from tilewright.analytical.fields import Value
 from tilewright.analytical.fixes import ranking_time
 from tilewright.analytical.model import Pick, Tiling
 from tilewright.analytical.operator import Task
+from tilewright.service.prior_runs import learnt_estimate
 from tilewright.service.results import Result, Withheld, result, subject, untimed_result
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import ANY, Filters, Stored, nearest_of
@@ -38,7 +40,8 @@ class Answer(NamedTuple):
 
 
 class _Borrowed(NamedTuple):
-    shape: str
+    shape: str | None
+    """Where it ran. A learnt tiling may have run nowhere."""
     evidence: Evidence
     tiling: _Frozen
 
@@ -124,7 +127,7 @@ def full_answer(workspace: Workspace, task: Task, record: Record, filters: Filte
     if answer := stored_answer(task, record, filters):
         return answer
     suspects = frozenset(map(_frozen, workspace.store.suspect_tilings(task, filters)))
-    pick, answer = _estimate(task, tuple(_borrowed(workspace, task, filters)), suspects)
+    pick, answer = _estimate(task, _lent(workspace, task, filters, suspects), suspects)
     narrower = nearest_of(servable(record, narrowing(task), filters), task.model_version, filters)
     if narrower and not narrower.is_stale(task.model_version):
         tuned = Pick(json.loads(narrower.document)["tiling"], narrower.time_us)
@@ -188,6 +191,28 @@ def _neighbours(workspace: Workspace, task: Task) -> Iterator[Task]:
             )
 
 
+def _lent(
+    workspace: Workspace, task: Task, filters: Filters, suspects: frozenset[_Frozen]
+) -> tuple[_Borrowed, ...]:
+    """Return what other shapes offer: with no cost model, what their runs have taught; else their winners."""
+    if task.cost() or not (learnt := learnt_estimate(workspace, task, filters)):
+        return tuple(_borrowed(workspace, task, filters))
+    estimate, evidence = learnt
+
+    def suggestions() -> Iterator[tuple[Tiling, str | None]]:
+        yield from estimate.proven(task)
+        # The kernel's own baseline is safer than a tiling that has never run.
+        if not any(_own_picks(task, suspects)):
+            yield from estimate.untried(task)
+
+    offers = (
+        _Borrowed(shape, evidence, tuple(tiling.items()))
+        for tiling, shape in suggestions()
+        if _frozen(tiling) not in suspects
+    )
+    return tuple(islice(offers, 1))
+
+
 def _borrowed(workspace: Workspace, task: Task, filters: Filters) -> Iterator[_Borrowed]:
     others = list(_neighbours(workspace, task))
     for other, record in zip(others, workspace.store.records_of(others) if others else (), strict=True):
@@ -215,7 +240,7 @@ def _estimate(
     # At equal or unknown times, a tiling whose like has run on a device is the safer one.
     pick, neighbour = min(candidates, key=lambda each: (_ranking_time(task, each[0]), _risk(each[1])))
     document = result(task, pick, Evidence.ESTIMATED) if cost else untimed_result(task, pick.tiling)
-    if neighbour:
+    if neighbour and neighbour.shape:
         document["origin"] = "neighbour"
         document["neighbour"] = {"shape": neighbour.shape, "evidence": neighbour.evidence}
     return pick, Answer(compact(document), document["origin"])

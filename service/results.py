@@ -36,6 +36,10 @@ class Search(TypedDict):
     seed: int
     cut_short: bool
     """Whether the budget ended the search."""
+    builds: NotRequired[int]
+    """How many of the runs needed a build, because no problem of the batch had run their tilings before."""
+    trials: NotRequired[int]
+    """The runs for each problem that the batch was allowed, on average, if that was its only limit."""
 
 
 class Subject(TypedDict):

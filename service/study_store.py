@@ -11,6 +11,7 @@ from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setti
 from tilewright.analytical.model import Pick, Tiling
 from tilewright.analytical.operator import Task
 from tilewright.service.lookup import as_answer
+from tilewright.service.prior_runs import related_runs
 from tilewright.service.results import Result, result
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import EVIDENCE_RANK, Filters, Stored, best_of
@@ -65,6 +66,8 @@ class StudyStore:
 
     def related(self, task: Task, setting: Setting) -> list[PriorRuns]:
         """Return the runs of the most similar other tasks in the setting, the nearest first."""
+        if task.cost() is None:
+            return related_runs(self._workspace, task, setting)
         related = []
         for each in self._store.device_runs.related_problems(task, setting, _RELATED_TASKS):
             # A chip's name may since have gone to hardware that lacks the task's dtype.
@@ -93,10 +96,11 @@ class StudyStore:
             return None
         document: Result = json.loads(as_answer(task, stored).text)
         found = document.get("search")
+        if not (found and found["cut_short"]):
+            return document
         # A search leaves its last run unspent if no finalist needs it: a new tiling takes two to win.
-        if found and found["cut_short"] and not 0 < (trials or 0) <= found["runs"] + (found["runs"] > 2):
-            return None
-        return document
+        allowed = found.get("trials") or found["runs"] + (found["runs"] > 2)
+        return document if 0 < (trials or 0) <= allowed else None
 
 
 def _seeds(task: Task, stored: list[Stored]) -> list[Tiling]:
@@ -140,6 +144,9 @@ def _document(task: Task, setting: Setting, found: SearchResult, runs: int, seed
             "speedup": baseline.time_us / found.time_us if comparable else None,
         }
     document["search"] = {"stages": found.stages, "runs": runs, "seed": seed, "cut_short": found.cut_short}
+    document["search"]["builds"] = found.builds
+    if found.trials:
+        document["search"]["trials"] = found.trials
     if found.held:
         document["held"] = found.held
     return document

@@ -29,6 +29,7 @@ from tilewright.storage.history import History
 from tilewright.storage.jobs.batches import Batches
 from tilewright.storage.jobs.jobs import Jobs
 from tilewright.storage.jobs.workers import Workers
+from tilewright.storage.kernel_runs import KernelRuns
 from tilewright.storage.kernels import StoredKernels
 from tilewright.storage.listing import Listing
 from tilewright.storage.misses import Misses
@@ -63,6 +64,7 @@ class Store:
         self.listing = Listing(self.database)
         self.history = History(self.database)
         self.device_runs = DeviceRuns(self.database)
+        self.kernel_runs = KernelRuns(slow)
         self.jobs = Jobs(self.database)
         self.workers = Workers(self.database)
         self.name = self.database.name

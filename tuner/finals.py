@@ -14,11 +14,15 @@ _CONTENTION, _TIE, _UPSET = 2.0, 0.25, 2.7
 run, within how many two tilings tie, and by how many a challenger must beat the incumbent."""
 _DOUBTFUL_REPEATS = 2.0
 """With only so many repeated runs to judge the noise by, a challenger needs twice the lead."""
+LEAST_FOR_FINALS = 3
+"""A task with a smaller budget cannot afford to run any tiling twice."""
 
 
-def reserve(runs: float) -> int:
-    """Return how many of a budget's runs are kept for the finals."""
-    return 0 if runs < 3 else 1 if runs < 6 else max(2, int(min(runs, 60)) // 5)
+def reserve(runs: float, has_model: bool) -> int:
+    """Return how many of a lone task's runs are kept for the finals. With no model, the search needs more."""
+    if runs < 2 * LEAST_FOR_FINALS:
+        return int(runs >= LEAST_FOR_FINALS)
+    return max(2, min(12, int(min(runs, 1000)) // (5 if has_model else 12)))
 
 
 class Finals:

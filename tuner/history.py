@@ -61,6 +61,7 @@ class RunHistory:
         """Tilings that failed in any setting. Only a checked run counts for them, and it clears them."""
         self.uncounted: set[Point] = set()
         """Tilings whose latest run was good, but unchecked where only a checked run counts."""
+        self._scatter: dict[Point, float] = {}
         for run in runs:
             self.add(run)
 
@@ -81,6 +82,10 @@ class RunHistory:
             self.suspect.discard(point)
             self.uncounted.discard(point)
             self.timed.setdefault(point, []).append(run)
+            if len(self.timed[point]) > 1:
+                middle_us = median(times_us := self.times_us(point))
+                strays = (abs(math.log(each / middle_us)) for each in times_us)
+                self._scatter[point] = sum(min(_OUTLIER, each) ** 2 for each in strays)
 
     def distrust(self, point: Point) -> None:
         """Forget a tiling's good runs, because it has failed since, here or in another setting."""
@@ -90,6 +95,12 @@ class RunHistory:
     def is_checked(self) -> bool:
         """Whether there are good runs, and something compared their output with a reference."""
         return bool(self.timed) and next(iter(self.timed.values()))[0].checked
+
+    def scatter(self) -> tuple[float, int]:
+        """Return the summed squares of the runs' log distances from their medians, and the repeats."""
+        counts = ((each, len(self.timed.get(point, ()))) for point, each in self._scatter.items())
+        repeated = [(each, count - 1) for each, count in counts if count > 1]
+        return sum(each for each, _ in repeated), sum(count for _, count in repeated)
 
     def times_us(self, point: Point) -> list[float]:
         return [run.time_us for run in self.timed[point] if run.time_us]
@@ -101,9 +112,6 @@ class RunHistory:
 def noise(histories: Iterable[RunHistory]) -> float:
     """Return the relative standard deviation of one run, judged by the tilings that ran more than once."""
     squares, repeats = _USUAL_NOISE_RUNS * _USUAL_NOISE**2, _USUAL_NOISE_RUNS
-    for history in histories:
-        for point in history.timed:
-            times_us, middle_us = history.times_us(point), history.time_us(point)
-            squares += sum(min(_OUTLIER, abs(math.log(each / middle_us))) ** 2 for each in times_us)
-            repeats += len(times_us) - 1
+    for more_squares, more_repeats in map(RunHistory.scatter, histories):
+        squares, repeats = squares + more_squares, repeats + more_repeats
     return math.sqrt(squares / repeats)

@@ -13,8 +13,9 @@ from tilewright.analytical.evidence import Evidence, Measurement, Outcome
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
 from tilewright.tuner.agenda import Agenda, SearchResult
-from tilewright.tuner.finals import reserve
-from tilewright.tuner.history import Known
+from tilewright.tuner.batch import Batch
+from tilewright.tuner.finals import LEAST_FOR_FINALS
+from tilewright.tuner.history import Known, Point
 from tilewright.tuner.holding import hold_unseen_fields
 from tilewright.tuner.runners.base import PassesSomeFields, RefusesSomeTilings, Report, Runner, measurement
 from tilewright.tuner.sampling import find_sampler
@@ -24,12 +25,14 @@ if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
 DEFAULT_TRIALS = 32
-"""The most runs for each task under a budget that sets no limit."""
+"""The runs for each task under a budget that sets no limit."""
+_MOST_TOGETHER = 32
+"""More tasks than this are split into batches, each of which learns from the stored runs of those before."""
 
 
 @dataclass(frozen=True)
 class Budget:
-    """The limits for each task. Stored runs cost nothing, and a run that has begun is finished."""
+    """The limits for each task, on average. Stored runs cost nothing, and a run once begun is finished."""
 
     trials: int | None = None
     seconds: float | None = None
@@ -81,55 +84,58 @@ class Study:
         known: Mapping[Task, Known] | None = None,
     ) -> None:
         self.plan, self.runner, self._known = plan, runner, known or {}
-        self._sampler = find_sampler(plan.sampler)
-        self._chooser = self._sampler if isinstance(self._sampler, BatchSampler) else None
+        find_sampler(plan.sampler, Evidence.SIMULATED)  # An unknown name is refused at once.
         self._waiting = deque(dict.fromkeys(tasks))
-        self._agendas: dict[Task, Agenda] = {}
-        """The tasks that have begun and not finished."""
+        self._batches: dict[Task, Batch] = {}
+        """The batch of each task that has begun and not finished."""
         self._trials: dict[Task, Trial] = {}
         self._ends: dict[Task, SearchResult | InputError | NoTilingError] = {}
-        self._runs = self._new_runs = 0
-        self._started = time.monotonic()
+        self._built = set[tuple[str, Point]]()
 
     def ask(self) -> Trial | None:
         """Return the next trial, or None if every task is finished or waits for its trial to be told."""
-        while task := self._next_task():
-            agenda = self._agendas[task]
-            if point := agenda.next_run(*self._allowance(agenda)):
-                self._runs += 1
-                self._trials[task] = Trial(task, agenda.state.history.tiling(point))
-                return self._trials[task]
-            self._finish(task)
-        return None
+        while True:
+            steps = (each.next_run(self._trials) for each in dict.fromkeys(self._batches.values()))
+            if step := next(filter(None, steps), None):
+                task, point = step
+                if point:
+                    self._trials[task] = Trial(task, task.parameters.tiling(point))
+                    return self._trials[task]
+                self._finish(task)
+            elif self._waiting:
+                self._begin_batch()
+            else:
+                return None
 
     def tell(self, trial: Trial, outcome: Measurement | Report) -> Measurement:
         """Take a trial's time in microseconds, or its failure, and return the run as it was recorded."""
         if self._trials.get(task := trial.task) is not trial:
             raise InputError("this trial was told already, or belongs to another study")
-        agenda = self._agendas[task]
+        batch = self._batches[task]
+        agenda = batch.unfinished[task]
         run = outcome if isinstance(outcome, Measurement) else measurement(trial.tiling, outcome)
         run = _credible(run, agenda.state)
         self.record(task, run)
         del self._trials[task]
-        self._new_runs += 1
+        if (build := (task.problem_kind, task.parameters.row(trial.tiling))) not in self._built:
+            self._built.add(build)
+            agenda.builds += agenda.state.evidence is not Evidence.SIMULATED
         agenda.add(run)
-        # At once, so that a result never waits for another task's run.
-        if not self._chooser and not agenda.next_run(*self._allowance(agenda)):
+        # At once, so that a result never waits for another batch's run.
+        if batch.is_lone and batch.next_run(self._trials) == (task, None):
             self._finish(task)
         return run
 
     def likely_after(self, trial: Trial) -> list[Tiling]:
         """Return the tilings that may follow a trial that is out, so that they can be built meanwhile."""
-        agenda = self._agendas[trial.task]
-        history = agenda.state.history
-        likely = agenda.likely_after(history.point(trial.tiling), *self._allowance(agenda))
-        return list(map(history.tiling, likely))
+        task, batch = trial.task, self._batches[trial.task]
+        allowance = batch.allowance(task, self._trials)
+        likely = batch.unfinished[task].likely_after(task.parameters.row(trial.tiling), *allowance)
+        return list(map(task.parameters.tiling, likely))
 
     def fail(self, task: Task, error: InputError | NoTilingError) -> None:
         """End one task with an error that is no tiling's fault. The other tasks go on."""
-        self._agendas.pop(task, None)
-        self._trials.pop(task, None)
-        self._ends[task] = error
+        self._end(task, error)
 
     def is_finished(self, task: Task) -> bool:
         return task in self._ends
@@ -151,57 +157,84 @@ class Study:
     def conclude(self, task: Task, found: SearchResult) -> None:
         """Hear of a task's winner. Raising `NoTilingError` fails the task instead."""
 
-    def _next_task(self) -> Task | None:
-        while self._waiting and (self._chooser or len(self._agendas) == len(self._trials)):
+    def _begin_batch(self) -> None:
+        """Begin the first waiting task, and with a batch sampler the others of its kernel and chip."""
+        first, started = self._waiting[0], time.monotonic()
+        try:
+            evidence = self.runner.setting(first).evidence if self.runner else Evidence.MEASURED
+        except InputError as error:
+            self.fail(self._waiting.popleft(), error)
+            return
+        sampler = find_sampler(self.plan.sampler, evidence)
+        # Budgets of a run or two leave nothing to share.
+        is_shared = self.plan.budget.trials is None or self.plan.budget.trials >= LEAST_FOR_FINALS
+        chooser = sampler if is_shared and isinstance(sampler, BatchSampler) else None
+        tasks = [each for each in self._waiting if _kernel(each) == _kernel(first)] if chooser else [first]
+        tasks = tasks[: math.ceil(len(tasks) / math.ceil(len(tasks) / _MOST_TOGETHER))]
+        agendas, errors = {}, {}
+        for task in tasks:
             try:
-                self._begin(self._waiting[0])
+                agendas[task] = self._agenda(task, sampler, evidence)
             except (InputError, NoTilingError) as error:
-                self.fail(self._waiting[0], error)
-            self._waiting.popleft()
-        idle = {each.state: task for task, each in self._agendas.items() if task not in self._trials}
-        if self._chooser and idle:
-            left, reserved = self._allowance(self._agendas[next(iter(idle.values()))])
-            if left > reserved:
-                return idle[self._chooser.choose(list(idle))]
-        return next(iter(idle.values()), None)
+                errors[task] = error
+        errors |= {task: refusal for task, each in agendas.items() if (refusal := self._refusal(task, each))}
+        batch = Batch(
+            self.plan.budget.runs_left,
+            {task: each for task, each in agendas.items() if task not in errors},
+            chooser,
+            started,
+        )
+        self._batches |= dict.fromkeys(batch.unfinished, batch)
+        self._ends |= errors
+        for task in tasks:
+            self._waiting.remove(task)
 
-    def _begin(self, task: Task) -> None:
-        runner, retry, started = self.runner, self.plan.retry_failed, time.monotonic()
-        evidence = runner.setting(task).evidence if runner else Evidence.MEASURED
+    def _agenda(self, task: Task, sampler: Sampler, evidence: Evidence) -> Agenda:
+        runner, retry = self.runner, self.plan.retry_failed
+        if runner:
+            runner.setting(task)  # It raises `InputError` for a task that the runner cannot time.
         known, narrowed, held = self.recall(task), task, Tiling()
         if isinstance(runner, PassesSomeFields):
             narrowed, held = hold_unseen_fields(task, runner.passed_fields(task), known, retry)
         state = SearchState(narrowed, known, evidence, self.plan.seed)
-        proposer = self._sampler(state)
         if isinstance(runner, RefusesSomeTilings):
             refusal = cache(lambda point: runner.refusal(task, state.history.tiling(point)))
             state.admits = lambda point: not refusal(point)
-            reason = state.baseline and refusal(state.baseline)
-            if reason and not (state.history.timed or proposer.proposal()):
-                raise NoTilingError(reason)
-        self._agendas[task] = Agenda(proposer, known, held, retry, started)
-        self._runs += len(known.interrupted)
+        return Agenda(sampler(state), known, held, retry)
 
-    def _allowance(self, agenda: Agenda) -> tuple[float, int]:
-        """Return how many more runs a task may have, and how many of those are kept for its finals."""
-        budget, runs = self.plan.budget, len(agenda.runs)
-        if not self._chooser:
-            left = budget.runs_left(runs, runs - agenda.resumed_runs, time.monotonic() - agenda.started)
-            return left, reserve(runs + left)
-        tasks = len(self._agendas) + len(self._ends)
-        left = budget.runs_left(self._runs, self._new_runs, time.monotonic() - self._started, tasks)
-        reserved = max(1, reserve((self._runs + left) / tasks))
-        return left - reserved * (len(self._agendas) - 1), reserved
+    def _refusal(self, task: Task, agenda: Agenda) -> NoTilingError | None:
+        """Return the runner's reason, if it refuses the baseline and every tiling that the sampler has."""
+        baseline = agenda.state.baseline
+        if not (isinstance(self.runner, RefusesSomeTilings) and baseline):
+            return None
+        reason = self.runner.refusal(task, task.parameters.tiling(baseline))
+        return (
+            NoTilingError(reason)
+            if reason and not (agenda.state.history.timed or agenda.proposer.proposal())
+            else None
+        )
 
     def _finish(self, task: Task) -> None:
+        budget = self.plan.budget
         try:
-            found = self._agendas[task].result(limited=self.plan.budget != Budget())
+            agenda = self._batches[task].unfinished[task]
+            found = agenda.result(budget != Budget(), budget.trials if budget.seconds is None else None)
             self.conclude(task, found)
         except NoTilingError as error:
             self.fail(task, error)
         else:
-            del self._agendas[task]
-            self._ends[task] = found
+            self._end(task, found)
+
+    def _end(self, task: Task, end: SearchResult | InputError | NoTilingError) -> None:
+        if batch := self._batches.pop(task, None):
+            del batch.unfinished[task]
+        self._trials.pop(task, None)
+        self._ends[task] = end
+
+
+def _kernel(task: Task) -> tuple[object, ...]:
+    """Return what the tasks of one batch have in common."""
+    return task.operator, task.parameters.names, task.problem.chip
 
 
 def _credible(run: Measurement, state: SearchState) -> Measurement:

@@ -50,7 +50,7 @@ PRIORITY_FIELD = Field(
     default=0,
 )
 TUNING_FIELDS = (
-    size("trials", "The most runs per problem."),
+    size("trials", "Runs per problem; the problems of one `tune` share theirs."),
     Field("time_limit", "number", "Seconds per problem. A run that has begun is finished.", _seconds),
     size("seed", "The same seed gives the same result.", 0, 2**32 - 1),
     replace(LABEL_FIELD, help="Names the kernel's version. Times compete only under one label."),

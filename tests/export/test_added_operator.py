@@ -62,7 +62,8 @@ def test_an_untuned_shape_gets_a_neighbours_tiling_or_the_baseline_or_a_refusal(
     tune(SHAPE)
     # Only the fifth size differs, and then the height forbids the neighbour's tile.
     near, odd = cli("best", "2x16x16x3x9", "2x15x16x3x8", *OP, "--json").json
-    assert (near["origin"], near["tiling"], odd["tiling"]) == ("neighbour", toy.FASTEST, toy.BASELINE)
+    assert (near["origin"], near["tiling"]) == ("neighbour", toy.FASTEST)
+    assert odd["tiling"] == toy.FASTEST | {"tile": 1}
 
 
 def test_its_columns_pins_and_devices_are_understood(cli, tune, tmp_path):

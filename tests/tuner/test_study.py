@@ -13,8 +13,8 @@ from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Outcome
 from tilewright.tuner.runners.base import BuildFailed, HostFault
 from tilewright.tuner.runners.callable import CallableRunner
-from tilewright.tuner.sampling import default_sampler
 from tilewright.tuner.sampling.for_optuna import TilingSampler
+from tilewright.tuner.sampling.learning import LearningSampler
 from tilewright.tuner.search import drive, search
 from tilewright.tuner.study import Budget, Plan, Study
 
@@ -67,9 +67,10 @@ def test_no_run_is_spent_on_a_tiling_that_the_runner_refuses():
 class Partial:
     """A batch sampler that gives every run that it can to the last task."""
 
-    __call__ = staticmethod(default_sampler)
+    def __call__(self, state):
+        return LearningSampler()(state)
 
-    def choose(self, states):
+    def choose(self, states, progress):
         return states[-1]
 
 

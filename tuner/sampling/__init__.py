@@ -8,37 +8,33 @@ from typing import TYPE_CHECKING
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fields import quote
-from tilewright.analytical.model import Model
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
-    from tilewright.tuner.sampling.base import Proposer, Sampler, SearchState
+    from tilewright.tuner.sampling.base import Sampler
 
 _OF_OPTUNA = {"tpe": "TPESampler", "random": "RandomSampler"}
 SAMPLERS = ("default", *_OF_OPTUNA)
 
 
-def default_sampler(state: SearchState) -> Proposer:
-    """Return the proposer that suits a task's cost model, if it has one, and its runner."""
-    if state.evidence is Evidence.SIMULATED:
+def default_sampler(evidence: Evidence) -> Sampler:
+    """Return a new sampler for one batch of tasks, whose runs give this evidence."""
+    if evidence is Evidence.SIMULATED:
         from tilewright.tuner.sampling.simulated import SimulatedProposer
 
-        return SimulatedProposer(state)
-    # Learning corrects the constants of a whole model.
-    if isinstance(state.space, Model) and state.task.operator.constants:
-        from tilewright.tuner.sampling.learning import LearningProposer
+        return SimulatedProposer
+    from tilewright.tuner.sampling.learning import LearningSampler
 
-        return LearningProposer(state)
-    return find_sampler("tpe")(state)
+    return LearningSampler()
 
 
-def find_sampler(choice: str | Sampler | BaseSampler) -> Sampler:
+def find_sampler(choice: str | Sampler | BaseSampler, evidence: Evidence) -> Sampler:
     """Return the sampler for one of `SAMPLERS`, for any Optuna sampler, or for one of our own kind."""
     if callable(choice):
         return choice
     if choice == "default":
-        return default_sampler
+        return default_sampler(evidence)
     import optuna
 
     from tilewright.tuner.sampling.from_optuna import OptunaProposer

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -39,10 +40,9 @@ class SearchState:
         """The tilings that this search must not run."""
         self.admits: Callable[[Point], bool] = lambda point: True
         """A further condition that the next proposal must meet."""
-        for run in known.runs:
-            if self._holds(history.point(run.tiling)):
-                history.add(run)
-        for point in filter(self._holds, map(history.point, known.suspects)):
+        for run in compress(known.runs, self._holds([each.tiling for each in known.runs])):
+            history.add(run)
+        for point in map(history.point, compress(known.suspects, self._holds(known.suspects))):
             history.distrust(point)
         baseline = self.space.baseline()
         self.baseline = history.point(baseline) if baseline else None
@@ -66,9 +66,11 @@ class SearchState:
         """Return the factor on a tiling's time when it competes, which is above 1 if it needs a fix."""
         return ranking_time(1.0, self.task.problem.requires(self.history.tiling(point)))
 
-    def _holds(self, point: Point) -> bool:
-        tiling = self.history.tiling(point)
-        return point not in self.closed and self.space.refit(tiling) == tiling
+    def _holds(self, tilings: Sequence[Tiling]) -> list[bool]:
+        """Return, for each stored tiling, whether it is legal today and this search may use it."""
+        points = list(map(self.history.point, tilings))
+        legal = self.space.legal(np.array(points, np.int64)).tolist() if points else []
+        return [is_legal and point not in self.closed for point, is_legal in zip(points, legal, strict=True)]
 
 
 class Proposer(ABC):
@@ -92,6 +94,10 @@ class Proposer(ABC):
         """Return the proposals that may follow the run in progress, for a runner that builds ahead."""
         return []
 
+    def rules_out(self, point: Point) -> bool:
+        """Whether a run of this tiling is known to be in vain, from the runs of other tasks."""
+        return False
+
     def favourites(self) -> list[Point]:
         """Return the timed tilings, best first."""
         return sorted(self.state.history.timed, key=self.state.history.time_us)
@@ -106,7 +112,7 @@ class BatchSampler(Protocol):
     """A sampler that also chooses which task gets the next run. The tasks then share their budgets."""
 
     def __call__(self, state: SearchState) -> Proposer:
-        """Take on a task. Every task is taken on before the first choice."""
+        """Take on a task. Every task of a batch is taken on before the first choice or proposal."""
 
-    def choose(self, states: Sequence[SearchState]) -> SearchState:
-        """Return the unfinished task where a run is expected to gain most."""
+    def choose(self, states: Sequence[SearchState], progress: float) -> SearchState:
+        """Return the task where a run gains most. `progress` is the share of the choices that were made."""

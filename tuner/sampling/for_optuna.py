@@ -19,8 +19,8 @@ from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
 from tilewright.tuner.history import Known, Point
 from tilewright.tuner.holding import hold_unseen_fields
-from tilewright.tuner.sampling import default_sampler
 from tilewright.tuner.sampling.base import SearchState, any_tiling
+from tilewright.tuner.sampling.learning import LearningSampler
 
 _DRAWS = 32
 """How many values of a user's range are tried when no candidate lies within it."""
@@ -78,7 +78,7 @@ class TilingSampler(BaseSampler):
     def _begin(self, task: Task, suggested: tuple[str, ...]) -> None:
         self._state = SearchState(task, Known(), Evidence.MEASURED, self._seed)
         self._any_tiling = any_tiling(task)
-        self._proposer, self._suggested, self._learnt = default_sampler(self._state), suggested, set[int]()
+        self._proposer, self._suggested, self._learnt = LearningSampler()(self._state), suggested, set[int]()
 
     def _fields(self, params: dict[str, Any]) -> Tiling:
         return {name: params[name] for name in self._names if name in params}

@@ -1,186 +1,260 @@
-"""A Gaussian process on log(measured / predicted), whose prior holds what other shapes showed.
+"""A Gaussian process over the tilings of several problems of one kernel.
 
-The error is a sum of parts: one for each family of effects, one that is alike among near tilings, and each
-tiling's own quirk. The size of each part is fitted to the runs, so the search widens along the fields where
-the device disagrees with the model, and narrows where it does not.
+A tiling's log time is a sum of five parts: one that all problems share, one that near problems share, an
+offset that varies smoothly between problems, an offset of each problem's own, and the tiling's own quirk.
+The first two are each linear in `Features.effects` and smooth in `Features.place`. How much each family of
+features matters is fitted to the runs, so the search widens along the parameters that prove to count.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import block_diag, lapack
 from scipy.optimize import minimize
 
-from tilewright.tuner.sampling.features import Features, Floats
+from tilewright.tuner.sampling.features import Families, Features, Floats, Prior, Singles
 
-_NEAR, _QUIRK = 0.025**2, 0.007**2
-"""The usual variances of the last two parts."""
-_OFFSET = 1.0
-"""The variance of the error that all tilings of a shape have in common, on which no ranking depends."""
-_FREEDOM_ALL, _FREEDOM_FIELD, _FREEDOM_PART = 0.5, 1.2, 1.2
-"""Standard deviations of log variances about the usual: of all parts together, one field's, and one alone."""
-_OWN_SHARE, _CARRIED = 0.15, 0.2
-"""Given other shapes: the share of an effect's variance that is one shape's alone, as a first guess,
-and how much of each shared effect's variance is added to that."""
-_ROUNDING = 1e-5
-"""Covers the error of single precision, which wild times in prior runs would otherwise make fatal."""
-_CLIFF = 0.08
-"""Slowdowns beyond this count for ever less: one bad tiling must not discredit all that resemble it."""
+_REACH, _OFFSET_REACH = 0.2, 0.02
+"""The usual weights of a problem's coordinates, in what near problems share and in their offsets."""
+_SMOOTH_OFFSET, _OWN_OFFSET = 1.0, 0.05**2
+_LOCAL_FREEDOM = 0.6
+"""How far a family's log weight in one part strays from its weight in the other, as a standard deviation."""
+_PART_FREEDOM, _FREEDOM, _OVERALL_FREEDOM = 0.5, 0.8, 0.8
+"""The same for all the weights of one part together, for each lone weight, and for all variances together."""
+_EVALUATIONS = 10
+"""A fit starts from the last one, so a few steps are enough."""
+_OUTLIER, _DISTRUST = 2.5, 4.0
+"""Beyond so many standard deviations a slow value is an outlier, whose excess counts so often as noise."""
+_ROUNDING = 2e-5
+"""This share of each variance is added as noise. It covers the error of single precision."""
 
 
-class Sample(NamedTuple):
-    """Observations of one task."""
-
+class Observations(NamedTuple):
     features: Features
-    log_us: Floats
+    problems: NDArray[np.intp]
+    """For each tiling, its problem's row in `coordinates`."""
+    coordinates: Singles
+    values: Floats
     noise: Floats
-    """The variance of each."""
+    """The variance of each value."""
 
 
-class Prior(NamedTuple):
-    """Tilings as the process sees them before any run of their own task."""
-
-    log_us: Floats
-    effects: NDArray[np.float32]
-    place: Floats
-    taught: NDArray[np.float32]
-    """The product of two rows is the covariance that other shapes' runs have explained."""
-
-
-def _nearness(a: Floats, b: Floats) -> Floats:
-    squares = (a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T
-    distance = np.sqrt(3 * np.maximum(squares, 0))
-    return np.asarray(_NEAR * (1 + distance) * np.exp(-distance))
+class _Weights(NamedTuple):
+    shared_effects: Floats
+    local_effects: Floats
+    shared_place: Floats
+    local_place: Floats
+    reach: Floats
+    offset_reach: Floats
+    variances: Floats
+    """Of the shared and the local smooth part, the quirk, the smooth offset and a problem's own offset."""
 
 
-def _surprises(errors: Floats) -> tuple[float, Floats]:
-    """Return the usual error, and each one's distance from it."""
-    usual = float(np.median(errors))
-    return usual, np.minimum(errors - usual, _CLIFF * np.arcsinh(np.maximum(errors - usual, 0) / _CLIFF))
+class Forecast(NamedTuple):
+    mean: Floats
+    variance: Floats
+    explained: Singles
+    """The product of two rows is the covariance that the observations have removed."""
+
+    def take(self, which: NDArray[np.intp]) -> "Forecast":
+        return Forecast(self.mean[which], self.variance[which], self.explained[which])
+
+    def joined(self, other: "Forecast") -> "Forecast":
+        mean, variance = np.append(self.mean, other.mean), np.append(self.variance, other.variance)
+        return Forecast(mean, variance, np.vstack([self.explained, other.explained]))
 
 
-def _unmixing(covariance: Floats) -> Floats:
-    """Return the matrix that makes values with this covariance independent."""
-    return np.asarray(lapack.dtrtri(np.linalg.cholesky(covariance), lower=True)[0])
+class _Matern(NamedTuple):
+    """The Matern 3/2 correlation of two sets of points, and its slope in their squared distance."""
+
+    value: Singles
+    decay: Singles
+
+    @classmethod
+    def between(cls, a: Singles, b: Singles, weights: Floats) -> "_Matern":
+        scale = np.sqrt(3 * weights).astype(np.float32)
+        a, b = a * scale, b * scale
+        distance = a @ (-2 * b.T)
+        distance += np.square(a).sum(axis=1)[:, None]
+        distance += np.square(b).sum(axis=1)
+        np.sqrt(np.maximum(distance, 0, out=distance), out=distance)
+        decay = np.exp(-distance)
+        return cls((1 + distance) * decay, decay)
+
+    def slopes(self, pull: Singles, points: Singles) -> Singles:
+        """Return the slope of `sum(pull * value)` in the weight of each coordinate of `points`."""
+        pull = pull * self.decay
+        return np.asarray(3 * (((pull @ points) * points).sum(axis=0) - pull.sum(axis=1) @ np.square(points)))
 
 
-def _fit(parts: Floats, fixed: Floats, values: Floats, usual: Floats, links: Floats) -> Floats:
-    """Return the most probable weights of a covariance's parts. Each row of `links` varies them."""
-    flat = parts.reshape(len(parts), -1)
-
-    def cost(causes: Floats) -> tuple[float, Floats]:
-        weights = usual * np.exp(causes @ links)
-        unmix = _unmixing(fixed + (weights @ flat).reshape(fixed.shape))
-        inverse = unmix.T @ unmix
-        pull = inverse @ values
-        slopes = weights * (flat @ (inverse - np.outer(pull, pull)).ravel()) / 2
-        misfit = (values @ pull + causes @ causes) / 2 - np.log(np.diag(unmix)).sum()
-        return misfit, links @ slopes + causes
-
-    start, bounds = np.zeros(len(links)), [(-3, 3)] * len(links)
-    found = minimize(cost, start, jac=True, bounds=bounds, options={"maxfun": 12, "ftol": 1e-3})
-    return np.asarray(usual * np.exp(found.x @ links))
+def _by_family(families: Families, slopes: Singles) -> Floats:
+    return np.asarray(np.bincount(families.of_column, slopes, len(families.weights)), float)
 
 
-def _with_doubt(weights: Floats, parts: Floats, fixed: Floats, links: Floats) -> Floats:
-    """Raise the weights that the runs say little about, and lower the rest (Laplace's approximation).
+def _linear_slopes(pull: Singles, effects: Singles) -> Singles:
+    return np.asarray(((pull @ effects) * effects).sum(axis=0))
 
-    A field that no run has varied may yet matter a great deal; one that was varied in vain does not.
-    """
-    shares = np.linalg.inv(fixed + np.tensordot(weights, parts, 1)) @ parts * weights[:, None, None]
-    information = shares.reshape(len(parts), -1) @ shares.swapaxes(1, 2).reshape(len(parts), -1).T / 2
-    doubt = (links * np.linalg.solve(np.eye(len(links)) + links @ information @ links.T, links)).sum(axis=0)
-    return np.asarray(weights * np.exp(doubt / 2 - (links**2).sum(axis=0) / 4))
+
+def _links(prior: Prior, coordinates: int) -> Floats:
+    """Return the ways in which the log weights may stray: a row for each standard normal cause."""
+    blocks = []
+    for families in (prior.effects, prior.place):
+        count = len(families.weights)
+        each_part = np.vstack([_LOCAL_FREEDOM * np.eye(count), np.full(count, _PART_FREEDOM)])
+        blocks.append(np.vstack([np.tile(families.links, 2), block_diag(each_part, each_part)]))
+    reach = np.vstack([_FREEDOM * np.eye(coordinates), np.full(coordinates, _PART_FREEDOM)])
+    links = block_diag(*blocks, reach, reach, _FREEDOM * np.eye(5))
+    overall = np.zeros(links.shape[1])
+    overall[: 2 * len(prior.effects.weights)] = overall[-5:-3] = _OVERALL_FREEDOM
+    return np.vstack([links, overall])
 
 
 class GaussianProcess:
-    """Predicts log times. `families` and `kin` are a `Describer`'s, and `others` are other tasks' runs."""
-
-    def __init__(self, families: NDArray[np.intp], kin: Floats, others: Sequence[Sample]) -> None:
-        self._families, self._kin = families, kin
-        self._usual = np.ones(kin.shape[1] + 2)
-        """The weights of this task's own parts, before its runs."""
-        self._shared = np.zeros(len(self._usual))
-        """The weights of the parts that it shares with the other tasks."""
-        self._others: Features | None = None
-        if others:
-            self._learn(others)
-
-    def prior(self, features: Features) -> Prior:
-        if self._others is None:
-            return Prior(*features, np.empty((len(features.log_us), 0), np.float32))
-        across = self._covariance(features, self._others, self._shared)
-        taught = solve_triangular(self._others_factor, across.T, lower=True, check_finite=False).T
-        log_us = features.log_us + taught @ self._others_surprises
-        return Prior(log_us, features.effects, features.place, taught.astype(np.float32))
-
-    def observe(self, seen: Prior, log_us: Floats, noise: Floats) -> Floats:
-        """Take these times in place of any earlier ones. Returns their likely values without noise."""
-        offset, surprises = _surprises(log_us - seen.log_us)
-        parts, taught = self._parts(seen), seen.taught.astype(np.float64)
-        noise = noise + _ROUNDING * np.square(taught).sum(axis=1)
-        fixed = _OFFSET + np.tensordot(self._shared, parts, 1) - taught @ taught.T + np.diag(noise)
-        links = self._links(len(parts))
-        own = _with_doubt(_fit(parts, fixed, surprises, self._usual, links), parts, fixed, links)
-        self._seen, self._offset, self._weights = seen, offset, self._shared + own
-        self._unmix = _unmixing(fixed + np.tensordot(own, parts, 1))
-        self._surprises = self._unmix @ surprises
-        return np.asarray(log_us - noise * (self._unmix.T @ self._surprises))
-
-    def predict(self, tilings: Prior) -> tuple[Floats, Floats]:
-        """Return the mean and the variance of the log times of tilings that have not run."""
-        explained = self._explained(tilings)
-        weights = self._weights[self._families].astype(np.float32)
-        variance = (np.square(tilings.effects) @ weights - np.square(tilings.taught).sum(axis=1)).astype(
-            float
+    def __init__(self, prior: Prior, coordinates: int) -> None:
+        self._effects, self._place = prior.effects, prior.place
+        usual = _Weights(
+            prior.effects.weights,
+            prior.effects.weights * prior.local_effects,
+            prior.place.weights,
+            prior.place.weights * prior.local_place,
+            np.full(coordinates, _REACH),
+            np.full(coordinates, _OFFSET_REACH),
+            np.array([prior.shared**2, prior.local**2, prior.quirk**2, _SMOOTH_OFFSET, _OWN_OFFSET]),
         )
-        variance += _OFFSET + self._weights[-2:] @ (_NEAR, _QUIRK) - np.square(explained).sum(axis=1)
-        return tilings.log_us + self._offset + explained @ self._surprises, np.maximum(variance, 1e-8)
+        self._usual, self._cuts = np.concatenate(usual), np.cumsum([len(each) for each in usual])[:-1]
+        self._links = _links(prior, coordinates)
+        self._causes = np.zeros(len(self._links))
+        self._weights = usual
 
-    def covariance_with(self, tilings: Prior, one: Prior) -> Floats:
-        """Return each tiling's covariance with one more, as far as the runs leave it unexplained."""
+    def observe(self, seen: Observations, refit: bool) -> Floats:
+        """Take these observations in place of earlier ones, and return their likely noiseless values."""
+        self._seen, self._centre = seen, seen.values.mean()
+        self._solve()
+        if (outlying := self._outlying()).any():
+            self._seen = seen._replace(noise=seen.noise + outlying)
+        if refit:
+            options = {"maxfun": _EVALUATIONS, "maxiter": _EVALUATIONS, "ftol": 1e-4}
+            self._causes = minimize(
+                self._misfit, self._causes, jac=True, method="L-BFGS-B", options=options
+            ).x
+            self._weights = self._weights_of(self._causes)
+        if refit or outlying.any():
+            self._solve(refit)
+        return np.asarray(seen.values - seen.noise * self.pull)
+
+    def _solve(self, afresh: bool = True) -> None:
+        if afresh:
+            self._noiseless = self._covariance(self._weights)[0]
+        factor = lapack.dpotrf(self._noiseless + np.diag(self._seen.noise), lower=True)[0]
+        unmix = lapack.dtrtri(factor, lower=True)[0]
+        self.pull: Floats = unmix.T @ (unmix @ (self._seen.values - self._centre))
+        """The inverse of the covariance, times the values."""
+        self.unmix: Singles = unmix.astype(np.float32)
+        """The matrix that makes the observations independent."""
+
+    def _outlying(self) -> Floats:
+        """Return further noise for each value that is far slower than all the others lead one to expect.
+
+        Such a run may have met a hiccup of the machine, and must not discredit the tilings around it.
+        """
+        variance = 1 / np.square(self.unmix).sum(axis=0)
         return np.asarray(
-            self._before_runs(tilings, one) - self._explained(tilings) @ self._explained(one).T
-        )[:, 0]
-
-    def _before_runs(self, a: Prior, b: Prior) -> Floats:
-        return np.asarray(_OFFSET + self._covariance(a, b, self._weights) - a.taught @ b.taught.T)
-
-    def _explained(self, tilings: Prior) -> Floats:
-        return self._before_runs(tilings, self._seen) @ self._unmix.T
-
-    def _covariance(self, a: Features | Prior, b: Features | Prior, weights: Floats) -> Floats:
-        weighted = b.effects * weights[self._families].astype(np.float32)
-        return np.asarray(a.effects @ weighted.T + weights[-2] * _nearness(a.place, b.place))
-
-    def _parts(self, tilings: Features | Prior) -> Floats:
-        starts = np.searchsorted(self._families, np.arange(1, self._kin.shape[1]))
-        effects = (each @ each.T for each in np.split(tilings.effects.astype(np.float64), starts, axis=1))
-        return np.array(
-            [*effects, _nearness(tilings.place, tilings.place), _QUIRK * np.eye(len(tilings.place))]
+            np.maximum(np.square(np.maximum(self.pull * variance, 0) / _OUTLIER) - variance, 0) * _DISTRUST
         )
 
-    def _links(self, parts: int) -> Floats:
-        kin = np.pad(self._kin, ((0, 0), (0, parts - self._kin.shape[1])))
-        return np.vstack([np.full(parts, _FREEDOM_ALL), _FREEDOM_FIELD * kin, _FREEDOM_PART * np.eye(parts)])
+    def predict(self, tilings: Features, coordinates: Singles) -> Forecast:
+        """Return what is expected of tilings that have not run at the problem with these coordinates."""
+        seen, weights, near = self._seen, self._weights, self._nearness(coordinates)
+        offsets = self._offsets(coordinates[None], weights)[0][0]
+        across = self._between(tilings, seen.features, near) + offsets[seen.problems]
+        explained = across.astype(np.float32) @ self.unmix.T
+        linear = (weights.shared_effects + weights.local_effects)[self._effects.of_column].astype(np.float32)
+        variance = weights.variances.sum() + (np.square(tilings.effects) @ linear).astype(float)
+        variance -= np.einsum("ij,ij->i", explained, explained)
+        return Forecast(self._centre + across @ self.pull, np.maximum(variance, 1e-6), explained)
 
-    def _learn(self, others: Sequence[Sample]) -> None:
-        """Split the other tasks' errors into what all shapes share and what each has alone."""
-        self._others = Features(*map(np.concatenate, zip(*(each.features for each in others), strict=True)))
-        surprises = np.concatenate([_surprises(each.log_us - each.features.log_us)[1] for each in others])
-        shape = np.repeat(np.arange(len(others)), [len(each.log_us) for each in others])
-        same_shape = shape[:, None] == shape
-        *shared, quirk = self._parts(self._others)
-        alone = same_shape * np.array([shared[0], sum(shared[1:-1]), shared[-1], quirk])
-        parts = np.concatenate([shared, alone])
-        fixed = _OFFSET * same_shape + np.diag(np.concatenate([each.noise for each in others]))
-        usual = np.append(np.full(len(shared), 0.5), [_OWN_SHARE, _OWN_SHARE, 0.5, 1])
-        weights = _fit(parts, fixed, surprises, usual, self._links(len(parts)))
-        constants, effects, near, own_quirk = weights[len(shared) :]
-        self._shared = np.append(weights[: len(shared)], 0)
-        self._usual = np.array([constants, *[effects] * (len(shared) - 2), near, own_quirk])
-        self._usual += _CARRIED * self._shared
-        self._others_factor = np.linalg.cholesky(fixed + np.tensordot(weights, parts, 1))
-        self._others_surprises = solve_triangular(self._others_factor, surprises, lower=True)
+    def differences(self, tilings: Features, coordinates: Singles) -> Floats:
+        """Return the means that `predict` gives, less a constant, in a fraction of its time."""
+        return np.asarray(
+            self._between(tilings, self._seen.features, self._nearness(coordinates)) @ self.pull
+        )
+
+    def covariance_with(self, tilings: Features, forecast: Forecast, one: int) -> Floats:
+        """Return the remaining covariance between a problem's tilings and the one at this place."""
+        before = self._between(tilings, tilings.take([one]), np.ones(1, np.float32))[:, 0].astype(float)
+        before += self._weights.variances[3:].sum()
+        before[one] += self._weights.variances[2]
+        return np.asarray(before - forecast.explained @ forecast.explained[one])
+
+    def _nearness(self, coordinates: Singles) -> Singles:
+        """Return how near a problem is to that of each observation."""
+        return np.asarray(
+            _Matern.between(coordinates[None], self._seen.coordinates, self._weights.reach).value[
+                0, self._seen.problems
+            ]
+        )
+
+    def _between(self, a: Features, b: Features, near: Singles) -> Singles:
+        """Return the covariance, less offsets, of one problem's tilings with those of problems so near."""
+        weights, effects, place = self._weights, self._effects.of_column, self._place.of_column
+        shared, local = (each[effects].astype(np.float32) for each in weights[:2])
+        shared_size, local_size = weights.variances[:2].astype(np.float32)
+        covariance = a.effects @ (b.effects * (shared + near[:, None] * local)).T
+        covariance += shared_size * _Matern.between(a.place, b.place, weights.shared_place[place]).value
+        covariance += local_size * near * _Matern.between(a.place, b.place, weights.local_place[place]).value
+        return np.asarray(covariance)
+
+    def _offsets(self, coordinates: Singles, weights: _Weights) -> tuple[Floats, _Matern]:
+        """Return the covariance of some problems' offsets with the observed ones, and its smooth part."""
+        smooth = _Matern.between(coordinates, self._seen.coordinates, weights.offset_reach)
+        same = (coordinates[:, None] == self._seen.coordinates).all(axis=2)
+        return weights.variances[3] * smooth.value.astype(float) + weights.variances[4] * same, smooth
+
+    def _weights_of(self, causes: Floats) -> _Weights:
+        return _Weights(*np.split(self._usual * np.exp(np.clip(causes @ self._links, -8, 8)), self._cuts))
+
+    def _covariance(self, weights: _Weights) -> tuple[Floats, Singles, Singles, list[_Matern]]:
+        """Return the observations' covariance without noise, with the parts that its slopes need."""
+        (_, effects, place), problems, coordinates, _, _ = self._seen
+        shared_size, local_size = weights.variances[:2].astype(np.float32)
+        shared, local = (_Matern.between(place, place, each[self._place.of_column]) for each in weights[2:4])
+        shared_linear, local_linear = (
+            (effects * each[self._effects.of_column].astype(np.float32)) @ effects.T for each in weights[:2]
+        )
+        near = _Matern.between(coordinates, coordinates, weights.reach)
+        offsets, smooth = self._offsets(coordinates, weights)
+        nearness, own = near.value[problems][:, problems], local_linear + local_size * local.value
+        covariance = offsets[problems][:, problems] + (
+            shared_linear + shared_size * shared.value + own * nearness
+        )
+        diagonal = covariance.diagonal() * (1 + _ROUNDING) + weights.variances[2]
+        np.fill_diagonal(covariance, diagonal)
+        return covariance, nearness, own, [shared, local, near, smooth]
+
+    def _misfit(self, causes: Floats) -> tuple[float, Floats]:
+        """Return the negative log posterior of the causes, and its slopes."""
+        (_, effects, place), problems, coordinates, values, noise = self._seen
+        weights, values = self._weights_of(causes), values - self._centre
+        covariance, nearness, own, (shared, local, near, smooth) = self._covariance(weights)
+        factor, failed = lapack.dpotrf(covariance + np.diag(noise), lower=True)
+        if failed:
+            return 1e12, causes
+        inverse = lapack.dpotri(factor, lower=True)[0]
+        inverse = inverse + inverse.T - np.diag(inverse.diagonal())
+        solved = inverse @ values
+        pull = ((inverse - np.outer(solved, solved)) / 2).astype(np.float32)
+        local_pull, members = pull * nearness, np.eye(len(coordinates), dtype=np.float32)[problems]
+        offset_pull, variances = members.T @ pull @ members, weights.variances
+        slopes = [
+            _by_family(self._effects, _linear_slopes(pull, effects)),
+            _by_family(self._effects, _linear_slopes(local_pull, effects)),
+            variances[0] * _by_family(self._place, shared.slopes(pull, place)),
+            variances[1] * _by_family(self._place, local.slopes(local_pull, place)),
+            near.slopes(members.T @ (pull * own) @ members, coordinates),
+            variances[3] * smooth.slopes(offset_pull, coordinates),
+            np.array([np.vdot(pull, shared.value), np.vdot(local_pull, local.value), pull.trace()]),
+            np.array([np.vdot(offset_pull, smooth.value), offset_pull.trace()]),
+        ]
+        misfit = (values @ solved + causes @ causes) / 2 + np.log(factor.diagonal()).sum()
+        return misfit, self._links @ (np.concatenate(slopes) * np.concatenate(weights)) + causes

@@ -1,225 +1,274 @@
-"""The sampler for devices: the simulator as its prior, and a learned correction."""
+"""The sampler for devices. It learns from a whole batch and from the store, with or without a model."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import cached_property
 from itertools import islice
-from statistics import median_high
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtr
-from threadpoolctl import ThreadpoolController
 
-from tilewright.tuner.history import Point, PriorRuns, RunHistory, noise
+from tilewright.analytical.model import Model
+from tilewright.tuner.history import Point, RunHistory
 from tilewright.tuner.sampling.base import Proposer, SearchState
-from tilewright.tuner.sampling.features import Describer, Features, Floats, Rows
-from tilewright.tuner.sampling.gaussian_process import GaussianProcess, Prior, Sample
-from tilewright.tuner.sampling.pool import first_pool, perturbed_models
+from tilewright.tuner.sampling.candidates import ModelCandidates, SpaceCandidates
+from tilewright.tuner.sampling.experience import Experience, Record, on_one_thread
+from tilewright.tuner.sampling.features import Describer, Floats
+from tilewright.tuner.sampling.gaussian_process import Forecast
+from tilewright.tuner.sampling.model_features import ModelFeatures
+from tilewright.tuner.sampling.pool import Pool
+from tilewright.tuner.sampling.space_features import SpaceFeatures
 
-_MARGIN, _SHORTLIST = 1.0, 5000
-"""The pool starts from tilings that the model holds to be up to twice as slow as its best."""
-_POOL = 4000
-"""Past this size, the less promising half of the pool is dropped."""
-_GROWTH_ROUNDS, _FASTEST_GROWN, _PROMISING_GROWN = 2, 2, 4
-"""After each run, so many times, the pool takes in the neighbours of so many candidates."""
-_LEAST_GAIN = 1e-4
-"""The expected share of time saved below which a run is not worth making."""
+_EXPLORING, _OPENING, _FIRST_OPEN = 0.55, 0.55, 2
+"""The shares of a batch's budget in which it explores and in which its tasks get their first runs, and how
+many tasks get one at the start. A task that begins late begins with all that the others have learnt."""
+_DOUBT, _CURIOSITY = 1.25, 2.0
+"""The factors on the process's doubt, as a rule and while exploring. A search only visits places that look
+good, so the process fitted to its runs is too sure of the rest."""
 _BLUR = 0.02
 """A doubt in log time that is much smaller than this is mostly polish, and is worth less."""
-_BLIND_DOUBT = 0.05
-"""The doubt about every candidate while nothing has been timed."""
-_BLAME = 0.8
-"""The chance that a failure comes back with the values that no good run has had."""
+_LEAST_GAIN, _LEAST_GAIN_UNMODELLED = 1e-4, 1e-6
+"""The expected share of time saved below which a run is not worth making."""
 _BOLD_AFTER, _BOLD_CHANGE, _BOLD_BONUS = 4, 0.15, 8.0
 """After so many tilings, changing an untried field by this share counts as so much more promising."""
-_PREPARED, _PREPARED_BONUS = 2, 1.3
-"""So many candidates are built ahead, and each counts as this much more promising since it is."""
-_LEARNT_FASTEST, _LEARNT_LATEST, _PER_TASK, _TAUGHT = 48, 32, 20, 160
-"""Limits on the tilings that the process learns from, which keep the time per trial bounded."""
-
-# On matrices this small, BLAS threads triple the CPU time and save none.
-# `GaussianProcess` has loaded scipy's BLAS by now, so that is limited too.
-_BLAS = ThreadpoolController()
-
-
-@contextmanager
-def _on_one_thread() -> Iterator[None]:
-    with _BLAS.limit(limits=1):
-        yield
-
-
-def _joined(parts: Sequence[Prior]) -> Prior:
-    return Prior(*map(np.concatenate, zip(*parts, strict=True)))
+_BUILT_BONUS, _PREPARED = 1.2, 2
+"""A tiling that needs no new build counts as so much more promising. So many are built ahead."""
+_NOVELTY = 4.0
+"""While exploring, a tiling that no task has run counts as so much more promising: it teaches all of them."""
+_CAUTION = 2.0
+"""The power to which a candidate's chance to work is raised."""
+_SPENT = 0.8
+"""The share of a task's expected gain that is taken to remain after a run, until it is weighed again."""
+_FAIRNESS = 1.0
+"""A task's promise is divided by its number of timed tilings to this power: with few, it hides surprises."""
+_POOL_ALONE, _POOL_IN_BATCH = 2400, 600
+"""Past this size, the less promising half of a pool is dropped."""
+_GROWTH_ROUNDS, _LEADERS, _FASTEST_GROWN, _PROMISING_GROWN = 2, 2, 2, 4
+"""After each run, so many times, the pool takes in the neighbours of so many candidates of each sort."""
+_OWN_ROOM, _RELATED_ROOM, _ASKED_FOR_RELATED = 416, 192, 3
+"""How many tilings of the batch and of the store are learnt from, and how many tasks look into the store."""
 
 
-def _taken(prior: Prior, places: NDArray[np.intp] | list[int]) -> Prior:
-    return Prior._make(each[places] for each in prior)
-
-
-def _observed(history: RunHistory, points: Iterable[Point], run_noise: float) -> tuple[Floats, Floats]:
-    """Return log times, which one lucky run cannot lower once there is a second, and their variances."""
-    runs = [history.times_us(each) for each in points]
-    return np.log([median_high(each) for each in runs]), run_noise**2 / np.array([len(each) for each in runs])
-
-
-def _expected_gain(lead: Floats, variance: Floats) -> Floats:
-    """Return expected improvement, discounted where the doubt is too small for a noisy run to settle."""
-    doubt = np.sqrt(variance)
+def _expected_gain(lead: Floats, doubt: Floats) -> Floats:
+    """Return the expected improvement, discounted where the doubt is too small for a noisy run to settle."""
     z = lead / doubt
     gain = lead * ndtr(z) + doubt * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
     return np.asarray(gain * (1 - _BLUR / np.hypot(_BLUR, doubt)))
 
 
+class LearningSampler:
+    """A `BatchSampler` for tasks of one kernel on one chip.
+
+    A batch first explores: it runs what teaches most, and leaves gains that it can already predict. Then it
+    harvests, by running whatever is expected to improve most on any task's best time.
+    """
+
+    def __init__(self) -> None:
+        self._proposers: dict[SearchState, LearningProposer] = {}
+        self.is_exploring = False
+        self._choices = 0
+
+    def __call__(self, state: SearchState) -> "LearningProposer":
+        self._proposers[state] = LearningProposer(state, self)
+        return self._proposers[state]
+
+    @property
+    def is_alone(self) -> bool:
+        return len(self._proposers) == 1
+
+    @cached_property
+    def experience(self) -> Experience:
+        proposers = list(self._proposers.values())
+        state, drawn = proposers[0].state, [each.candidates for each in proposers]
+        describer: Describer
+        if shortlists := [each.shortlist for each in drawn if isinstance(each, ModelCandidates)]:
+            describer = ModelFeatures(state.task, shortlists, state.seed)
+        else:
+            most = max(256, 4096 // len(proposers))
+            describer = SpaceFeatures({each.state.task: each.candidates.rows[:most] for each in proposers})
+        records = [*(each.record for each in proposers), *self._related()]
+        spread = np.concatenate([each.rows for each in drawn])
+        return Experience(describer, records, spread, (_OWN_ROOM, _RELATED_ROOM), state.seed)
+
+    @on_one_thread()
+    def choose(self, states: Sequence[SearchState], progress: float) -> SearchState:
+        self.experience.learn()
+        if self.is_exploring != (exploring := progress < _EXPLORING and not self.is_alone):
+            self.is_exploring = exploring
+            for each in self._proposers.values():
+                each.promise = np.inf
+        idle = [each for each in self._far_apart if each.state in states]
+        begun, waiting = (
+            [each for each in idle if each.record.ranked],
+            [each for each in idle if not each.record.ranked],
+        )
+        if waiting and len(begun) < max(_FIRST_OPEN, len(idle) * progress / _OPENING):
+            return min(waiting, key=lambda each: each.state.history.runs).state
+        # Weighing every task after every run would be slow, so only the favourite and one other are weighed.
+        self._choices += 1
+        rivals = [max(begun, key=lambda each: each.promise), begun[self._choices % len(begun)]]
+        for each in rivals:
+            each.weigh()
+        chosen = max(rivals, key=lambda each: each.promise)
+        chosen.promise *= _SPENT
+        return chosen.state
+
+    @cached_property
+    def _far_apart(self) -> list["LearningProposer"]:
+        """The most central task, and then each time the one that is farthest from all before it."""
+        proposers = list(self._proposers.values())
+        places = np.array([self.experience.site(each.state.task).coordinates for each in proposers])
+        distances = np.square(places[:, None] - places).sum(axis=2)
+        order = [int(distances.sum(axis=1).argmin())]
+        while len(order) < len(proposers):
+            nearest = distances[:, order].min(axis=1)
+            nearest[order] = -1
+            order.append(int(nearest.argmax()))
+        return [proposers[each] for each in order]
+
+    def _related(self) -> list[Record]:
+        """Return the stored runs of the problems that lie near the batch's, and are none of them."""
+        states = list(self._proposers)
+        own, parameters = {each.task.problem_key for each in states}, states[0].task.parameters
+        found = {
+            task.problem_key: (task, runs)
+            for state in states[:: -(-len(states) // _ASKED_FOR_RELATED)]
+            for task, runs in state.related()
+            if task.problem_key not in own and task.parameters.names == parameters.names
+        }
+        return [Record(task, RunHistory(parameters, runs), is_related=True) for task, runs in found.values()]
+
+
 class LearningProposer(Proposer):
     """Proposes the candidate with the greatest expected gain, from a pool that grows where that is high."""
 
-    @_on_one_thread()
-    def __init__(self, state: SearchState) -> None:
+    def __init__(self, state: SearchState, sampler: LearningSampler) -> None:
         super().__init__(state)
-        task, seed = state.task, state.seed
-        related = [each for each in state.related() if each.task.parameters is task.parameters]
-        self._history, self._model = state.history, task.model()
-        self._shortlist = self._model.prune(_MARGIN, _SHORTLIST)
-        self._task, self._seed = task, seed
-        self._models = [self._model, *perturbed_models(task, task.problem.chip, seed)]
-        self._describer = Describer(task, self._shortlist)
-        self._taught = [RunHistory(task.parameters, each.runs) for each in related]
-        self._of_its_kind = [
-            taught for each, taught in zip(related, self._taught, strict=True) if each.task.kind == task.kind
-        ]
-        points = list(dict.fromkeys([*first_pool(task, self._shortlist, self._models[1:]), *state.starts]))
-        features = self._describe(points)
-        self._process = GaussianProcess(self._describer.families, self._describer.kin, self._samples(related))
-        self._points, self._pool = points, self._process.prior(features)
-        self._met, self._grown = set(points), set[Point]()
+        self._sampler, self.record = sampler, Record(state.task, state.history)
+        # Learning from a model means correcting its constants, so one without any serves as a rough cost.
+        modelled = isinstance(state.space, Model) and bool(state.task.operator.constants)
+        self.candidates = (ModelCandidates if modelled else SpaceCandidates)(state.task, state.seed)
+        self._least_gain = _LEAST_GAIN if modelled else _LEAST_GAIN_UNMODELLED
+        self.promise = np.inf
+        """The gain that was expected of the task's next run, when it was last weighed."""
         self._prepared: list[Point] = []
-        self._favourites: list[Point] = []
-        self._runs = -1
-        """The history's count of runs when the candidates were last weighed."""
+        self._weighed_at: tuple[int, bool] | None = None
 
     def stages(self) -> dict[str, int]:
-        return self._shortlist.stages | {"weighed, with neighbours": len(self._met)}
+        return self.candidates.stages | {"weighed, with neighbours": self._pool.weighed}
 
     def proposal(self) -> Point | None:
-        self._weigh()
+        self.weigh()
         return next(iter(self._most_promising(self._gain, 1)), None)
 
-    @_on_one_thread()
+    @on_one_thread()
     def likely_after(self, running: Point) -> list[Point]:
         """Return the next proposals, if `running` turns out as expected."""
-        self._weigh()
-        variance = self._variance
-        if self._favourites and self.state.is_open(running):
-            one = self._process.prior(self._describe([running]))
-            doubt = self._process.predict(one)[1] + self._noise**2
-            variance = np.maximum(
-                variance - self._process.covariance_with(self._pool, one) ** 2 / doubt, 1e-8
-            )
-        gain = self._gain_of(np.array(self._points), self._mean, variance)
-        likely = [each for each in self._most_promising(gain, _PREPARED + 1) if each != running][:_PREPARED]
-        self._prepared = likely
-        return likely
+        self.weigh()
+        forecast = self._forecast
+        for place in self._pool.places([running]) if self.record.ranked else ():
+            removed = self._covariance_with(forecast, place) ** 2 / (forecast.variance[place] + _BLUR**2 / 2)
+            forecast = forecast._replace(variance=np.maximum(forecast.variance - removed, 1e-8))
+        likely = self._most_promising(self._gain_of(forecast, self._chance), _PREPARED + 1)
+        self._prepared = [each for each in likely if each != running][:_PREPARED]
+        return self._prepared
 
+    @on_one_thread()
+    def rules_out(self, point: Point) -> bool:
+        self._sampler.experience.learn()
+        return point in self._sampler.experience.unbuildable(self.state.task)
+
+    @on_one_thread()
     def favourites(self) -> list[Point]:
-        self._weigh()
-        return self._favourites
+        self._sampler.experience.learn()
+        return self.record.ranked
 
-    def _describe(self, points: list[Point]) -> Features:
-        return self._describer.describe(self._task, self._models, np.array(points), self._shortlist.rows[0])
-
-    def _samples(self, related: Sequence[PriorRuns]) -> list[Sample]:
-        samples, room, run_noise = [], _TAUGHT, noise(self._taught)
-        for (task, _), history in zip(related, self._taught, strict=True):
-            # A search's first tilings are its most varied.
-            points = list(history.timed)[: min(room, _PER_TASK)]
-            if len(points) > 1:
-                models = [task.model(), *perturbed_models(task, self._task.problem.chip, self._seed)]
-                features = self._describer.describe(task, models, np.array(points), np.array(points[0]))
-                samples.append(Sample(features, *_observed(history, points, run_noise)))
-                room -= len(points)
-        return samples
-
-    @_on_one_thread()
-    def _weigh(self) -> None:
+    @on_one_thread()
+    def weigh(self) -> None:
         """Learn from any new run, grow the pool, and work out each candidate's expected gain."""
-        if self._runs == self._history.runs:
+        experience, pool, task = self._sampler.experience, self._pool, self.state.task
+        experience.learn()
+        if self._weighed_at == (now := (experience.version, self._sampler.is_exploring)):
             return
-        self._runs = self._history.runs
-        self._learn()
-        parts, rows = [self._pool], np.array(self._points)
-        mean, variance = self._predict(self._pool)
-        gain = self._gain_of(rows, mean, variance)
-        for _ in range(_GROWTH_ROUNDS):
-            if not (new := self._new_neighbours(mean, gain)):
+        self._weighed_at, site = now, experience.site(task)
+        leaders = [point for each in experience.records for point in each.ranked[:_LEADERS]]
+        near = pool.neighbours(self.record.ranked[:_LEADERS])
+        pool.add([*self.candidates.adopt(list(dict.fromkeys(leaders))), *self.candidates.fresh(), *near])
+        forecast = experience.surrogate.predict(site, pool.rows, pool.features)
+        chance = experience.chance_to_work(task, pool.rows)
+        gain = self._gain_of(forecast, chance)
+        for _ in range(_GROWTH_ROUNDS if self._sampler.is_alone else 1):
+            fastest = pool.neighbours_of_least(np.where(chance > 0.3, forecast.mean, np.inf), _FASTEST_GROWN)
+            if not (new := pool.add([*fastest, *pool.neighbours_of_least(-gain, _PROMISING_GROWN)])):
                 break
-            self._points += new
-            parts.append(self._process.prior(self._describe(new)))
-            mean, variance = np.hstack([(mean, variance), self._predict(parts[-1])])
-            rows = np.vstack([rows, new])
-            gain = self._gain_of(rows, mean, variance)
-        self._pool = _joined(parts)
-        if len(rows) > _POOL:
-            kept = np.sort(np.argsort(-gain, kind="stable")[: _POOL // 2])
-            self._points, self._pool = [self._points[each] for each in kept], _taken(self._pool, kept)
-            mean, variance, gain = mean[kept], variance[kept], gain[kept]
-        for point in set(self._prepared).intersection(self._points):
-            gain[self._points.index(point)] *= _PREPARED_BONUS
-        self._mean, self._variance, self._gain = mean, variance, gain
+            forecast = forecast.joined(experience.surrogate.predict(site, *new))
+            chance = np.append(chance, experience.chance_to_work(task, new[0]))
+            gain = self._gain_of(forecast, chance)
+        if len(gain) > (limit := _POOL_ALONE if self._sampler.is_alone else _POOL_IN_BATCH):
+            kept = np.sort(np.argsort(-gain, kind="stable")[: limit // 2])
+            pool.keep(kept)
+            forecast, chance, gain = forecast.take(kept), chance[kept], gain[kept]
+        self._forecast, self._chance, self._gain = forecast, chance, gain
+        self.promise = gain.max() / len(self.record) ** _FAIRNESS if self.record.ranked else np.inf
 
-    def _learn(self) -> None:
-        history, self._favourites = self._history, []
-        self._noise = noise([history, *self._taught])
-        fastest = sorted(history.timed, key=history.time_us)[:_LEARNT_FASTEST]
-        if points := list(dict.fromkeys([*fastest, *list(history.timed)[-_LEARNT_LATEST:]])):
-            seen = self._process.prior(self._describe(points))
-            log_us = self._process.observe(seen, *_observed(history, points, self._noise))
-            self._favourites = [points[each] for each in np.argsort(log_us, kind="stable")]
-            self._best_log_us = log_us.min()
-
-    def _predict(self, tilings: Prior) -> tuple[Floats, Floats]:
-        if self._favourites:
-            return self._process.predict(tilings)
-        return tilings.log_us, np.full(len(tilings.log_us), _BLIND_DOUBT**2)
-
-    def _gain_of(self, rows: Rows, mean: Floats, variance: Floats) -> Floats:
-        best_log_us = self._best_log_us if self._favourites else mean.min()
-        return (
-            _expected_gain(best_log_us - mean, variance) * self._chance_to_work(rows) * self._boldness(rows)
+    @cached_property
+    def _pool(self) -> Pool:
+        return Pool(
+            self.state, self._sampler.experience.describer, [*self.candidates.first(), *self.state.starts]
         )
 
-    def _boldness(self, rows: Rows) -> Floats:
-        """Return a bonus for changing a field that few runs have changed, lest polish use up the budget."""
-        if len(self._favourites) < _BOLD_AFTER:
+    def _gain_of(self, forecast: Forecast, chance: Floats) -> Floats:
+        """Return what a run of each candidate is worth. It is negative for those that must not run."""
+        worth, (mean, variance, _) = self._worth(chance), forecast
+        if not self.record.ranked:
+            # The first run is the likely best.
+            gain = np.exp(-5 * np.minimum(mean - mean.min(), 50))
+        else:
+            gain = _expected_gain(self.record.best - mean, _DOUBT * np.sqrt(variance)) * self._boldness()
+            if self._sampler.is_exploring:
+                lesson = self._lesson(
+                    forecast, int(np.where((chance > 0.6) & (worth > 0), mean, np.inf).argmin())
+                )
+                gain = lesson if (lesson * worth).max() >= self._least_gain else gain
+        return np.where(worth > 0, gain * worth, -1)
+
+    def _lesson(self, forecast: Forecast, favourite: int) -> Floats:
+        """Return how much a run of each candidate is expected to improve the best prediction."""
+        mean, variance, _ = forecast
+        doubt = np.sqrt(variance)
+        if mean[favourite] < self.record.best:
+            doubt = np.abs(variance - self._covariance_with(forecast, favourite)) / doubt + 1e-5
+        return _expected_gain(-np.abs(min(self.record.best, mean[favourite]) - mean), _CURIOSITY * doubt)
+
+    def _covariance_with(self, forecast: Forecast, place: int) -> Floats:
+        experience, pool = self._sampler.experience, self._pool
+        site = experience.site(self.state.task)
+        return experience.surrogate.covariance_with(site, pool.rows, pool.features, forecast, place)
+
+    def _worth(self, chance: Floats) -> Floats:
+        """Return a factor for each candidate, from its chance to work and the build that it needs."""
+        experience, pool, state = self._sampler.experience, self._pool, self.state
+        worth = chance**_CAUTION
+        worth[pool.places(self._prepared)] *= _BUILT_BONUS
+        is_exploring = self._sampler.is_exploring and self.record.ranked
+        worth[pool.places(experience.worked[state.task.problem_kind])] *= (
+            1 / _NOVELTY if is_exploring else _BUILT_BONUS
+        )
+        # A task that has nothing else to try may try a build that failed for another.
+        worth[pool.places(experience.unbuildable(state.task))] *= 0 if self.record.ranked else 1e-150
+        for settled in (state.history.timed, state.history.failed, state.closed):
+            worth[pool.places(settled)] = 0
+        return worth
+
+    def _boldness(self) -> Floats:
+        """Return a bonus for changing a field that few runs have changed, lest polish use up a budget."""
+        ranked, rows = np.array(self.record.ranked), self._pool.rows
+        if len(ranked) < _BOLD_AFTER:
             return np.ones(len(rows))
-        best = np.array(self._favourites[0])
-        changes = (np.abs(np.array(self._favourites) - best) > _BOLD_CHANGE * best).sum(axis=0)
-        bonus = _BOLD_BONUS / 3.0**changes
-        return np.asarray(1 + ((np.abs(rows - best) > _BOLD_CHANGE * best) * bonus).max(axis=1))
-
-    def _chance_to_work(self, rows: Rows) -> Floats:
-        """A failure is blamed on its values that no good run has had, most on those that failed often."""
-        histories, chance = [self._history, *self._of_its_kind], np.ones(len(rows))
-        if failures := [point for each in histories for point in each.failed][:_TAUGHT]:
-            good = np.array([point for each in histories for point in each.timed]).reshape(-1, rows.shape[1])
-            varied = np.ptp(rows, axis=0) > 0
-            for failure in failures:
-                blame = varied * ~(good == failure).any(axis=0) * np.equal(failures, failure).sum(axis=0) ** 3
-                chance *= 1 - _BLAME * ((rows == failure) @ blame) / max(1, blame.sum())
-        return chance
-
-    def _new_neighbours(self, mean: Floats, gain: Floats) -> list[Point]:
-        origins = [each for each in self._favourites[:1] if each not in self._grown]
-        for key, count in ((mean, _FASTEST_GROWN), (-gain, _PROMISING_GROWN)):
-            leading = (self._points[each] for each in np.argsort(key, kind="stable")[: 10 * count])
-            origins += islice((each for each in leading if each not in self._grown), count)
-            self._grown.update(origins)
-        new = dict.fromkeys(
-            each for origin in origins for each in self.state.neighbours(origin) if each not in self._met
-        )
-        self._met.update(new)
-        return list(new)
+        least = _BOLD_CHANGE * np.abs(ranked[0])
+        bonus = _BOLD_BONUS / 3.0 ** (np.abs(ranked - ranked[0]) > least).sum(axis=0)
+        return np.asarray(1 + ((np.abs(rows - ranked[0]) > least) * bonus).max(axis=1))
 
     def _most_promising(self, gain: Floats, count: int) -> list[Point]:
         order = np.argsort(-gain, kind="stable")
-        worthwhile = order[gain[order] >= _LEAST_GAIN] if self._favourites else order
-        return list(islice(filter(self.state.is_open, map(self._points.__getitem__, worthwhile)), count))
+        worthwhile = order[gain[order] >= (self._least_gain if self.record.ranked else 0)]
+        return list(islice(filter(self.state.is_open, map(self._pool.points.__getitem__, worthwhile)), count))
