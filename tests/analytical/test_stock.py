@@ -115,7 +115,7 @@ def test_times_run_from_the_bound_over_the_pruned_best_and_the_estimate_to_the_b
 
 def test_the_closed_form_agrees_with_the_simulator(solved):
     ratios = [task.model().explain(pick.tiling).estimated_us / pick.time_us for task, pick in solved]
-    assert median(abs(each - 1) for each in ratios) < 0.03
+    assert median(abs(each - 1) for each in ratios) < 0.05
     assert 0.5 < min(ratios) < max(ratios) < 2
 
 

@@ -65,7 +65,9 @@ def test_a_bad_command_is_refused_before_any_run(host, command, words):
 
 def test_every_placeholder_passes_the_check_of_the_command():
     swiglu = Catalogue().task({"op": "swiglu", "rows": 8, "cols": 64})
-    assert {*values_of(TASK), *values_of(swiglu)} == set(every_name([TASK.operator, swiglu.operator]))
+    stock = Catalogue().task({"M": 8, "N": 64, "K": 64, "chip": "910B3", "kernel": "stock"})
+    offered = {name for task in (TASK, stock, swiglu) for name in values_of(task)}
+    assert offered == set(every_name([TASK.operator, swiglu.operator]))
 
 
 def test_a_rebuilt_program_is_another_kernel(host):
