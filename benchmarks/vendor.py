@@ -1,4 +1,4 @@
-"""The tilings that the vendor's operators pick, as tilings of kernel `tiles`, beside our own picks."""
+"""The tilings that the vendor's operators pick, read as `tiles` and as `stock`, beside our own picks."""
 
 import csv
 from collections import Counter
@@ -15,10 +15,12 @@ from tilewright.tuner.search import search
 
 TILINGS = Path(__file__).resolve().parents[2] / "shared/ascend/vendor_tilings.csv"
 CHIPS = {("Ascend950", "32"): "950PR", ("Ascend910B", "20"): "910B3"}
+TEMPLATES = {0x00: 0, 0x20: 2, 0x30: 3, 0x01: 10, 0x02: 20}
+"""`tilingEnable`, by the low bits of MatMulV3's tiling key."""
 DTYPES = {"FLOAT4-E2M1": "mxfp4_e2m1", "FLOAT8-E4M3": "fp8", "FLOAT8-E5M2": "fp8"}
 
 
-def vendor_task(row: dict[str, str]) -> Task:
+def vendor_task(row: dict[str, str], kernel: str = "tiles") -> Task:
     """Raises `InputError` with the reason that we cannot express the row."""
     dtype = DTYPES.get(row["aDtype"], row["aDtype"])
     if dtype == "INT4" or row["quant"] == "hf32" or row["quant"].startswith("opImplMode"):
@@ -28,7 +30,7 @@ def vendor_task(row: dict[str, str]) -> Task:
         "chip": CHIPS.get((row["soc"], row["aicNum"]), "910B2"),
         "dtype": "mxfp8" if row["quant"] == "mx" and dtype == "fp8" else dtype,
         "out_dtype": row["cDtype"],
-        "kernel": "tiles",
+        "kernel": kernel,
         "a_layout": "km" if row["transA"] == "1" else "mk",
         "b_layout": "nz" if row["bFormat"] == "NZ" else "nk" if row["transB"] == "1" else "kn",
     }
@@ -63,9 +65,39 @@ def vendor_tiling(row: dict[str, str], task: Task) -> Tiling:
     )
 
 
+def stock_tiling(row: dict[str, str], task: Task) -> Tiling:
+    """Return a pick of MatMulV3 as a bank entry. Raises `InputError` if no entry names its template."""
+    template = TEMPLATES.get(int(row["tilingKey"]) & 0xFFFF)
+    if template is None:
+        raise InputError("a template that we do not model")
+    given = {name: int(row[name]) for name in task.parameters.names if row.get(name, "").isdigit()}
+    return task.model().complete(given | {"tilingEnable": template, "iterateOrder": int(given["stepM"] > 1)})
+
+
+def show_stock(rows: list[dict[str, str]]) -> None:
+    """Hold the rules of `stock`, and the library's time, against the picks of MatMulV3's host tiling."""
+    refused, ratios = Counter[str](), []
+    for row in (each for each in rows if (each["op"], each["soc"]) == ("MatMulV3", "Ascend910B")):
+        try:
+            task = vendor_task(row, "stock")
+            tiling = stock_tiling(row, task)
+        except InputError as error:
+            refused[f"not expressed: {error}"] += 1
+            continue
+        if broken := task.model().violations(tiling):
+            refused["illegal: " + " and ".join(each.rule for each in broken)] += 1
+        ratios.append(task.model().library_us() / task.model().simulate(tiling).task_us)
+    print(f"stock can express {len(ratios)} picks of MatMulV3 on the 910")
+    for reason, count in refused.most_common():
+        print(f"  {count:3} {reason}")
+    spread = f"median {median(ratios):.3f}, from {min(ratios):.2f} to {max(ratios):.2f}"
+    print(f"Our library time over the simulated time of the real pick: {spread}")
+
+
 def main() -> None:
     with TILINGS.open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
+    show_stock(rows)
     inexpressible, illegal, gains = Counter(), Counter(), {}
     for row in rows:
         try:

@@ -75,6 +75,11 @@ def test_the_true_product_passes_and_one_wrong_element_is_named(seed, tmp_path):
     assert f"1 of {output.size:,} elements are wrong; [{row}, {column}]" in verdict(case, output, tmp_path)
 
 
+def test_the_group_list_holds_the_given_counts(tmp_path):
+    case = make_case(matmul(40, 32, 64, dtype="fp16", group_index="30,0,10"), tmp_path)
+    assert np.fromfile(case.inputs["group_list"], np.int64).tolist() == [30, 30, 40]
+
+
 @pytest.fixture(scope="module", params=["mxfp4", "fp16"])
 def solved(request, tmp_path_factory):
     task = matmul(1100, 1100, 8192, dtype=request.param)

@@ -47,6 +47,8 @@ def make_case(task: Task, directory: Path) -> Case:
         **b.write(directory, "b", b_draw, k_first=problem.b_layout == "kn"),
     }
     bounds = np.arange(copies + 1, dtype=np.int64) * a_draw.size // copies
+    if problem.group_index:
+        bounds = np.cumsum([0, *problem.group_rows])
     exact = problem.out_dtype == "int32"
     bias = np.rint(rng.uniform(-1, 1, problem.N) * (spread + 1)) if problem.bias else None
     for name, tensor, dtype in (
@@ -71,8 +73,13 @@ def make_case(task: Task, directory: Path) -> Case:
 
 
 def _refuse_unfit(problem: Matmul, directory: Path) -> None:
-    if problem.out_dtype not in _WIDE or problem.b_layout == "nz":
-        what = "b_layout nz" if problem.b_layout == "nz" else f"out_dtype {problem.out_dtype}"
+    unfit = {
+        "b_layout": problem.b_layout == "nz",
+        "out_dtype": problem.out_dtype not in _WIDE,
+        "b_dtype": problem.b_dtype,
+    }
+    for name in (name for name, is_unfit in unfit.items() if is_unfit):
+        what = f"{name} {problem.value(name)}"
         raise InputError(f"{what} has no built-in check; give the recipe its own `setup` and `verify`")
     rows, columns = problem.batch * problem.M, (problem.groups or problem.batch) * problem.N
     size = (rows + columns) * problem.K * DTYPES[problem.dtype].element_bytes
