@@ -35,7 +35,7 @@ _COMMON = {
     "widening_cycles": Constant(0.01, 0.001, 0.06),
     "uneven_groups_share": Constant(0.4, 0.05, 1.5),
     "expert_skew": Constant(1, 0.3, 3),
-    "attention_skew": Constant(0.15, 0.03, 0.6),
+    "attention_skew": Constant(1, 0.3, 3),
     "mesh_efficiency": Constant(0.7, 0.3, 1.0),
     "switch_efficiency": Constant(0.6, 0.3, 1.0),
     "all_reduce_starts": Constant(2, 1, 6),

@@ -34,7 +34,7 @@ class Rates:
         servers = chip.traits.servers
         server = servers[max(filter(chip.soc.startswith, servers), key=len)]
         self.hbm_tb_per_s = sustained_tb_per_s(chip)
-        self._vector_mhz = chip.vector_cores * chip.mhz
+        self._vector_mhz = chip.vector_cores * chip.traits.vector_instructions_per_cycle * chip.mhz
         self.figures: dict[str, Any] = {
             "attention_tflops": peak_tflops(chip, "bf16") * fitted["attention_cube_efficiency"],
             "attention_tb_per_s": self.hbm_tb_per_s * fitted["attention_hbm_efficiency"],

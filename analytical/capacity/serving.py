@@ -240,12 +240,14 @@ class Replica:
         fitted = self.rates.constants
         if step.name == "prefill":
             # A decode step is replayed as a graph, but a prefill's kernels are launched one by one.
-            if (wait_us := launches * fitted["eager_launch_us"] - layers.time_us) > 0:
-                yield _host("waiting for launches", wait_us)
+            # The host runs ahead of the chip only in stretches, so some waiting remains in a long prefill too.
+            host_us = launches * fitted["eager_launch_us"]
+            yield _host("waiting for launches", math.hypot(host_us, layers.time_us) - layers.time_us)
         elif self.groups > 1:
             # Groups meet at the experts in every layer, and their sequences differ in number and length.
             attention_us = sum([each.total_us for each in layers.lines if each.operator == "attention"])
-            wait_us = attention_us * expected_largest(self.groups) * fitted["attention_skew"]
+            lead = expected_largest(self.groups) * fitted["attention_skew"] / math.sqrt(step.sequences)
+            wait_us = attention_us * lead
             yield Line(
                 "waiting for the busiest group", "imbalance", 1, Price(wait_us, FITTED, limit="routing")
             )
