@@ -240,7 +240,7 @@ class Replica:
         fitted = self.rates.constants
         if step.name == "prefill":
             # A decode step is replayed as a graph, but a prefill's kernels are launched one by one.
-            # The host runs ahead of the chip only in stretches, so some waiting remains in a long prefill too.
+            # The host runs ahead of the chip only in stretches, so a long prefill waits a little too.
             host_us = launches * fitted["eager_launch_us"]
             yield _host("waiting for launches", math.hypot(host_us, layers.time_us) - layers.time_us)
         elif self.groups > 1:
