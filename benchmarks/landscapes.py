@@ -192,6 +192,8 @@ def speed(landscape: Landscape) -> None:
                 time_us = landscape.draw(shape, config, rng)
                 outcome = tilewright.BuildFailed() if math.isinf(time_us) else time_us
                 workspace.store.add_measurement(task, setting, measurement(landscape.tiling(config), outcome))
+        # This gives the stored runs their results, as the searches that made them would have.
+        device.tune(stored, 3)
         for title, shapes, trials in (("A new shape", [new], 16), ("All shapes again", landscape.shapes, 8)):
             device.runs, device.cpu_s = 0, 0.0
             device.tune(shapes, trials)

@@ -23,6 +23,8 @@ Mechanism = Callable[[Any, Any], NDArray[np.float64]]
 """From a problem and the columns of its tilings to the share by which each is slowed."""
 
 _SPREAD = 0.3
+_SLOWER = 2.0
+"""A factor on every time, which changes no share. A search rejects times under the real chip's bound."""
 _ROUGHNESS = 0.01
 """Each tiling is slower by a fixed share of its own, up to this."""
 _RATES = ("l2_bytes_per_cycle", "l0a_bytes_per_cycle", "l0b_bytes_per_cycle", "l2_mib")
@@ -166,7 +168,9 @@ class StandIn:
                 times_us = times_us ** (1 - share) * second_model_us(problem, t) ** share
             for mechanism in self.mechanisms:
                 times_us = times_us * (1 + self.severity * mechanism(problem, t))
-            return times_us * (1 + self.severity * _ROUGHNESS * ((rows @ mixers >> 20) % 1009) / 1009)
+            return (
+                _SLOWER * times_us * (1 + self.severity * _ROUGHNESS * ((rows @ mixers >> 20) % 1009) / 1009)
+            )
 
         return time_of_rows
 
