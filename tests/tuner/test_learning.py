@@ -1,12 +1,14 @@
 """The search with no model: batches, failed builds, huge spaces, the store, and estimates."""
 
 import math
+import random
 from collections import Counter
 from contextlib import closing
 
 import numpy as np
 import pytest
 
+import tilewright
 from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import NoTilingError
 from tilewright.analytical.fields import size
@@ -202,3 +204,36 @@ def test_waves_are_found_where_they_are_and_not_in_noise():
     found = find(0.5 * np.log(np.ceil(waves) / waves) + noise)
     assert (found.grids[0].tolist(), found.widths[0]) == ([4, 2], 44)
     assert find(noise) is None
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    "declared",
+    [
+        {"parameters": {"only": [4]}},
+        {"parameters": {"order": ["rows", "cols", "both"]}},
+        {"parameters": {"fused": [True, False], "shift": [-8, -1, 0, 3, 48]}},
+        {
+            "fields": {"dtype": ["bf16", "fp16"]},
+            "parameters": {"a": POWERS, "b": {"min": 16, "max": 1 << 20, "step": 16}},
+            "rules": ["a <= rows"],
+            "baseline": {"a": 1, "b": 64},
+            "cost": "cdiv(rows, a) * (b - 64)",
+            "features": ["cdiv(rows, a) / vector_cores", "b - 100", "rows"],
+        },
+    ],
+)
+def test_any_kind_of_declaration_is_tuned_together_and_estimated(sqlite_url, declared):
+    def time_it(problem, tiling):
+        return problem["rows"] * (1 + random.Random(str(tiling)).random())
+
+    problems = [{"rows": each} for each in SIZES]
+    if "fields" in declared:
+        problems[1]["dtype"] = "fp16"
+    with closing(tilewright.connect(sqlite_url)) as tw:
+        tw.add_kernel({"name": "odd", "shape": ["rows"], **declared})
+        found = tw.tune("odd", problems, run=time_it, trials=7)
+        assert [each.time_us for each in found] == [
+            time_it(each.problem, dict(each.tiling)) for each in found
+        ]
+        assert tw.best("odd", rows=100).origin == "neighbour"

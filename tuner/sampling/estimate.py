@@ -17,7 +17,7 @@ from tilewright.tuner.sampling.space_features import SpaceFeatures
 
 _ROOM, _FITS = 400, 3
 """How many tilings the Gaussian process learns from, and how often its weights are fitted to them."""
-_SHORTLIST, _SCALED_BY, _DRAWN = 40, 4, 256
+_SHORTLIST, _SCALED_BY, _DRAWN = 32, 4, 256
 """How many tilings are compared at first, how many problems set the scales, and with how many draws."""
 
 
@@ -36,7 +36,7 @@ class LearntEstimate:
         for each in timed[:: -(-len(timed) // _SCALED_BY)]:
             samples[each.task] = np.vstack([each.task.space().sample(_DRAWN, rng), list(each.history.timed)])
         spread = np.concatenate(list(samples.values()))
-        self._experience = Experience(SpaceFeatures(samples), records, spread, (0, _ROOM), seed=0)
+        self._experience = Experience(SpaceFeatures(samples), records, spread, _ROOM, seed=0)
         self._experience.learn(_FITS)
         self._timed, self._levels = timed, octaves(np.array([each.task.sizes for each in timed]))
         self._avoided = avoided | self._experience.unbuildable(records[0].task)

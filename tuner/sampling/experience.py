@@ -14,8 +14,8 @@ from tilewright.tuner.sampling.failures import FailureModel
 from tilewright.tuner.sampling.features import Describer, Features, Floats, Rows, octaves
 from tilewright.tuner.sampling.surrogate import Sample, Site, Surrogate
 
-_MOST_OF_ONE = 160
-"""The most tilings of one task that the Gaussian process sees."""
+_MOST_SEEN, _MOST_OF_ONE = 400, 160
+"""The most tilings that the Gaussian process sees, in all and of one task."""
 _MOST_GOOD_RUNS, _MOST_SCALED = 400, 512
 """The failure model sees about so many tilings that worked at once, and takes its scales from so many."""
 
@@ -42,6 +42,7 @@ class Record:
         self.runs = 0
         """How many of the history's runs have been learnt."""
         self._timings: dict[Point, tuple[float, int]] = {}
+        self._telling: dict[int, tuple[list[Point], Floats, Floats]] = {}
         self._failed = set[Point]()
 
     def __len__(self) -> int:
@@ -50,7 +51,7 @@ class Record:
     def update(self) -> tuple[list[Point], list[Point]]:
         """Take in the history's new runs, and return the tilings that newly worked and that newly failed."""
         history, old = self.history, self._timings
-        self.runs = history.runs
+        self.runs, self._telling = history.runs, {}
         # Of two middle runs the slower counts, so that one lucky run cannot lower a time.
         self._timings = {
             point: old[point]
@@ -64,6 +65,11 @@ class Record:
 
     def timings(self, count: int) -> tuple[list[Point], Floats, Floats]:
         """Return the most telling tilings, with their log times and their numbers of runs."""
+        if count not in self._telling:
+            self._telling = {count: self._most_telling(count)}
+        return self._telling[count]
+
+    def _most_telling(self, count: int) -> tuple[list[Point], Floats, Floats]:
         points = list(self._timings)
         if len(points) > count:
             fastest = dict.fromkeys(sorted(points, key=self._timings.__getitem__)[: (count + 1) // 2])
@@ -82,13 +88,13 @@ def _shares(counts: list[int], room: int) -> list[int]:
 
 
 class Experience:
-    """Learns from `records`, and from at most `room` tilings of the related ones and of the others each.
+    """Learns from `records`. `spread` holds varied legal tilings.
 
-    `spread` holds varied legal tilings. The limits bound the time for a run, however many are stored.
+    The Gaussian process sees `room` stored tilings, and new ones up to a limit. So a run's time is bounded.
     """
 
     def __init__(
-        self, describer: Describer, records: Sequence[Record], spread: Rows, room: tuple[int, int], seed: int
+        self, describer: Describer, records: Sequence[Record], spread: Rows, room: int, seed: int
     ) -> None:
         self.describer, self.records, self._room = describer, records, room
         self._kinds = list(dict.fromkeys(each.task.problem_kind for each in records))
@@ -132,12 +138,16 @@ class Experience:
         for record in changed:
             self._note_outcomes(record, *record.update(), most=max(4, _MOST_GOOD_RUNS // len(changed)))
             record.ranked = []
+        self._room = min(_MOST_SEEN, self._room + new * (self.version > 1))
         variance = noise(each.history for each in self.records) ** 2
         samples: dict[Record, Sample] = {}
-        for is_related, room in zip((False, True), self._room, strict=True):
-            timed = [each for each in self.records if len(each) and each.is_related == is_related]
-            for record, count in zip(timed, _shares(list(map(len, timed)), room), strict=True):
-                samples[record] = self._sample(record, count, variance)
+        own, related = (
+            [each for each in self.records if len(each) and each.is_related == flag] for flag in (False, True)
+        )
+        counts = _shares(list(map(len, own)), self._room - min(3 * len(related), self._room // 4))
+        counts += _shares(list(map(len, related)), self._room - sum(counts))
+        for record, count in zip(own + related, counts, strict=True):
+            samples[record] = self._sample(record, count, variance)
         for record, values in zip(
             samples, self.surrogate.learn(list(samples.values()), new, fits), strict=True
         ):

@@ -15,7 +15,7 @@ from scipy.optimize import minimize
 
 from tilewright.tuner.sampling.features import Families, Features, Floats, Prior, Singles
 
-_REACH, _OFFSET_REACH = 0.2, 0.02
+_REACH, _OFFSET_REACH = 0.35, 0.02
 """The usual weights of a problem's coordinates, in what near problems share and in their offsets."""
 _SMOOTH_OFFSET, _OWN_OFFSET = 1.0, 0.05**2
 _LOCAL_FREEDOM = 0.6
@@ -73,14 +73,17 @@ class _Matern(NamedTuple):
 
     @classmethod
     def between(cls, a: Singles, b: Singles, weights: Floats) -> "_Matern":
-        scale = np.sqrt(3 * weights).astype(np.float32)
-        a, b = a * scale, b * scale
-        distance = a @ (-2 * b.T)
-        distance += np.square(a).sum(axis=1)[:, None]
-        distance += np.square(b).sum(axis=1)
+        scale = (3 * weights).astype(np.float32)
+        distance = (a * (-2 * scale)) @ b.T
+        distance += (np.square(a) @ scale)[:, None]
+        distance += np.square(b) @ scale
         np.sqrt(np.maximum(distance, 0, out=distance), out=distance)
-        decay = np.exp(-distance)
-        return cls((1 + distance) * decay, decay)
+        # In place, since allocating matrices of this size costs as much as the arithmetic.
+        decay = np.negative(distance)
+        np.exp(decay, out=decay)
+        distance += 1
+        distance *= decay
+        return cls(distance, decay)
 
     def slopes(self, pull: Singles, points: Singles) -> Singles:
         """Return the slope of `sum(pull * value)` in the weight of each coordinate of `points`."""
@@ -167,18 +170,34 @@ class GaussianProcess:
         """Return what is expected of tilings that have not run at the problem with these coordinates."""
         seen, weights, near = self._seen, self._weights, self._nearness(coordinates)
         offsets = self._offsets(coordinates[None], weights)[0][0]
-        across = self._between(tilings, seen.features, near) + offsets[seen.problems]
-        explained = across.astype(np.float32) @ self.unmix.T
+        across = self._between(tilings, seen.features, near)
+        mean = (
+            self._centre
+            + offsets[seen.problems] @ self.pull
+            + (across @ self.pull.astype(np.float32)).astype(float)
+        )
+        across += offsets[seen.problems].astype(np.float32)
+        explained = across @ self.unmix.T
         linear = (weights.shared_effects + weights.local_effects)[self._effects.of_column].astype(np.float32)
         variance = weights.variances.sum() + (np.square(tilings.effects) @ linear).astype(float)
         variance -= np.einsum("ij,ij->i", explained, explained)
-        return Forecast(self._centre + across @ self.pull, np.maximum(variance, 1e-6), explained)
+        return Forecast(mean, np.maximum(variance, 1e-6), explained)
 
     def differences(self, tilings: Features, coordinates: Singles) -> Floats:
         """Return the means that `predict` gives, less a constant, in a fraction of its time."""
-        return np.asarray(
-            self._between(tilings, self._seen.features, self._nearness(coordinates)) @ self.pull
-        )
+        seen, weights, pull = self._seen.features, self._weights, self.pull.astype(np.float32)
+        pulls, total = np.array([pull, pull * self._nearness(coordinates)]), np.zeros(len(tilings.log_us))
+        for part, slopes in enumerate(pulls @ seen.effects):
+            total += tilings.effects @ (
+                slopes * (weights.shared_effects, weights.local_effects)[part][self._effects.of_column]
+            ).astype(np.float32)
+            smooth = _Matern.between(
+                tilings.place,
+                seen.place,
+                (weights.shared_place, weights.local_place)[part][self._place.of_column],
+            )
+            total += weights.variances[part] * (smooth.value @ pulls[part])
+        return total
 
     def covariance_with(self, tilings: Features, forecast: Forecast, one: int) -> Floats:
         """Return the remaining covariance between a problem's tilings and the one at this place."""
@@ -201,8 +220,10 @@ class GaussianProcess:
         shared, local = (each[effects].astype(np.float32) for each in weights[:2])
         shared_size, local_size = weights.variances[:2].astype(np.float32)
         covariance = a.effects @ (b.effects * (shared + near[:, None] * local)).T
-        covariance += shared_size * _Matern.between(a.place, b.place, weights.shared_place[place]).value
-        covariance += local_size * near * _Matern.between(a.place, b.place, weights.local_place[place]).value
+        for size, reach in ((shared_size, weights.shared_place), (local_size * near, weights.local_place)):
+            part = _Matern.between(a.place, b.place, reach[place]).value
+            part *= size
+            covariance += part
         return np.asarray(covariance)
 
     def _offsets(self, coordinates: Singles, weights: _Weights) -> tuple[Floats, _Matern]:

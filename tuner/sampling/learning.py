@@ -18,10 +18,10 @@ from tilewright.tuner.sampling.model_features import ModelFeatures
 from tilewright.tuner.sampling.pool import Pool
 from tilewright.tuner.sampling.space_features import SpaceFeatures
 
-_EXPLORING, _OPENING, _FIRST_OPEN = 0.55, 0.55, 2
+_EXPLORING, _OPENING, _FIRST_OPEN = 0.5, 0.5, 2
 """The shares of a batch's budget in which it explores and in which its tasks get their first runs, and how
 many tasks get one at the start. A task that begins late begins with all that the others have learnt."""
-_DOUBT, _CURIOSITY = 1.25, 2.0
+_DOUBT, _CURIOSITY = 1.25, 1.6
 """The factors on the process's doubt, as a rule and while exploring. A search only visits places that look
 good, so the process fitted to its runs is too sure of the rest."""
 _BLUR = 0.02
@@ -40,12 +40,12 @@ _SPENT = 0.8
 """The share of a task's expected gain that is taken to remain after a run, until it is weighed again."""
 _FAIRNESS = 1.0
 """A task's promise is divided by its number of timed tilings to this power: with few, it hides surprises."""
-_POOL_ALONE, _POOL_IN_BATCH = 2400, 600
-"""Past this size, the less promising half of a pool is dropped."""
+_POOL_WORK, _POOL_SIZES = 100_000, (450, 2400)
+"""A pool drops its less promising half once its size times the tilings learnt from passes this."""
 _GROWTH_ROUNDS, _LEADERS, _FASTEST_GROWN, _PROMISING_GROWN = 2, 2, 2, 4
 """After each run, so many times, the pool takes in the neighbours of so many candidates of each sort."""
-_OWN_ROOM, _RELATED_ROOM, _ASKED_FOR_RELATED = 416, 192, 3
-"""How many tilings of the batch and of the store are learnt from, and how many tasks look into the store."""
+_ROOM, _ASKED_FOR_RELATED = 176, 3
+"""How many stored tilings are learnt from, and how many of a batch's tasks look for related problems."""
 
 
 def _expected_gain(lead: Floats, doubt: Floats) -> Floats:
@@ -87,7 +87,7 @@ class LearningSampler:
             describer = SpaceFeatures({each.state.task: each.candidates.rows[:most] for each in proposers})
         records = [*(each.record for each in proposers), *self._related()]
         spread = np.concatenate([each.rows for each in drawn])
-        return Experience(describer, records, spread, (_OWN_ROOM, _RELATED_ROOM), state.seed)
+        return Experience(describer, records, spread, _ROOM, state.seed)
 
     @on_one_thread()
     def choose(self, states: Sequence[SearchState], progress: float) -> SearchState:
@@ -203,12 +203,17 @@ class LearningProposer(Proposer):
             forecast = forecast.joined(experience.surrogate.predict(site, *new))
             chance = np.append(chance, experience.chance_to_work(task, new[0]))
             gain = self._gain_of(forecast, chance)
-        if len(gain) > (limit := _POOL_ALONE if self._sampler.is_alone else _POOL_IN_BATCH):
+        if len(gain) > (limit := self._pool_limit(forecast)):
             kept = np.sort(np.argsort(-gain, kind="stable")[: limit // 2])
             pool.keep(kept)
             forecast, chance, gain = forecast.take(kept), chance[kept], gain[kept]
         self._forecast, self._chance, self._gain = forecast, chance, gain
         self.promise = gain.max() / len(self.record) ** _FAIRNESS if self.record.ranked else np.inf
+
+    def _pool_limit(self, forecast: Forecast) -> int:
+        least, most = _POOL_SIZES
+        wanted = _POOL_WORK // max(1, forecast.explained.shape[1])
+        return max(least, min(wanted, most if self._sampler.is_alone else most // 4))
 
     @cached_property
     def _pool(self) -> Pool:

@@ -16,7 +16,7 @@ from tilewright.analytical.operator import Task
 from tilewright.tuner.sampling.features import Families, Features, Floats, Prior, Rows, octaves, softened
 
 _CLIFF = 0.6
-_BOWL, _BOWL_DOUBT = 0.085, 0.06
+_BOWL, _BOWL_DOUBT = 0.07, 0.06
 """What each parameter is expected to cost at the ends of its range. People centre a list on good values."""
 _COST_TRUST, _COST_DOUBT = 0.6, 0.3
 """The share of a declared cost's differences that is expected to be real, and its standard deviation."""
@@ -24,11 +24,11 @@ _MOST_STEPS, _MOST_PAIRED, _MOST_CUTTING, _MOST_NAMES = 8, 8, 6, 32
 _LEAST_EXTENT = 16
 """A parameter whose values all lie below this is a count, and is not taken to cut a shape."""
 _ALIGNMENTS = 1 << np.arange(1, 11)
-_FAMILY_FREEDOM, _KIND_FREEDOM = 0.6, 0.4
+_FAMILY_FREEDOM, _KIND_FREEDOM = 0.6, 0.8
 """Standard deviations of the log weight of one family, and of all the families of one kind together."""
 
 # The usual weights in `Features.place`:
-_SIZE, _STEPS, _NAME, _PAIR, _ODDNESS, _TILES, _PADDING = 0.25, 0.1, 0.25, 0.4, 0.05, 0.04, 0.02
+_SIZE, _STEPS, _NAME, _PAIR, _ODDNESS, _TILES, _PADDING = 0.5, 0.05, 0.25, 0.2, 0.05, 0.04, 0.04
 # The usual sizes of `Features.effects`, as standard deviations of log time:
 _TREND, _WANDER, _PAIR_WANDER, _TWIST, _ALIGNED, _PADDED, _NAMED = 0.05, 0.04, 0.02, 0.03, 0.02, 0.1, 0.1
 _SHARED, _LOCAL, _QUIRK, _LOCAL_EFFECTS, _LOCAL_PLACE = 0.3, 0.15, 0.015, 0.3, 1.0
