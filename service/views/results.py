@@ -112,8 +112,9 @@ def card(result: Document) -> Iterator[Entry]:
     if bound_us := result["bound_us"]:
         yield "bound", f"the time is {_over_bound(result)} the physical bound of {microseconds(bound_us)} us"
     if search := result.get("search"):
+        builds = f"; builds: {search['builds']}" if search.get("builds") else ""
         ended = "; the budget ended it, and tuning again goes on" if search["cut_short"] else ""
-        yield "search", f"{_stages_text(search['stages'])}; runs: {search['runs']}{ended}"
+        yield "search", f"{_stages_text(search['stages'])}; runs: {search['runs']}{builds}{ended}"
 
 
 def table(results: Sequence[Document]) -> tuple[Table, str]:
@@ -177,6 +178,8 @@ def totals(results: Sequence[Document]) -> Iterator[Entry]:
             stages.update(each["stages"])
         cut = sum(each["cut_short"] for each in searches)
         runs = f"runs: {sum(each['runs'] for each in searches):,}"
+        if built := sum(each.get("builds", 0) for each in searches):
+            runs += f"; builds: {built:,}"
         yield "search", f"in all, {_stages_text(stages)}; {runs}" + (f"; {cut} cut short" if cut else "")
 
 

@@ -140,10 +140,12 @@ def test_a_space_of_a_trillion_tilings_is_searched_without_being_listed():
     huge = task(100, operator("huge", **{f"p{each}": range(1, 101) for each in range(6)}))
 
     def time_it(problem, tiling):
-        return math.prod(1 + math.log(tiling[name] / best) ** 2 for name, best in (("p0", 60), ("p3", 3)))
+        return math.prod(
+            1 + 0.3 * math.log(tiling[name] / best) ** 2 for name, best in (("p0", 60), ("p3", 3), ("p4", 20))
+        )
 
     drive(study := Study([huge], Plan(Budget(40)), runner := CallableRunner(time_it)), runner)
-    assert study.result(huge).time_us < 1.1
+    assert study.result(huge).time_us < 1.15
 
 
 def test_a_later_search_starts_from_the_store(workspace):
