@@ -51,3 +51,7 @@ class Measurement:
     pipes_us: dict[str, float] = field(default_factory=dict)
     timeout_s: float | None = None
     """The limit that the runner enforced, for a run that it ended as a `timeout`."""
+    library_us: float | None = None
+    """What the vendor's library took for the same problem, if the runner timed that alongside."""
+    out_of_reach: bool = False
+    """Whether the run was `rejected` because the kernel ignores any tiling of this problem."""

@@ -9,7 +9,7 @@ from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.model import Pick, Space, Tiling
 from tilewright.analytical.operator import Task
 from tilewright.service.lookup import lookup, stored_json
-from tilewright.service.results import Withheld, result, subject, untimed_result
+from tilewright.service.results import Withheld, advice, result, subject, untimed_result
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import ANY, Filters
 from tilewright.storage.serving import refusal
@@ -37,6 +37,8 @@ def explain(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[st
         document = json.loads(stored)
     elif (tiling := _spelt_out(task, space)) is None:
         document = lookup(workspace, task, filters)
+        if changes := advice(task):
+            document["advice"] = changes
     elif broken := space.violations(tiling):
         return {
             "status": "illegal",

@@ -12,6 +12,20 @@ from tilewright.analytical.fields import Value
 from tilewright.analytical.model import Pick, Tiling
 from tilewright.analytical.operator import Task
 from tilewright.analytical.operators import OPERATORS
+from tilewright.service.gains import Library, estimated_library
+
+
+class Advice(TypedDict):
+    """A change to the problem itself that the model expects to gain over a tenth."""
+
+    kind: str
+    """Such as `pad-k`, `pad-n`, `nz-weights` or `combined`."""
+    changes: dict[str, Value]
+    """The fields of the problem that change, with their new values."""
+    time_us: float
+    """The estimated time after the change."""
+    gain: float
+    """The estimated time before the change, divided by `time_us`."""
 
 
 class Baseline(TypedDict):
@@ -108,7 +122,9 @@ class Result(Subject):
     """Busy time per pipe, as a mean over the cores."""
     held: NotRequired[dict[str, int | bool | str]]
     """The tiling fields that the benchmark was not given. They were held at these values, not measured."""
+    library: NotRequired[Library]
     baseline: NotRequired[Baseline]
+    advice: NotRequired[list[Advice]]
     search: NotRequired[Search]
 
 
@@ -165,7 +181,21 @@ def result(task: Task, pick: Pick, evidence: Evidence) -> Result:
     }
     if caution := task.problem.caution(pick.tiling):
         document["caution"] = caution
+    if evidence != Evidence.ESTIMATED:
+        if library := estimated_library(task, pick.time_us if is_predicted else None):
+            document["library"] = library
+        if changes := advice(task):
+            document["advice"] = changes
     return document
+
+
+def advice(task: Task) -> list[Advice]:
+    """Return the changes to the problem that would gain more than a tiling can, best first."""
+    try:
+        found = explainer.advice() if (explainer := task.explainer()) else []
+    except NoTilingError:
+        return []
+    return [Advice(kind=x.kind, changes=x.changes, time_us=x.time_us, gain=x.gain) for x in found]
 
 
 def untimed_result(task: Task, tiling: Tiling) -> Result:

@@ -10,6 +10,7 @@ from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
 from tilewright.analytical.model import Pick, Tiling
 from tilewright.analytical.operator import Task
+from tilewright.service.gains import measured_library
 from tilewright.service.lookup import as_answer
 from tilewright.service.prior_runs import related_runs
 from tilewright.service.results import Result, result
@@ -87,6 +88,10 @@ class StudyStore:
             raise NoTilingError("the winner was withdrawn or failed elsewhere during the search; tune again")
         # Every run belongs to one result, so that the next search can tell which ones were interrupted.
         document = _document(task, setting, found, found.runs + ended_runs, seed)
+        if any(run.library_us for run in found.measurements) and (
+            library := measured_library(self._store.measurements(task, setting), found.tiling)
+        ):
+            document["library"] = library
         self._store.add_result(task, setting, document, found.measurements if simulated else (), supersedes)
         return document
 

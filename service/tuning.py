@@ -15,10 +15,10 @@ from tilewright.service.study_store import Begun, StudyStore
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.agenda import SearchResult
 from tilewright.tuner.history import Known
-from tilewright.tuner.runners.base import HasTimeout, Runner, ShouldStop, cache_state
+from tilewright.tuner.runners.base import HasTimeout, Report, Runner, ShouldStop, cache_state
 from tilewright.tuner.sampling.base import any_tiling
 from tilewright.tuner.search import drive
-from tilewright.tuner.study import Budget, Plan, Study
+from tilewright.tuner.study import Budget, Plan, Study, Trial
 
 
 class StoredStudy(Study):
@@ -47,10 +47,19 @@ class StoredStudy(Study):
         self.result(task)
         return self._documents[task]
 
+    def tell(self, trial: Trial, outcome: Measurement | Report) -> Measurement:
+        if not (isinstance(outcome, Measurement) and outcome.out_of_reach):
+            return super().tell(trial, outcome)
+        self.record(trial.task, outcome)
+        self.fail(trial.task, NoTilingError(outcome.reason))
+        return outcome
+
     def recall(self, task: Task) -> Known:
         setting = _setting(task, self.runner, self._label)
         timeout_s = self.runner.timeout_s if isinstance(self.runner, HasTimeout) else 0
         known, self._begun[task] = self._store.recall(task, setting, self.plan.budget.trials, timeout_s)
+        if (reason := _why_out_of_reach(known)) and not self.plan.retry_failed:
+            raise NoTilingError(f"{reason} (an earlier run showed this; --retry-failed tries again)")
         return known
 
     def record(self, task: Task, run: Measurement) -> None:
@@ -104,8 +113,15 @@ def finished_part(
         # What cannot be tuned at all does not make a batch unfinished.
         with suppress(InputError, NoTilingError):
             any_tiling(task)
-            results[task] = store.finished(task, _setting(task, runner, label), trials)
+            setting = _setting(task, runner, label)
+            finished = store.finished(task, setting, trials)
+            if finished or not _why_out_of_reach(store.recall(task, setting, trials, 0)[0]):
+                results[task] = finished
     return {} if all(results.values()) else {task: each for task, each in results.items() if each}
+
+
+def _why_out_of_reach(known: Known) -> str | None:
+    return known.runs[-1].reason if known.runs and known.runs[-1].out_of_reach else None
 
 
 def _setting(task: Task, runner: Runner | None, label: str) -> Setting:

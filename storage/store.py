@@ -235,8 +235,10 @@ class Store:
                 row.reason,
                 row.pipes_us,
                 row.timeout_s,
+                row.library_us,
+                bool(row.out_of_reach),
             )
-            if own:
+            if own or run.out_of_reach:
                 runs.append(run)
             elif not illegality(task, tiling) if row.task_key == task.key else in_space(task, tiling):
                 on_device = run.time_us is not None and setting.evidence != Evidence.SIMULATED

@@ -124,6 +124,8 @@ measurements = Table(
     Column("reason", Text, nullable=False),
     Column("pipes_us", JSON, nullable=False),
     Column("timeout_s", Double),
+    Column("library_us", Double),
+    Column("out_of_reach", Boolean),
 )
 
 # Spelt out, because a partial index serves only a query that has the same constant.

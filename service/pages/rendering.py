@@ -115,5 +115,6 @@ _TEMPLATES.filters |= {
     "withdrawal": history.withdrawal_text,
     "shape": results.shape_text,
     "setting": results.setting_text,
+    "library": results.library_text,
     "families": results.tiling_families,
 }

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import geometric_mean
 
 from tilewright.analytical.fixes import describe
+from tilewright.service.gains import LEAST_GAIN, beats_library
 from tilewright.service.results import shape_fields
 from tilewright.service.views.tables import Document, Row, Table
 from tilewright.service.views.units import microseconds
@@ -19,6 +20,8 @@ EVIDENCE_MEANINGS = {
     "cann-sim": "CANN's simulator; not run on a chip",
     "measured": "timed on a device",
 }
+_RIVALS = ("library", "baseline")
+"""What a gain is quoted against, the one that users would run otherwise first."""
 _HELD = "held still and NOT measured, because the benchmark is not given them"
 _IMPOSSIBLE = "faster than this chip can be; check --chip, and that the time is the kernel's, in microseconds"
 
@@ -92,6 +95,32 @@ def remarks(result: Document) -> Iterator[Entry]:
         yield "held", f"{tiling_text(held)}: {_HELD}"
     if _is_impossible(result):
         yield "warning", _IMPOSSIBLE
+    for each in result.get("advice", ()):
+        yield "advice", _advice_text(each)
+
+
+def library_text(result: Document) -> str:
+    """Return the library's time, and how a result that has one compares with it."""
+    library = result["library"]
+    band = f" +/- {library['error_band']:.0%}" if library["error_band"] else ""
+    takes = f"{microseconds(library['time_us'])} us{band}, {library['evidence']}"
+    if not library["speedup"]:
+        return f"{takes}; no gain over it is known, because it was not timed alongside"
+    return f"{takes}; {_gain_name([result])} {library['speedup']:.3f}x{_verdict(result)}"
+
+
+def _verdict(result: Document) -> str:
+    library = result["library"]
+    if library["speedup"] < 1 - (library["noise"] or LEAST_GAIN):
+        return f", so this tiling takes {1 / library['speedup'] - 1:.0%} longer than the library"
+    if library["noise"]:
+        return f", {'beyond' if beats_library(library) else 'within'} the noise of {library['noise']:.1%}"
+    return ", from a single run" if library["evidence"] == "measured" else ""
+
+
+def _advice_text(advice: Document) -> str:
+    gain = f"a predicted gain of {advice['gain']:.2f}x"
+    return f"with {tiling_text(advice['changes'])} it takes about {microseconds(advice['time_us'])} us, {gain}"
 
 
 def card(result: Document) -> Iterator[Entry]:
@@ -102,11 +131,13 @@ def card(result: Document) -> Iterator[Entry]:
     if not band and "cache" in result:
         evidence += f"; {result['cache']} L2; output {'checked' if result['checked'] else 'NOT checked'}"
     yield "evidence", evidence + (f"; label {result['label']}" if result.get("label") else "")
+    if result.get("library"):
+        yield "library", library_text(result)
     yield from remarks(result)
     if baseline := result.get("baseline"):
         takes = f"{microseconds(baseline['time_us'])} us, {baseline['evidence']}"
         if baseline["speedup"]:
-            yield "baseline", f"{_gain_name([result])} {baseline['speedup']:.3f}x; it takes {takes}"
+            yield "baseline", f"{_gain_name([result])} {baseline['speedup']:.3f}x over the untuned kernel; it takes {takes}"
         else:
             yield "baseline", f"no gain is known: it failed here or was not run; it takes {takes}"
     if bound_us := result["bound_us"]:
@@ -128,13 +159,14 @@ def table(results: Sequence[Document]) -> tuple[Table, str]:
     }
     rows = []
     for each in results:
-        speedup = _speedup(each)
+        library = each.get("library")
         cells = [
             shape_text(each),
             microseconds(each["time_us"]),
             f"{each['error_band']:.0%}" if each["error_band"] else "",
             each["evidence"] + "*" * each["stale"] + "!" * ("caution" in each),
-            f"{speedup:.3f}x" if speedup else "",
+            microseconds(library["time_us"]) + "~" * (library["evidence"] != "measured") if library else "",
+            *(f"{speedup:.3f}x" if (speedup := _speedup(each, over)) else "" for over in _RIVALS),
             _over_bound(each) if each["bound_us"] else "",
         ]
         values = {
@@ -144,8 +176,10 @@ def table(results: Sequence[Document]) -> tuple[Table, str]:
     legend = [f"{family} is {'/'.join(names)}" for family, names in varying.items() if len(names) > 1]
     if shared := {names[0]: first[names[0]] for family, names in families.items() if family not in varying}:
         legend.append(f"all have {tiling_text(shared)}")
-    header = ["shape", "time us", "+/-", "evidence", _gain_name(results), "time / bound"]
-    return Table(header, "<>><>>", rows), "; ".join(legend) + "."
+    header = ["shape", "time us", "+/-", "evidence", "library us", _gain_name(results), "over baseline"]
+    if any(each.get("library", {}).get("error_band") for each in results):
+        legend.append("the gain is over the library, and ~ marks our model's time for it")
+    return Table([*header, "time / bound"], "<>><>>>>", rows), "; ".join(legend) + "."
 
 
 def totals(results: Sequence[Document]) -> Iterator[Entry]:
@@ -169,9 +203,12 @@ def totals(results: Sequence[Document]) -> Iterator[Entry]:
     others = (each["caution"] for each in results if "caution" in each and not each.get("requires"))
     for text in dict.fromkeys(others):
         yield "!", text
-    if speedups := [speedup for each in results if (speedup := _speedup(each))]:
-        mean = f"{geometric_mean(speedups):.3f}x (geometric mean), up to {max(speedups):.3f}x"
-        yield "baseline", f"{_gain_name(results)} {mean}"
+    if advised := sum(bool(each.get("advice")) for each in results):
+        yield "advice", f"{advised}: padding or NZ weights would gain over 10%; `tilewright explain` says how"
+    for over in _RIVALS:
+        if speedups := [speedup for each in results if (speedup := _speedup(each, over))]:
+            mean = f"{geometric_mean(speedups):.3f}x (geometric mean)"
+            yield over, f"{_gain_name(results)} {mean}, from {min(speedups):.3f}x to {max(speedups):.3f}x"
     if searches := [each["search"] for each in results if "search" in each]:
         stages: Counter[str] = Counter()
         for each in searches:
@@ -200,8 +237,8 @@ def _gain_name(results: Sequence[Document]) -> str:
     return "gain" if all(each["evidence"] == "measured" for each in results) else "predicted gain"
 
 
-def _speedup(result: Document) -> float | None:
-    speedup: float | None = result.get("baseline", {}).get("speedup")
+def _speedup(result: Document, over: str) -> float | None:
+    speedup: float | None = result.get(over, {}).get("speedup")
     return speedup
 
 

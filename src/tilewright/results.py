@@ -24,8 +24,29 @@ class Failure(Outcome):
     reason: str
 
 
+class Library(Record):
+    """What the vendor's library takes for the same problem, and the gain over it."""
+
+    time_us: float
+    evidence: Evidence
+    error_band: float | None
+    speedup: float | None
+    """The library's time over the result's, or None if a device timed only the result."""
+    noise: float | None
+    """How far above 1 a measured `speedup` could be by chance."""
+
+
+class Advice(Record):
+    """A change to the problem itself, such as padding K, that the model expects to gain over a tenth."""
+
+    kind: str
+    changes: dict[str, Any]
+    time_us: float
+    gain: float
+
+
 class Baseline(Record):
-    """The tiling that would run without tuning."""
+    """The tiling that the same kernel would run without tuning."""
 
     tiling: dict[str, Any]
     time_us: float
@@ -85,7 +106,9 @@ class Result(Outcome):
     cache: str | None
     """The state of L2 in which the kernel was timed: `cold` or `warm`."""
     pipes_us: dict[str, float]
+    library: Library | None
     baseline: Baseline | None
+    advice: list[Advice]
     search: Search | None
     neighbour: Neighbour | None
     withheld: list[Withheld]

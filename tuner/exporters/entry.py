@@ -72,6 +72,9 @@ def provenance(entry: Entry) -> list[str]:
         f"Legal for this shape on kernel {kernel}; another shape needs another export.",
         f"{time}. {check}.",
     ]
+    if (library := result.get("library")) and library["speedup"]:
+        gain = f"{'' if evidence == 'measured' else 'predicted '}gain over it is {library['speedup']:.2f}x"
+        lines.append(f"The library takes {library['time_us']:.2f} us, {library['evidence']}; the {gain}.")
     if entry.requires:
         lines.append(f"Requires these fixes in the kernel's source: {', '.join(entry.requires)}.")
     if held := result.get("held"):

@@ -11,6 +11,8 @@ from tilewright.tuner.exporters.text import cell
 from tilewright.tuner.operators import modules
 
 _RESULT = ("time_us", "evidence", "error_band", "checked", "stale", "toolchain", "label", "cache")
+_GAIN = {"library_time_us": "time_us", "library_evidence": "evidence", "library_speedup": "speedup"}
+"""The columns that hold a result's `library`, with its names for them."""
 
 
 def derived(entry: Entry) -> dict[str, int]:
@@ -46,7 +48,7 @@ def csv_table(items: Iterable[Entry | Document], operators: Sequence[Operator]) 
     for each in operators:
         module = modules("export").get(each.name)
         names += [*each.all_parameters.names, *(module.DERIVED if module else ())]
-    columns = list(dict.fromkeys([*names, *_RESULT, "status", "reason", "requires", "held"]))
+    columns = list(dict.fromkeys([*names, *_RESULT, "status", "reason", "requires", "held", *_GAIN]))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
@@ -64,6 +66,7 @@ def _row(entry: Entry) -> Document:
         "allow": ",".join(task.allow),
         "requires": ",".join(entry.requires),
         "held": ",".join(entry.result.get("held", ())),
+        **{column: result.get("library", {}).get(name) for column, name in _GAIN.items()},
     }
     return {**result, **result["problem"], **asked, **entry.tiling, **derived(entry)}
 

@@ -12,7 +12,8 @@ ShouldStop = Callable[[], bool]
 """Says whether the caller wants the work abandoned."""
 
 Report = SupportsFloat | Mapping[str, Any] | Exception | None
-"""A benchmark's account of a run: microseconds; `time_us` with `correct` and `reason`; or its failure."""
+"""A benchmark's account of a run: microseconds; its failure; or `time_us` with any of `correct`, `reason`
+and `library_us`."""
 
 _MAX_TIME_US = 1e15
 _MAX_QUOTE = 300
@@ -96,7 +97,9 @@ def measurement(tiling: Tiling, report: Report) -> Measurement:
         reason = excerpt(str(fields.get("reason") or "the benchmark reported a wrong result"))
         return Measurement(tiling, Outcome.WRONG, checked=True, reason=reason)
     elif 0 < time_us < _MAX_TIME_US:
-        return Measurement(tiling, Outcome.OK, time_us, checked=correct is not None)
+        library_us = _number(fields.get("library_us"))
+        alongside_us = library_us if 0 < library_us < _MAX_TIME_US else None
+        return Measurement(tiling, Outcome.OK, time_us, correct is not None, library_us=alongside_us)
     else:
         wanted = "a positive, finite time in microseconds, alone or as `time_us`"
     reason = f"the benchmark must give {wanted}, and gave {excerpt(repr(report))}"

@@ -64,6 +64,8 @@ def upgrade() -> None:
 def _keep_timeouts() -> None:
     """Give a run's time limit a column. Until now, only the wording of its reason held it."""
     op.add_column("measurements", sa.Column("timeout_s", sa.Double))
+    op.add_column("measurements", sa.Column("library_us", sa.Double))
+    op.add_column("measurements", sa.Column("out_of_reach", sa.Boolean))
     op.execute(
         "UPDATE measurements SET timeout_s = "
         "CAST(replace(replace(reason, 'no result within ', ''), ' s', '') AS DOUBLE PRECISION) "
