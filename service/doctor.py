@@ -8,16 +8,17 @@ from typing import NamedTuple
 
 from tilewright.analytical.chips import shipped
 from tilewright.analytical.errors import InputError, NoTilingError
-from tilewright.analytical.evidence import Outcome
+from tilewright.analytical.evidence import Measurement, Outcome, Setting
 from tilewright.analytical.operator import Task
 from tilewright.service.request import Options
-from tilewright.service.runners import RunnerOptions, open_runner
+from tilewright.service.runners import KINDS, RunnerOptions, open_runner
 from tilewright.tuner.runners import cann
 from tilewright.tuner.runners.base import HostFault
 from tilewright.tuner.runners.cann_sim import shared_model, simulator_models
 from tilewright.tuner.runners.device import Watch
 from tilewright.tuner.runners.lock import device_lock
 from tilewright.tuner.runners.scratch import require_space, scratch_directory
+from tilewright.tuner.runners.torch_matmul.runner import torch_versions
 from tilewright.tuner.sampling.base import any_tiling
 
 
@@ -31,7 +32,7 @@ class Finding(NamedTuple):
 def diagnose(
     runner: RunnerOptions, options: Options, task_of: Callable[[Options], Task]
 ) -> Iterator[Finding]:
-    """Yield a finding for each check. Given a source, a sound host also runs one trial, unstored."""
+    """Yield a finding for each check. A sound host also runs one trial, unstored, if it has a kernel."""
     checks: dict[str, Callable[[], str]] = {
         "CANN": lambda: f"{cann.version()} in {cann.home()}",
         "compiler": _compiler,
@@ -39,6 +40,9 @@ def diagnose(
         "msprof": partial(cann.find_program, "msprof"),
         "scratch": _scratch,
     }
+
+    if runner.kind == "torch":
+        checks = {"CANN": checks["CANN"], "torch_npu": torch_versions, "scratch": _scratch}
 
     def device() -> str:
         nonlocal options
@@ -51,13 +55,16 @@ def diagnose(
             watch.require_idle()
         return f"{watch.number} is idle and has {chip.cube_cores} Cube cores; tune with --chip {chip.name}"
 
-    checks |= {"device": device} if runner.kind == "npu" else {"simulator": _simulator}
+    checks |= {"simulator": _simulator} if runner.kind == "cann-sim" else {"device": device}
     sound = True
     for name, check in checks.items():
         yield (finding := _finding(name, check))
         sound &= finding.ok
     if sound and runner.source:
         yield _finding("trial", partial(_trial, runner, task_of(options)))
+    elif sound and runner.kind == "torch":
+        stock = options.with_default_kernel(KINDS[runner.kind].kernel)
+        yield _finding("trial", lambda: _bank_trial(runner, task_of(stock)))
 
 
 def _finding(name: str, check: Callable[[], str]) -> Finding:
@@ -94,12 +101,27 @@ def _simulator() -> str:
     return f"models {', '.join(sorted(simulator_models()))}{others}"
 
 
-def _trial(options: RunnerOptions, task: Task) -> str:
+def _good_run(options: RunnerOptions, task: Task) -> tuple[Setting, Measurement]:
     with open_runner(options) as runner:
         setting = runner.setting(task)
         run = runner.run(task, any_tiling(task))
+    if run.out_of_reach:
+        raise NoTilingError(f"{task.shape} is {run.reason}; give a SHAPE that your profile shows as MatMulV3")
     if run.outcome is not Outcome.OK:
         raise NoTilingError(f"the baseline of {task.shape} ended as {run.outcome}: {run.reason}")
+    return setting, run
+
+
+def _bank_trial(options: RunnerOptions, task: Task) -> str:
+    _, run = _good_run(options, task)
+    return (
+        f"MatMulV3 read an entry for {task.shape} and its output is right; it takes {run.time_us:.2f} us, "
+        f"and {run.library_us:.2f} us with no entry (measured)"
+    )
+
+
+def _trial(options: RunnerOptions, task: Task) -> str:
+    setting, run = _good_run(options, task)
     return (
         f"the baseline of {task.shape} takes {run.time_us:.2f} us ({setting.evidence}), "
         f"output {'checked' if run.checked else 'NOT checked'}; source hash {setting.identity}"

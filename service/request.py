@@ -1,7 +1,7 @@
 """What a caller asks for, turned into tasks. The command line and the REST API share these names."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, replace, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -105,6 +105,10 @@ class Options:
         )
         for name in filter(str.strip, ",".join(self.allow).split(",")):
             choice("allowance", "", self.catalogue.allowances).parse(name)
+
+    def with_default_kernel(self, kernel: str | None) -> "Options":
+        """Return the options with this kernel, unless they name one already."""
+        return replace(self, values={"kernel": kernel, **self.values}) if kernel else self
 
     @property
     def operators(self) -> list[Operator]:

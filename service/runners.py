@@ -18,9 +18,11 @@ class Kind(NamedTuple):
     maker: str
     """The runner's module and class. It is imported on first use, so that `--help` stays quick."""
     options: tuple[str, ...] = ()
-    """The options that it takes, by keyword; the first is required. Such a runner also gets `timeout_s` and
-    `should_stop`, and is closed after use if it has a `close`."""
+    """The options that it takes, by keyword; the first is required, unless it is `device`. Such a runner also
+    gets `timeout_s` and `should_stop`, and is closed after use if it has a `close`."""
     timeout_s: float = 300
+    kernel: str | None = None
+    """The one kernel that it times, which is then the default of `--kernel`."""
 
 
 KINDS = {
@@ -28,6 +30,7 @@ KINDS = {
     "command": Kind("command:CommandRunner", ("command", "source", "device")),
     "npu": Kind("npu:NpuRunner", ("source", "recipe", "device")),
     "cann-sim": Kind("cann_sim:CannSimRunner", ("source", "recipe"), timeout_s=3600),
+    "torch": Kind("torch_matmul.runner:TorchRunner", ("device",), kernel="stock"),
 }
 
 
@@ -67,7 +70,7 @@ class RunnerOptions:
         for name in (each.name for each in fields(self) if each.name not in taken):
             if getattr(self, name) is not None and (kinds := kinds_taking(name)):
                 raise InputError(f"--{name} needs --runner {' or '.join(kinds)}")
-        if taken and not getattr(self, taken[0]):
+        if taken and taken[0] != "device" and not getattr(self, taken[0]):
             raise InputError(f"--runner {self.kind} needs --{taken[0]}")
 
     def check_placeholders(self, catalogue: Catalogue) -> None:
@@ -85,8 +88,9 @@ def open_runner(options: RunnerOptions, should_stop: ShouldStop = lambda: False)
     options.check()
     kind = KINDS[options.kind]
     given = {name: value for name in kind.options if (value := getattr(options, name))}
-    limits = {"timeout_s": options.timeout or kind.timeout_s, "should_stop": should_stop} if given else {}
-    runner = pkgutil.resolve_name(f"{runners.__name__}.{kind.maker}")(**given, **limits)
+    if kind.options:
+        given |= {"timeout_s": options.timeout or kind.timeout_s, "should_stop": should_stop}
+    runner = pkgutil.resolve_name(f"{runners.__name__}.{kind.maker}")(**given)
     with closing(runner) if hasattr(runner, "close") else nullcontext():
         yield runner
 

@@ -34,6 +34,15 @@ class DeviceRun(NamedTuple):
     pipes_us: dict[str, float]
 
 
+class AgainstLibrary(NamedTuple):
+    """What a problem's runs under its latest toolchain say of it and the vendor's library."""
+
+    gains: dict[str, list[float]]
+    """By the key of a tiling: the library's time over the tiling's, for each run that timed both."""
+    out_of_reach: str | None
+    """Why no tiling reaches the problem, if its latest run showed that."""
+
+
 class DeviceRuns:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -51,6 +60,29 @@ class DeviceRuns:
                 setting = (row.toolchain, row.identity, row.cache)
                 outcome = (Outcome(row.outcome), row.time_us, row.pipes_us)
                 yield DeviceRun(row.problem_key, row.definition["problem"], *setting, row.tiling, *outcome)
+
+    def against_library(self, task: Task, toolchain: str | None = None) -> AgainstLibrary:
+        """Return what the problem's runs say, under this toolchain or else under that of the latest one."""
+        column = measurements.c
+        query = (
+            select(column.toolchain, column.tiling_key, column.library_us / column.time_us, column.reason)
+            .filter_by(problem_key=task.problem_key, **({"toolchain": toolchain} if toolchain else {}))
+            .where((column.library_us > 0) | column.out_of_reach)
+            .order_by(column.id)
+        )
+        with self._database.transaction() as connection:
+            rows = connection.execute(query).all()
+        gains: dict[str, list[float]] = {}
+        for version, key, gain, _ in rows:
+            if gain and version == rows[-1].toolchain:
+                gains.setdefault(key, []).append(gain)
+        return AgainstLibrary(gains, rows[-1].reason if rows and rows[-1][2] is None else None)
+
+    def definitions(self, op: str, kernel: str) -> list[dict[str, Any]]:
+        """Return every task of a kernel for which anything is stored, even if nothing of it is served."""
+        query = select(tasks.c.definition).filter_by(op=op, kernel=kernel).order_by(tasks.c.key)
+        with self._database.transaction() as connection:
+            return list(connection.scalars(query))
 
     def related_problems(self, task: Task, setting: Setting, limit: int) -> list[dict[str, Any]]:
         """Return the definitions of other problems run on this hardware and setting, most similar first."""

@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, median
 
@@ -79,6 +79,27 @@ def repeated_timing(directory: Path, rated_mhz: float, cores: int, kernel: str, 
         raise BadProfile("the program launches several kernels; name one as the recipe's `kernel`")
     if len(rows) < launches:
         raise BadProfile(f"the profile has {len(rows)} launches, not the {launches} of TILEWRIGHT_LAUNCHES")
+    return _settled(rows, rated_mhz, cores)
+
+
+def matmul_timing(directory: Path, rated_mhz: float, cores: int, launches: int) -> tuple[str, Timing]:
+    """Return the operator that ran a repeated matmul and its timing, from the files of torch_npu's profiler."""
+    kernels = _rows(directory, "kernel_details")
+    rows = [
+        {**row, _DURATION: row.get("Duration(us)", "")}
+        for row in kernels
+        if re.search("matmul|gemm", row.get("Type", ""), re.IGNORECASE)
+    ]
+    if not rows and len(kernels) >= launches and all(each.get("Type", "N/A") != "N/A" for each in kernels):
+        # aclnn turns some products, such as those with K = 1, into vector work.
+        return "the vector cores", Timing(0, {})
+    if len(rows) != launches:
+        raise BadProfile(f"the profile has {len(rows)} matmuls, not {launches}")
+    return excerpt(rows[0]["Type"]), _settled(rows, rated_mhz, cores)
+
+
+def _settled(rows: Sequence[Row], rated_mhz: float, cores: int) -> Timing:
+    """Return the median of the later half of some launches, by when the clock and the caches are steady."""
     rows = rows[len(rows) // 2 :]
     # Cycles are summed over the blocks, and a time is per core.
     blocks = _number(rows[0], "Block Num", "Block Dim") or 0
@@ -141,7 +162,7 @@ def _require_clock(clocks_mhz: Iterable[float | None], rated_mhz: float, least: 
         raise UnderClocked(f"under-clocked: the device ran at {median(known):.0f} of {rated_mhz:g} MHz")
 
 
-def _pipes(rows: list[Row]) -> dict[str, float]:
+def _pipes(rows: Sequence[Row]) -> dict[str, float]:
     """Return each pipe's mean time on the Cube cores, or on the vector cores if the Cube did no work."""
     on_cube = any(_number(row, *_CUBE_PIPES["mac"]) for row in rows)
     means = {}

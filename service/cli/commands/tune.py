@@ -23,7 +23,7 @@ from tilewright.service.cli.text import tell
 from tilewright.service.jobs.settings import TUNING_FIELDS, parse_submission
 from tilewright.service.request import Options, Wanted, attempt
 from tilewright.service.results import Failure, Result
-from tilewright.service.runners import RunnerOptions, open_runner
+from tilewright.service.runners import KINDS, RunnerOptions, open_runner
 from tilewright.service.views.units import microseconds
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.runners.base import HostFault
@@ -67,7 +67,7 @@ def command(
     settings = parse_submission(given).settings
     trials, label = settings["trials"], settings["label"]
     runner.check_placeholders(workspace.catalogue)
-    wanted = read_sources(sources, options)
+    wanted = read_sources(sources, options.with_default_kernel(KINDS[runner.kind].kernel))
 
     from tilewright.service.study_store import StudyStore
     from tilewright.service.tuning import StoredStudy, finished_part
