@@ -20,7 +20,7 @@ from tilewright.analytical.operator import Task
 from tilewright.service.gains import Library, beats_library
 from tilewright.service.lookup import stored_json
 from tilewright.service.request import Wanted, attempt
-from tilewright.service.results import Failure, Result, failure
+from tilewright.service.results import Failure, Result
 from tilewright.service.views.results import library_text
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import Filters
@@ -206,12 +206,3 @@ class _Key:
 
     def _predicted_gain(self, task: Task, tiling: Tiling) -> float:
         return float(self._library_us(task) / task.model().simulate(tiling).task_us)
-
-
-def blocked(entry: BankEntry) -> Failure:
-    """Return the reason for an entry whose place in a folder is taken."""
-    reason = (
-        f"the folder has an entry with id {entry['record']['id']} that is not from this store, and the two "
-        "were never compared; delete that line to use ours"
-    )
-    return failure(NoTilingError(reason), entry["problem"])

@@ -46,7 +46,10 @@ def export_request(workspace: Workspace, values: Mapping[str, object]) -> tuple[
     target = Target(given.get("format", "header" if many else "snippet"), given.get("namespace"))
     if given.get("all") and shapes:
         raise InputError("give shapes or all, not both")
-    items = stored_problems(workspace, options, filters) if given.get("all") else _listed(shapes, options)
+    options = options.with_default_kernel(target.kernel)
+    unnamed = not shapes and options.values.keys().isdisjoint(workspace.catalogue.size_names)
+    everything = given.get("all") or (target.format == "bank" and unnamed)
+    items = stored_problems(workspace, options, target.listing(filters)) if everything else _listed(shapes, options)
     return target.format, export(workspace, items, target, filters).unless_empty()
 
 

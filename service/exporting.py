@@ -1,5 +1,6 @@
 """Use case: the best tilings as code to paste, a patch, or a table that works with the service down."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -40,6 +41,7 @@ FORMATS = {
     "header": Format("a C++ lookup table", ".h"),
     "csv": Format("a table", ".csv", "text/csv"),
     "json": Format("a list of results", ".json", "application/json"),
+    "bank": Format("a knowledge bank for the stock MatMulV3", ".zip", "application/zip"),
 }
 FORMAT_FIELD = choice("format", "", FORMATS, {"diff": "patch", "h": "header", "hpp": "header"})
 
@@ -65,10 +67,19 @@ class Target:
                 f"namespace must be a C++ name, such as my::tilings, not {quote(self.namespace)}"
             )
 
+    @property
+    def kernel(self) -> str | None:
+        """The only kernel that the format takes, if there is one."""
+        return "stock" if self.format == "bank" else None
+
+    def listing(self, filters: Filters) -> Filters:
+        """Return the filters that find every result to consider. A bank's evidence is only a floor."""
+        return filters._replace(evidence=None) if self.format == "bank" else filters
+
 
 class Export(NamedTuple):
     text: str
-    """Encode it with `surrogateescape`: a patch keeps its source's bytes."""
+    """Encode it with `surrogateescape`: a patch keeps its source's bytes. A bank's is its report in JSON."""
     counts: Counter[str]
     """The tilings in it, by evidence, as in `measured` or `simulated and stale`."""
     failures: list[Failure]
@@ -92,6 +103,8 @@ def export(
     from tilewright.tuner.exporters.header import header
     from tilewright.tuner.exporters.tables import csv_table, json_table
 
+    if target.format == "bank":
+        return _bank(workspace, items, filters)
     items = list(items)
     if target.format == "patch" and len(items) > 1:
         raise InputError(f"a patch sets a source to one shape, not {len(items)}; use format header")
@@ -132,6 +145,16 @@ def export(
             ]
             text = "".join(f"{line}\n" for line in comments(left_out)) + "\n".join(blocks)
     return Export(text, counts, failures, notes)
+
+
+def _bank(workspace: Workspace, items: Iterable[Wanted | Failure], filters: Filters) -> Export:
+    from tilewright.service.banks import make_bank
+
+    made = make_bank(workspace, items, filters)
+    counts = Counter(str(each["evidence"]) for each in made["entries"])
+    # A folder must lose its bad entries even if there is no good one to add.
+    counts.update("retired" for _ in made["retired"])
+    return Export(json.dumps(made), counts, made["left_out"], [])
 
 
 def snippets(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[str, str]:

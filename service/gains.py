@@ -17,6 +17,8 @@ _STANDARD_ERRORS = 3.5
 """A gain must exceed so many, because the winner of a search is also its luckiest tiling."""
 _USUAL_SPREAD = 0.015
 """The relative spread of one run is assumed to be this, with the weight of one repeat."""
+_OUTLIER = 0.1
+"""A run further than this from the median does not move it, so it counts as only this far."""
 
 
 class Library(TypedDict):
@@ -82,5 +84,5 @@ def beats_library(library: Library) -> bool:
 
 def _spread(times_us: Sequence[float]) -> float:
     middle_us = median(times_us)
-    squares = sum(math.log(each / middle_us) ** 2 for each in times_us)
+    squares = sum(min(_OUTLIER, abs(math.log(each / middle_us))) ** 2 for each in times_us)
     return math.sqrt((_USUAL_SPREAD**2 + squares) / len(times_us))

@@ -9,8 +9,9 @@ from tilewright.analytical.errors import InputError
 from tilewright.analytical.operator import Task
 from tilewright.service.request import Options, Wanted, row_failure
 from tilewright.service.results import Failure
+from tilewright.tuner.bank.format import KERNEL, OPERATOR
 from tilewright.tuner.readers.loads import Load, row_load
-from tilewright.tuner.readers.profile import Remarks
+from tilewright.tuner.readers.profile import RAN_AS, Remarks, Tally
 from tilewright.tuner.readers.table import read_rows
 
 MAX_SHAPES = 1_000_000
@@ -91,6 +92,11 @@ def read_source(
             if profiled_chip and workload.likely_chips and "chip" not in options.values:
                 options = replace(options, values={**options.values, "chip": workload.likely_chips[0]})
                 workload.chip_guessed = True
+        ran_as = row.values.get(RAN_AS, OPERATOR).strip()
+        if str(options.values.get("kernel")).strip().lower() == KERNEL and ran_as.lower() != OPERATOR.lower():
+            load = row_load(row.values)
+            workload.remarks.skip(f"{ran_as}, which no bank entry reaches", Tally(load.calls, load.timed_us))
+            continue
         try:
             # An option can tell what a profile does not show.
             unsure = row.values.get("assumed", "").split()
@@ -103,6 +109,9 @@ def read_source(
             workload.items.append(row_failure(error, row, options))
         if len(workload.items) > limit:
             raise InputError(f"{name} holds over {limit:,} distinct shapes; split it")
+    if not workload.items:
+        skipped = workload.remarks.skipped_text()
+        raise InputError(f"{name} is a profile with no {OPERATOR}; rows skipped: {skipped}")
     return workload
 
 

@@ -3,9 +3,10 @@
 from fastapi import Response
 
 from tilewright.service.exporting import FORMATS, Export
+from tilewright.tuner.bank.archive import pack
 
 
-def download(content: str, name: str, media_type: str) -> Response:
+def download(content: str | bytes, name: str, media_type: str) -> Response:
     """Return the content as a file. `name` must not hold a user's text."""
     headers = {
         "Content-Disposition": f'attachment; filename="{name}"',
@@ -17,6 +18,6 @@ def download(content: str, name: str, media_type: str) -> Response:
 
 def export_download(made: Export, format: str) -> Response:
     """Return an export as a file, with the number of problems left out in a header."""
-    response = download(made.text, f"tilings{FORMATS[format].suffix}", FORMATS[format].media_type)
+    response = download(pack(made.text) if format == "bank" else made.text, f"tilings{FORMATS[format].suffix}", FORMATS[format].media_type)
     response.headers["Tilewright-Left-Out"] = str(len(made.failures))
     return response

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -14,7 +15,7 @@ from tilewright._client.record import Document
 from tilewright._client.values import Problem, Values, listed, named, parse_request, plain, to_text
 from tilewright.errors import InputError, NoTilingError, StoreError
 from tilewright.jobs import Jobs
-from tilewright.results import Explained, Export, Failure, History, Illegal, Kernel, Plan, Result, outcome
+from tilewright.results import Bank, Explained, Export, Failure, History, Illegal, Kernel, Plan, Result, outcome
 from tilewright.service.request import FILTER_FIELDS, Wanted
 
 if TYPE_CHECKING:
@@ -172,6 +173,18 @@ class Client:
         if alone and problems is not None and "namespace" not in values:
             values.setdefault("format", "snippet")
         return Export(self._backend().export(plain(values)))
+
+    def export_bank(
+        self, folder: str | os.PathLike[str], problems: Problem | Iterable[Problem] | None = None, **options: Any
+    ) -> Bank:
+        """Merge into a folder for `TUNE_BANK_PATH` the stock MatMulV3's tilings that beat the library.
+
+        With no problems it takes all that are stored. If none qualifies, it raises `NoTilingError`.
+        """
+        from tilewright.tuner.bank.folder import merge
+
+        report = self.export("matmul", problems, **options | {"format": "bank"}).text
+        return Bank(merge(Path(folder), json.loads(report)))
 
     def plan(self, load: str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any], **options: Any) -> Plan:
         """Return how many chips a load needs. It is a path, a model's config, or a workload's rows.

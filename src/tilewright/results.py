@@ -166,6 +166,37 @@ class Illegal(Failure):
     violations: list[Violation]
 
 
+class BankEntry(Record):
+    """One line of a knowledge bank, and the result that it comes from."""
+
+    problem: dict[str, Any]
+    file: str
+    """Its path below the bank's folder."""
+    record: dict[str, Any]
+    """The line itself, with the tiling as `knowledge`."""
+    time_us: float
+    evidence: Evidence
+    library: Library
+
+
+class RemovedEntry(Record):
+    """An entry of an earlier export that has since failed, been withdrawn or proved slower."""
+
+    problem: dict[str, Any]
+    file: str
+    reason: str
+
+
+class Bank(Record):
+    """What an export did to the folder of a knowledge bank."""
+
+    entries: list[BankEntry]
+    left_out: list[Failure]
+    removed: list[RemovedEntry]
+    kept: int
+    """How many other entries the same files hold."""
+
+
 class Export(Record):
     """Tilings as code or as a table."""
 

@@ -297,8 +297,8 @@ def test_shapes_are_ranked_by_what_tuning_could_save_on_the_profiles_own_chip(cl
     run = cli("shapes", profile, "--json")
     slow, fast = run.json
     assert (slow["problem"]["M"], slow["problem"]["chip"], slow["calls"]) == (64, "Ascend910B4", 5)
-    assert slow["saving_us"] == pytest.approx(5 * (100 - slow["best_us"]))
-    assert slow["saving_limit_us"] > slow["saving_us"] > fast["saving_us"] == 0
+    assert slow["saving_us"] == pytest.approx(5 * (slow["library_us"] - slow["best_us"]))
+    assert slow["saving_limit_us"] > slow["saving_us"] > fast["saving_us"]
     assert (slow["current_evidence"], slow["best_evidence"]) == ("measured", "estimated")
     assert "1 (another operator)" in run.err
     text = cli("shapes", profile).out

@@ -18,8 +18,10 @@ from tilewright.service.runners import KINDS
 from tilewright.tuner.runners.base import HostFault, Interrupted
 
 TASK = matmul(64, 64, 256)
-every_runner = pytest.mark.parametrize("kind", KINDS)
-every_program_runner = pytest.mark.parametrize("kind", [each for each in KINDS if each != "simulator"])
+# A runner that has a kernel of its own keeps the same promises in tests/bank.
+ANY_KERNEL = [name for name, kind in KINDS.items() if not kind.kernel]
+every_runner = pytest.mark.parametrize("kind", ANY_KERNEL)
+every_program_runner = pytest.mark.parametrize("kind", [each for each in ANY_KERNEL if each != "simulator"])
 
 
 def wait_for(condition):

@@ -21,50 +21,38 @@ MAX_FILE_BYTES = 256 << 20
 _MEMBERS = {"id": int, "op": str, "version": int, "info_dict": dict, "knowledge": dict}
 
 
-class Merged(NamedTuple):
-    written: list[Document]
-    """The export's entries that the folder now holds."""
-    blocked: list[Document]
-    """Those whose place is taken by another entry, such as the user's own, which stays."""
-    removed: list[Document]
-    """The retired entries that the folder held."""
-    kept: int
-    """How many other entries its files hold."""
-
-
 class _Line(NamedTuple):
     text: str
     key: bytes
     knowledge: Document
 
 
-def merge(folder: Path, entries: Sequence[Document], retired: Sequence[Document]) -> Merged:
-    """Add entries to a folder and remove retired ones. Both have a `file` and a `record`.
+def merge(folder: Path, report: Document) -> dict[str, Any]:
+    """Add an export's `entries` to a folder, and remove its `retired` ones. Raises `InputError`.
 
-    An entry takes the place only of a tiling that it lists under `replaces`. All files are read before any
-    is written, and each is replaced in one step. Raises `InputError`.
+    It returns the `entries` that were written, those `left_out` or `removed`, and how many others were
+    `kept`. An entry takes the place only of a tiling that it `replaces`. All files are read before any is
+    written, and each is replaced in one step.
     """
+    entries, retired = report["entries"], report["retired"]
     names = sorted({each["file"] for each in (*entries, *retired)})
     if strange := [name for name in names if not FILE_NAME.fullmatch(name)]:
         raise InputError(f"{quote(strange[0])} is no file of a knowledge bank")
-    if not entries and not folder.is_dir():
-        return Merged([], [], [], 0)
-    written: list[Document] = []
-    blocked: list[Document] = []
-    removed: list[Document] = []
+    merged: dict[str, Any] = {"entries": [], "left_out": list(report["left_out"]), "removed": [], "kept": 0}
     try:
+        if not entries and not folder.is_dir():
+            return merged
         with _locked(folder):
-            before = {name: _read(folder / name) for name in names}
-            after = {}
-            for name, lines in before.items():
-                lines = _without(lines, [each for each in retired if each["file"] == name], removed)
-                after[name] = _with(lines, [e for e in entries if e["file"] == name], written, blocked)
-            for name, lines in after.items():
-                if lines or before[name]:
+            for name, before in {name: _read(folder / name) for name in names}.items():
+                lines = _without(before, [each for each in retired if each["file"] == name], merged)
+                lines = _with(lines, [each for each in entries if each["file"] == name], merged)
+                merged["kept"] += len(lines)
+                if lines != before or any(each["file"] == name for each in merged["entries"]):
                     _replace(folder / name, "".join(f"{each.text}\n" for each in lines))
     except OSError as error:
         raise InputError(f"cannot write a bank in {quote(str(folder))}: {error.strerror}") from None
-    return Merged(written, blocked, removed, sum(map(len, after.values())) - len(written))
+    merged["kept"] -= len(merged["entries"])
+    return merged
 
 
 def hidden_by(folder: Path, names: Sequence[str]) -> list[Path]:
@@ -86,18 +74,16 @@ def _as_line(record: Document, text: str | None = None) -> _Line:
     return _Line(text or line(record), key_bytes(record["info_dict"]), record["knowledge"])
 
 
-def _without(lines: list[_Line], retired: Sequence[Document], removed: list[Document]) -> list[_Line]:
+def _without(lines: list[_Line], retired: Sequence[Document], merged: dict[str, Any]) -> list[_Line]:
     def identity(each: _Line) -> tuple[bytes, str]:
         return each.key, json.dumps(each.knowledge, sort_keys=True)
 
     unwanted = {identity(_as_line(each["record"])): each for each in retired}
-    removed += [unwanted[each] for each in dict.fromkeys(map(identity, lines)) if each in unwanted]
+    merged["removed"] += [unwanted[each] for each in dict.fromkeys(map(identity, lines)) if each in unwanted]
     return [each for each in lines if identity(each) not in unwanted]
 
 
-def _with(
-    lines: list[_Line], entries: Sequence[Document], written: list[Document], blocked: list[Document]
-) -> list[_Line]:
+def _with(lines: list[_Line], entries: Sequence[Document], merged: dict[str, Any]) -> list[_Line]:
     # The loader keeps one line for each hash, and it is chance which.
     by_hash: dict[object, list[_Line]] = {}
     for each in lines:
@@ -107,9 +93,13 @@ def _with(
         ours, there = [new.knowledge, *entry["replaces"]], by_hash.setdefault(key_hash(new.key), [])
         if all(each.key == new.key and each.knowledge in ours for each in there):
             there[:] = [new]
-            written.append(entry)
+            merged["entries"].append(entry)
         else:
-            blocked.append(entry)
+            reason = (
+                f"the folder has an entry with id {key_hash(new.key)} that is not from this store, and the "
+                "two were never compared; delete that line to use ours"
+            )
+            merged["left_out"].append({"status": "no-tiling", "reason": reason, "problem": entry["problem"]})
     return [each for group in by_hash.values() for each in group]
 
 

@@ -58,6 +58,14 @@ def setting_text(result: Document) -> str:
     return ", ".join(f'{name} "{result[name]}"' for name in names if result.get(name))
 
 
+def gain_text(result: Document) -> str:
+    """Return the gain over the library with the library's time, or nothing if no gain is known."""
+    if not (library := result.get("library")) or not library["speedup"]:
+        return ""
+    basis = "measured" if library["evidence"] == "measured" else "predicted"
+    return f"{basis} gain of {library['speedup']:.2f}x over the library's {library['time_us']:.2f} us"
+
+
 def provenance(entry: Entry) -> list[str]:
     task, result = entry
     band = f" +/- {result['error_band']:.0%}" if result["error_band"] else ""
@@ -72,9 +80,8 @@ def provenance(entry: Entry) -> list[str]:
         f"Legal for this shape on kernel {kernel}; another shape needs another export.",
         f"{time}. {check}.",
     ]
-    if (library := result.get("library")) and library["speedup"]:
-        gain = f"{'' if evidence == 'measured' else 'predicted '}gain over it is {library['speedup']:.2f}x"
-        lines.append(f"The library takes {library['time_us']:.2f} us, {library['evidence']}; the {gain}.")
+    if gain := gain_text(result):
+        lines.append(f"It has a {gain}.")
     if entry.requires:
         lines.append(f"Requires these fixes in the kernel's source: {', '.join(entry.requires)}.")
     if held := result.get("held"):

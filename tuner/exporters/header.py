@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.operator import Task
-from tilewright.tuner.exporters.entry import Document, Entry, failure_text, kind_text, setting_text
+from tilewright.tuner.exporters.entry import Document, Entry, failure_text, gain_text, kind_text, setting_text
 from tilewright.tuner.exporters.tables import derived
 from tilewright.tuner.exporters.text import comment, comments, literal
 from tilewright.tuner.runners.declarations import guard
@@ -157,5 +157,5 @@ def _row(entry: Entry) -> str:
     )
     requires = f"requires {', '.join(entry.requires)}" if entry.requires else ""
     held = ", ".join(result.get("held", ()))
-    remark = "; ".join(filter(None, (requires, held and f"not measured: {held}", setting_text(result))))
+    remark = "; ".join(filter(None, (gain_text(result), requires, held and f"not measured: {held}", setting_text(result))))
     return f"    {{{', '.join(cells)}}},{f'  {comment(remark)}' if remark else ''}"

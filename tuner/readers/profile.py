@@ -17,6 +17,8 @@ from tilewright.tuner.readers.loads import decimal_mark, with_point
 
 MAX_KERNELS = 1_000_000
 OTHER_OPERATOR = "another operator"
+RAN_AS = "profiled as"
+"""The name under which a profile's row gives its operator's type. No table's column is read under it."""
 
 _MAX_TYPES = 1000
 _COLLECTIVE = re.compile(
@@ -125,7 +127,7 @@ def profile_rows(
             remarks.skip(str(error), tally, op_type)
             continue
         found = True
-        values |= {"calls": str(tally.rows), "task_us": repr(tally.time_us / tally.rows)}
+        values |= {"calls": str(tally.rows), "task_us": repr(tally.time_us / tally.rows), RAN_AS: op_type}
         yield line, {key: value for key, value in values.items() if value}
     if not found:
         skipped = f"; rows skipped: {remarks.skipped_text()}" if remarks.skipped else ""

@@ -1,5 +1,6 @@
 """`tilewright export`."""
 
+import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,7 +31,7 @@ _FORMATS = "; ".join(f"{name}: {each.help}" for name, each in FORMATS.items())
 @sources_argument
 @click.option("--all", "everything", is_flag=True, help="Every stored result that the other options admit.")
 @click.option("--format", "format_name", metavar="NAME", help=f"{_FORMATS}.")
-@click.option("-o", "--output", metavar="FILE", help="Write here, not to standard output.")
+@click.option("-o", "--output", metavar="FILE|DIR", help="Write here, not to standard output.")
 @click.option(
     "--source", metavar="DIR|FILE", help="The kernel's source, to make a patch. It is never changed."
 )
@@ -60,6 +61,9 @@ def command(
     One SHAPE gives C++ to paste into its kernel, or with --source a patch. Several, a FILE or --all give a
     C++ lookup table, unless --format or the suffix of --output says otherwise. An untuned shape gets an
     estimate, and is marked so.
+
+    --format bank -o DIR merges into a folder for TUNE_BANK_PATH the results of --kernel stock that were
+    measured to beat the library. --evidence simulated adds those that are only predicted to.
     """
     if everything and sources:
         raise InputError("give shapes or --all, not both")
@@ -76,8 +80,17 @@ def command(
 
         loaded = load_recipe(recipe)
     target = Target(chosen, namespace, loaded, existing_file(source) if source else None)
-    items = stored_problems(workspace, options, filters) if everything else read_sources(sources, options)
-    made = export(workspace, items, target, filters)
+    options = options.with_default_kernel(target.kernel)
+    if chosen == "bank":
+        if output in (None, "", "-"):
+            raise InputError("a bank is a folder; name it with -o DIR")
+        everything |= not sources and options.values.keys().isdisjoint(options.catalogue.size_names)
+    stored = stored_problems(workspace, options, target.listing(filters))
+    made = export(workspace, stored if everything else read_sources(sources, options), target, filters)
+    if chosen == "bank":
+        from tilewright.service.cli.bank_report import write_bank
+
+        return write_bank(json.loads(made.text), Path(str(output)))
     for failure in made.failures:
         tell(f"left out: {failure_text(failure)}")
     for note in made.notes:

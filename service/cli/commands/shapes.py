@@ -39,6 +39,7 @@ def command(
 
     FILE is msprof's op_summary, torch_npu's kernel_details.csv, or a table of shapes with their calls.
     Without --chip, a profile's own counters choose the chip. `tune` reads the output of --json.
+    With --kernel stock, only the rows that ran as MatMulV3 are ranked.
     """
     from tilewright.service.savings import rank
 
@@ -57,23 +58,28 @@ def command(
 
 def _show_table(ranked: Sequence["Opportunity"]) -> None:
     say("; ".join(dict.fromkeys(map(chip_text, ranked))), bold=True)
-    rows = [["shape", "calls", "now us", "", "best us", "", "saving us", "at most"]]
+    rows = [["shape", "calls", "now us", "library us", "best us", "gain", "", "saving us", "at most"]]
     for each in ranked:
         rate = each["calls_per_second"]
         rows.append(
             [
                 shape_text(each),
                 f"{each['calls']:,}" if rate is None else f"{rate:,.6g}/s",
-                microseconds(each["current_us"]),
-                each["current_evidence"],
+                microseconds(each["measured_us"]) if each["measured_us"] else "",
+                microseconds(each["library_us"]),
                 microseconds(each["best_us"]),
-                each["best_evidence"],
+                f"{each['speedup']:.3f}x",
+                "out of reach" if each["out_of_reach"] else _basis([each]),
                 f"{each['saving_us']:,.1f}",
                 f"{each['saving_limit_us']:,.1f}",
             ]
         )
-    say_table(rows, "<>><><>>", _descriptions(ranked))
+    say_table(rows, "<>>>>><>>", _descriptions(ranked))
     say()
+
+
+def _basis(ranked: Sequence["Opportunity"]) -> str:
+    return "measured" if all(each["best_evidence"] == "measured" for each in ranked) else "predicted"
 
 
 def _descriptions(ranked: Sequence["Opportunity"]) -> list[str]:
@@ -99,11 +105,10 @@ def _show_totals(ranking: "Ranking", skipped_us: float) -> None:
     total_us = sum(each["total_us"] for each in ranked)
     share = f", {total_us / (total_us + skipped_us):.0%} of the kernel time profiled" if skipped_us else ""
     say_entry("in all", f"{len(ranked):,} shapes take {total_us:,.1f} {unit}{share}")
-    measured = all(each["current_evidence"] == each["best_evidence"] == "measured" for each in ranked)
     band = max(each["error_band"] or 0 for each in ranked)
     doubt = f"; the model's times may be off by {band:.0%}" if band else ""
     saving = f"{sum(each['saving_us'] for each in ranked):,.1f} {unit}"
-    say_entry("saving", f"{saving}, {'measured' if measured else 'predicted'}{doubt}")
+    say_entry("saving", f"{saving}, {_basis(ranked)}, over the library{doubt}")
     limit = f"{sum(each['saving_limit_us'] for each in ranked):,.1f} {unit}"
     say_entry("at most", f"{limit}, if every shape reached its physical bound")
     if any(each["assumed"] for each in ranked):

@@ -57,7 +57,13 @@ class RemoteBackend:
 
     def export(self, values: Values) -> Document:
         response = self._server.checked(self._server.send("POST", "/v1/export", values))
-        return {"text": response.data.decode(), "left_out": int(response.headers["Tilewright-Left-Out"])}
+        if response.headers["Content-Type"] == "application/zip":
+            from tilewright.tuner.bank.archive import report_in
+
+            text = report_in(response.data)
+        else:
+            text = response.data.decode()
+        return {"text": text, "left_out": int(response.headers["Tilewright-Left-Out"])}
 
     def plan(self, content: bytes, values: Values) -> Document:
         try:

@@ -60,7 +60,7 @@ class Host:
             names = ("M", "N", "K", "cores", "baseM", "baseN", "baseK", "stepKa", "device")
             names += ("singleCoreM", "singleCoreN", "stepKb", "scaleFactorKa", "scaleFactorKb")
             return {"command": "bench " + " ".join(f"{name}={{{name}}}" for name in names)}
-        return {} if kind == "simulator" else {"source": str(self.source)}
+        return {} if kind in ("simulator", "torch") else {"source": str(self.source)}
 
     def runner(self, kind="npu", should_stop=lambda: False, **options):
         return open_runner(RunnerOptions(kind, **self.options(kind) | options), should_stop)

@@ -7,6 +7,7 @@ from tilewright.analytical.dtypes import DTYPES, MX_BLOCK
 from tilewright.analytical.matmul.problem import Matmul
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
+from tilewright.tuner.bank.format import line, record
 from tilewright.tuner.exporters.text import comments
 
 DERIVED = ("depthA1", "depthB1", "mxTypePara", "kL1")
@@ -33,8 +34,16 @@ _SIBLINGS = {
 
 def snippet(task: Task, tiling: Tiling) -> list[str]:
     """Return the lines of C++ that give the task's kernel this tiling."""
-    bodies = {"basic": _sample_constants, "api": tcube_tiling, "tiles": catlass_types}
+    bodies = {"basic": _sample_constants, "api": tcube_tiling, "tiles": catlass_types, "stock": _bank_line}
     return bodies[task.problem.kernel_name](task, tiling)
+
+
+def _bank_line(task: Task, tiling: Tiling) -> list[str]:
+    usage = [
+        "The stock operator takes no code. This line of its knowledge bank would give it the tiling, for all",
+        "problems that share the key. `tilewright export --format bank -o DIR` checks those, and writes it.",
+    ]
+    return comments([*usage, line(record(task, tiling))])
 
 
 def _sample_constants(task: Task, tiling: Tiling) -> list[str]:
@@ -51,6 +60,8 @@ def _sample_constants(task: Task, tiling: Tiling) -> list[str]:
 def derived(task: Task, tiling: Tiling) -> dict[str, int]:
     """Return what a kernel takes besides the tiling's own fields. 0 where this kernel has no such field."""
     problem = cast(Matmul, task.problem)
+    if problem.kernel == "stock":
+        return {}
     api, tiles = problem.kernel == "api", problem.kernel == "tiles"
     # Seven bits each for Ka, Kb, M and N, a byte apart. Scales are never fetched ahead along M or N.
     factors = tiling["scaleFactorKa"] | tiling["scaleFactorKb"] << 8 | 1 << 16 | 1 << 24

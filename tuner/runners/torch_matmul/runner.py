@@ -31,7 +31,7 @@ _IMPORT_S = 300
 _LOGGING = {"ASCEND_GLOBAL_LOG_LEVEL": "1", "ASCEND_SLOG_PRINT_TO_STDOUT": "1"}
 _UNSET = (cann.VISIBLE_DEVICES, "ASCEND_MODULE_LOG_LEVEL")
 # From `TranslateAoeTiling` in the operator's host tiling. A hit in CANN's built-in bank logs the same.
-_LOGGED, _HIT, _REFUSED = b"[INFO]", b"Get tiling from repo success", b"but the tilingEnable is invalid"
+_LOGGED, _HIT, _REFUSED = b"[INFO] OP(", b"Get tiling from repo success", b"but the tilingEnable is invalid"
 _NO_TEMPLATE = 9
 """MatMulV3 refuses this `tilingEnable` with a warning, and then tiles by itself."""
 
