@@ -109,6 +109,8 @@ class _Key:
         self._workspace, self._file, self._filters = workspace, file, filters
         self._records = dict(zip(tasks, workspace.store.records_of(tasks), strict=True))
         self._runs = cache(partial(workspace.store.device_runs.against_library, toolchain=filters.toolchain))
+        # A record has only the marks of its own results' tilings.
+        self._marks = cache(workspace.store.records.marks)
         self._library_us = cache(lambda task: task.model().library_us())
         self._tilings = {
             each.tiling_key: (task, json.loads(each.document)["tiling"])
@@ -153,7 +155,9 @@ class _Key:
         extremes = list(bank.extremes(task))
         for other in extremes:
             if broken := other.space().violations(tiling):
-                raise NoTilingError(f"it is illegal for {_name(other)}, which shares its key: {broken[0].message}")
+                raise NoTilingError(
+                    f"it is illegal for {_name(other)}, which shares its key: {broken[0].message}"
+                )
         # The model only carries the known gain over to the other sizes, so its own error mostly cancels.
         scale = (library["speedup"] or 0) / self._predicted_gain(task, tiling)
         gains = {
@@ -194,7 +198,7 @@ class _Key:
         for task, record in self._records.items():
             key = task.parameters.key(tiling)
             own = max((each for each in record.results if each.tiling_key == key), default=None)
-            if why := refusal(record.marks.get(key, ()), self._filters, own):
+            if why := refusal(self._marks(task.problem_key).get(key, ()), self._filters, own):
                 return f"for {_name(task)}, which has this key, {why.reason}"
             if (gain := self._measured_gain(task, tiling)) and gain < 1:
                 return f"for {_name(task)}, which has this key, it measured {gain:.2f}x the library's speed"

@@ -49,7 +49,11 @@ def export_request(workspace: Workspace, values: Mapping[str, object]) -> tuple[
     options = options.with_default_kernel(target.kernel)
     unnamed = not shapes and options.values.keys().isdisjoint(workspace.catalogue.size_names)
     everything = given.get("all") or (target.format == "bank" and unnamed)
-    items = stored_problems(workspace, options, target.listing(filters)) if everything else _listed(shapes, options)
+    items = (
+        stored_problems(workspace, options, target.listing(filters))
+        if everything
+        else _listed(shapes, options)
+    )
     return target.format, export(workspace, items, target, filters).unless_empty()
 
 

@@ -119,8 +119,8 @@ def _verdict(result: Document) -> str:
 
 
 def _advice_text(advice: Document) -> str:
-    gain = f"a predicted gain of {advice['gain']:.2f}x"
-    return f"with {tiling_text(advice['changes'])} it takes about {microseconds(advice['time_us'])} us, {gain}"
+    change, gain = tiling_text(advice["changes"]), f"a predicted gain of {advice['gain']:.2f}x"
+    return f"with {change} it takes about {microseconds(advice['time_us'])} us, {gain}"
 
 
 def card(result: Document) -> Iterator[Entry]:
@@ -137,7 +137,10 @@ def card(result: Document) -> Iterator[Entry]:
     if baseline := result.get("baseline"):
         takes = f"{microseconds(baseline['time_us'])} us, {baseline['evidence']}"
         if baseline["speedup"]:
-            yield "baseline", f"{_gain_name([result])} {baseline['speedup']:.3f}x over the untuned kernel; it takes {takes}"
+            yield (
+                "baseline",
+                f"{_gain_name([result])} {baseline['speedup']:.3f}x over the untuned kernel; it takes {takes}",
+            )
         else:
             yield "baseline", f"no gain is known: it failed here or was not run; it takes {takes}"
     if bound_us := result["bound_us"]:

@@ -18,6 +18,10 @@ def download(content: str | bytes, name: str, media_type: str) -> Response:
 
 def export_download(made: Export, format: str) -> Response:
     """Return an export as a file, with the number of problems left out in a header."""
-    response = download(pack(made.text) if format == "bank" else made.text, f"tilings{FORMATS[format].suffix}", FORMATS[format].media_type)
+    response = download(
+        pack(made.text) if format == "bank" else made.text,
+        f"tilings{FORMATS[format].suffix}",
+        FORMATS[format].media_type,
+    )
     response.headers["Tilewright-Left-Out"] = str(len(made.failures))
     return response

@@ -15,7 +15,18 @@ from tilewright._client.record import Document
 from tilewright._client.values import Problem, Values, listed, named, parse_request, plain, to_text
 from tilewright.errors import InputError, NoTilingError, StoreError
 from tilewright.jobs import Jobs
-from tilewright.results import Bank, Explained, Export, Failure, History, Illegal, Kernel, Plan, Result, outcome
+from tilewright.results import (
+    Bank,
+    Explained,
+    Export,
+    Failure,
+    History,
+    Illegal,
+    Kernel,
+    Plan,
+    Result,
+    outcome,
+)
 from tilewright.service.request import FILTER_FIELDS, Wanted
 
 if TYPE_CHECKING:
@@ -175,7 +186,10 @@ class Client:
         return Export(self._backend().export(plain(values)))
 
     def export_bank(
-        self, folder: str | os.PathLike[str], problems: Problem | Iterable[Problem] | None = None, **options: Any
+        self,
+        folder: str | os.PathLike[str],
+        problems: Problem | Iterable[Problem] | None = None,
+        **options: Any,
     ) -> Bank:
         """Merge into a folder for `TUNE_BANK_PATH` the stock MatMulV3's tilings that beat the library.
 

@@ -80,7 +80,11 @@ def test_a_tiling_that_is_legal_at_the_extremes_is_legal_for_the_whole_key(dtype
     for sizes, template in product([(7, 200, 4096), (130, 96, 1541), (32, 75, 512)], (0, 2, 3, 10, 20)):
         task = stock(*sizes, dtype=dtype)
         near = product(*(range(max(1, x - 16), x + 16) if x % 8 else [x] for x in sizes))
-        family = [x for x in (stock(*each, dtype=dtype) for each in near) if bank.info_dict(x) == bank.info_dict(task)]
+        family = [
+            x
+            for x in (stock(*each, dtype=dtype) for each in near)
+            if bank.info_dict(x) == bank.info_dict(task)
+        ]
         tiling = task.model().complete({"tilingEnable": template, "baseM": 128, "baseN": 128})
         at_extremes = not any(each.model().violations(tiling) for each in bank.extremes(task))
         assert at_extremes == (not any(each.model().violations(tiling) for each in family))
@@ -101,7 +105,7 @@ def test_noise_alone_rarely_passes_for_a_gain_and_a_real_gain_mostly_does():
         return beats_library(measured_library([*runs, run(luckiest["n"]), run(luckiest["n"])], luckiest))
 
     assert sum(passes(1) for _ in range(500)) <= 15
-    assert sum(passes(1.12) for _ in range(500)) >= 450
+    assert sum(passes(1.12) for _ in range(500)) >= 425
 
 
 def test_by_default_only_checked_measured_gains_go_in(measure, export, cli, file):

@@ -112,7 +112,9 @@ def _read(path: Path) -> list[_Line]:
     try:
         texts = path.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8, so CANN cannot read it; save it so, or move it away") from None
+        raise InputError(
+            f"{path} is not UTF-8, so CANN cannot read it; save it so, or move it away"
+        ) from None
     lines = []
     for number, text in enumerate(texts, 1):
         if not text.strip():
@@ -124,7 +126,7 @@ def _read(path: Path) -> list[_Line]:
             is_entry = False
         if not is_entry:
             raise InputError(
-                f"{path}, line {number}: CANN needs one JSON object on each line, with {', '.join(_MEMBERS)}; "
+                f"{path}, line {number}: CANN needs a JSON object on each line, with {', '.join(_MEMBERS)}; "
                 "mend or delete that line. Nothing was changed"
             )
         try:

@@ -157,5 +157,7 @@ def _row(entry: Entry) -> str:
     )
     requires = f"requires {', '.join(entry.requires)}" if entry.requires else ""
     held = ", ".join(result.get("held", ()))
-    remark = "; ".join(filter(None, (gain_text(result), requires, held and f"not measured: {held}", setting_text(result))))
+    remark = "; ".join(
+        filter(None, (gain_text(result), requires, held and f"not measured: {held}", setting_text(result)))
+    )
     return f"    {{{', '.join(cells)}}},{f'  {comment(remark)}' if remark else ''}"

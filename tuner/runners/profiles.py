@@ -83,7 +83,7 @@ def repeated_timing(directory: Path, rated_mhz: float, cores: int, kernel: str, 
 
 
 def matmul_timing(directory: Path, rated_mhz: float, cores: int, launches: int) -> tuple[str, Timing]:
-    """Return the operator that ran a repeated matmul and its timing, from the files of torch_npu's profiler."""
+    """Return the operator that ran a repeated matmul and its timing, from torch_npu's profile."""
     kernels = _rows(directory, "kernel_details")
     rows = [
         {**row, _DURATION: row.get("Duration(us)", "")}

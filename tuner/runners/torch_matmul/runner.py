@@ -1,4 +1,4 @@
-"""The runner. CANN reads a bank once in a process, so the library and each candidate get their own of both."""
+"""The runner. CANN reads a bank once in a process, so each candidate gets a bank and a process."""
 
 import json
 import os
@@ -138,7 +138,9 @@ class TorchRunner:
                 "ASCEND_SLOG_PRINT_TO_STDOUT=1 and ASCEND_GLOBAL_LOG_LEVEL=1 work on this host"
             )
         if _HIT not in call.said:
-            return f"{bank.OPERATOR} ran, but did not find the entry: it was given another key, or reads no bank"
+            return (
+                f"{bank.OPERATOR} ran, but did not find the entry: it was given another key, or reads no bank"
+            )
         if _HIT in library.said and task.problem_key not in self._read:
             # Only our own file can make the operator complain.
             if _REFUSED not in self._call(task, tiling | {"tilingEnable": _NO_TEMPLATE}, lock, False).said:
