@@ -36,7 +36,7 @@ def write_bank(report: Document, folder: Path) -> int:
 def _name(document: Document) -> str:
     problem = document["problem"]
     words = (problem["chip"], problem["dtype"], problem["a_layout"], problem["b_layout"])
-    return " ".join(words) + " bias" * problem["bias"]
+    return " ".join(words) + (" bias" if problem["bias"] else "")
 
 
 def _reason(document: Document) -> str:

@@ -137,10 +137,8 @@ def card(result: Document) -> Iterator[Entry]:
     if baseline := result.get("baseline"):
         takes = f"{microseconds(baseline['time_us'])} us, {baseline['evidence']}"
         if baseline["speedup"]:
-            yield (
-                "baseline",
-                f"{_gain_name([result])} {baseline['speedup']:.3f}x over the untuned kernel; it takes {takes}",
-            )
+            gain = f"{_gain_name([result])} {baseline['speedup']:.3f}x"
+            yield "baseline", f"{gain} over the untuned kernel; it takes {takes}"
         else:
             yield "baseline", f"no gain is known: it failed here or was not run; it takes {takes}"
     if bound_us := result["bound_us"]:

@@ -130,7 +130,7 @@ def test_doctor_proves_that_an_entry_is_read(npu, cli):
 def test_a_worker_gives_a_job_its_gain_over_the_library(npu, cli):
     npu.set(v2_below_k=512)
     problems = ("48x96x512", "48x96x256", "--chip", "910B3", "--kernel", "stock")
-    job = cli("jobs", "submit", *problems, "--runner", "torch", "--trials", 2, "--json").json
+    job = cli("jobs", "submit", *problems, "--recipe", "torch", "--trials", 2, "--json").json
     worker = ("worker", "--runner", "torch", "--chip", "910B3", "--until-idle")
     subprocess.run([sys.executable, "-m", "tilewright", *worker], check=True, timeout=300)
     tuned, unreached = cli("jobs", "results", job["id"], "--json").json
