@@ -19,6 +19,8 @@ RUNS = (
     "swiglu",
     "lookups",
     "python_api",
+    "triton_launch",
+    "triton_live",
     "jobs --large",
     "workers",
     "crashes",

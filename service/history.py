@@ -54,6 +54,8 @@ class TaskHistory(Subject):
 
     results: list[PastResult]
     withdrawals: list[Withdrawal]
+    refused: list[dict[str, int | bool | str]]
+    """The tilings that no estimate may offer, because they have failed or were withdrawn."""
     trials: int
     """How many runs are stored."""
 
@@ -105,6 +107,7 @@ def history(workspace: Workspace, task: Task) -> TaskHistory:
         **subject(task),
         "results": [past(each) for each in sorted(record.results, reverse=True)],
         "withdrawals": [_withdrawal(task, row) for row in records.withdrawals(task)],
+        "refused": workspace.store.suspect_tilings(task),
         "trials": records.count_trials(task),
     }
 

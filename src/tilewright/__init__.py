@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tilewright.analytical.evidence import Evidence as Evidence
+    from tilewright.autotuning import autotune as autotune
+    from tilewright.autotuning import tuning as tuning
     from tilewright.client import Client as Client
     from tilewright.client import connect as connect
     from tilewright.errors import AccessError as AccessError
@@ -40,7 +42,9 @@ _MODULES = {
     "TilingSampler": "tuner.sampling.for_optuna",
     "Trial": "tuner.study",
     "UnavailableError": "errors",
+    "autotune": "autotuning",
     "connect": "client",
+    "tuning": "autotuning",
 }
 
 # A type checker must not see this, or it would accept any misspelt name.
