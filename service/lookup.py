@@ -52,7 +52,7 @@ def lookup_json(workspace: Workspace, task: Task, filters: Filters = ANY, *, cou
     `counted` says that somebody wants to run this problem, so that a miss joins the list of those to tune.
     """
     record = workspace.record(task)
-    answer = full_answer(workspace, task, record, filters)
+    answer = (wanted_answer if counted else full_answer)(workspace, task, record, filters)
     if counted:
         count_miss(workspace, task, record, answer)
     return answer.text
@@ -112,10 +112,20 @@ def _why_stale(best: Stored, model_version: str, filters: Filters) -> str | None
     return None
 
 
-def count_miss(workspace: Workspace, task: Task, record: Record, answer: Answer) -> None:
+def count_miss(workspace: Workspace, task: Task, record: Record, answer: Answer | None) -> None:
     """Count a miss in memory. A stale answer counts too, since it needs tuning as much."""
-    if answer.source != "stored":
+    if not answer or answer.source != "stored":
         workspace.store.misses.count(task, max((each.id for each in record.results), default=0))
+
+
+def wanted_answer(workspace: Workspace, task: Task, record: Record, filters: Filters) -> Answer:
+    """Return `full_answer`. Its refusal counts as a miss if there is no cost model: only tuning ends it."""
+    try:
+        return full_answer(workspace, task, record, filters)
+    except NoTilingError:
+        if task.cost() is None:
+            count_miss(workspace, task, record, None)
+        raise
 
 
 def full_answer(workspace: Workspace, task: Task, record: Record, filters: Filters = ANY) -> Answer:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 
 from tilewright.analytical.operator import Task
-from tilewright.service.lookup import Answer, count_miss, full_answer, stored_answer
+from tilewright.service.lookup import Answer, count_miss, stored_answer, wanted_answer
 from tilewright.service.warmup import warm_up
 from tilewright.service.web.metrics import LOOKUPS
 from tilewright.service.workspace import Workspace
@@ -72,7 +72,7 @@ class AsyncLookups:
         return answer.text
 
     def _with_model(self, task: Task, record: Record, filters: Filters) -> Answer:
-        return full_answer(self._workspace, task, self._store.judged([(task, record)])[0], filters)
+        return wanted_answer(self._workspace, task, self._store.judged([(task, record)])[0], filters)
 
     def _read_with_others(self, key: str) -> asyncio.Future[Record]:
         """Queue a read. The lookups that arrive during one round trip share the next."""

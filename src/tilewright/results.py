@@ -243,6 +243,8 @@ class History(Record):
     problem: dict[str, Any]
     results: list[PastResult]
     withdrawals: list[Withdrawal]
+    refused: list[dict[str, Any]]
+    """The tilings that no estimate may offer, because they have failed or were withdrawn."""
     trials: int
 
 

@@ -20,7 +20,6 @@ from tilewright.analytical.model import Tiling
 from tilewright.client import Client, connect
 from tilewright.errors import AccessError, InputError, NoTilingError, StoreError
 from tilewright.service.tokens import READ_VARIABLE, WRITE_VARIABLE
-from tilewright.storage.database import URL_VARIABLE
 
 SERVER_VARIABLE = "TILEWRIGHT_SERVER"
 _SERVING_TIMEOUT_S = 2
@@ -68,7 +67,7 @@ class Source:
 
 def find_source(store: Client | str | None) -> tuple[Source, str]:
     """Return the store that the decorator or the environment names, and a name for it."""
-    store = store or os.environ.get(SERVER_VARIABLE) or os.environ.get(URL_VARIABLE) or None
+    store = store or os.environ.get(SERVER_VARIABLE) or os.environ.get("TILEWRIGHT_DATABASE_URL") or None
     token = os.environ.get(WRITE_VARIABLE) or os.environ.get(READ_VARIABLE) or None
     return _source(store, token), store if isinstance(store, str) else ""
 
@@ -128,7 +127,7 @@ class Adviser:
         with suppress(NoTilingError):
             result = client.best(name, problem, **self._filters)
             tiling, is_tuned = result.tiling, result.origin == "stored" and not result.stale
-        refused = [each for each in client.history(name, problem).to_dict()["refused"] if each != tiling]
+        refused = [each for each in client.history(name, problem).refused if each != tiling]
         if not is_tuned and self.source.is_own_database:
             client.close()  # It writes the miss now: an engine is often killed, and never closes anything.
         return Advice(tiling, is_tuned, refused)
