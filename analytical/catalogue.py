@@ -1,13 +1,17 @@
 """The catalogue: the operators and chips that a request can name, the user's own included."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from tilewright.analytical.chips import CHIP_FIELD, Chip, Chips
+from tilewright.analytical.chips import CHIP_FIELD, Chip, Chips, other_device
 from tilewright.analytical.fields import Field, choice, is_blank
 from tilewright.analytical.operator import Operator, Task
 from tilewright.analytical.operators import OP_FIELD, OPERATORS
+
+LIKE_A_MODELLED_CHIP = re.compile(r"(asc[a-z]*)?[ _-]*9[15]0(?!\d)|ascend$", re.IGNORECASE)
+"""An unknown name that starts like this is more likely a typo than another device."""
 
 
 class Catalogue(Chips):
@@ -37,6 +41,16 @@ class Catalogue(Chips):
         """The allowances of all operators."""
         return tuple(dict.fromkeys(name for each in self.operators.values() for name in each.allowances))
 
+    def device(self, name: str) -> Chip:
+        """Return the chip of this name or, if an operator runs on any device, that. Raises `InputError`."""
+        if name in self or LIKE_A_MODELLED_CHIP.match(name.strip()):
+            return self.find(name)
+        return (
+            other_device(name)
+            if any(each.any_device for each in self.operators.values())
+            else self.find(name)
+        )
+
     def widened(self, fields: Iterable[Field]) -> list[Field]:
         """Return the fields, with an `op` that accepts every operator in this catalogue."""
         return [replace(self._op_field, help=each.help) if each.name == "op" else each for each in fields]
@@ -49,10 +63,13 @@ class Catalogue(Chips):
         """Return the operator that `op` names or, with none, the one that has the most of the given sizes."""
         if not is_blank(values.get("op")):
             return self.operators[str(self._op_field.parse(values["op"]))]
-        return max(
-            self.operators.values(),
-            key=lambda each: sum(not is_blank(values.get(name)) for name in each.shape_fields),
-        )
+
+        def fit(operator: Operator) -> tuple[bool, int]:
+            given = [not is_blank(values.get(name)) for name in operator.shape_fields]
+            # Declaring a kernel must not change what a built-in operator's sizes mean.
+            return all(given) and operator.name in OPERATORS, sum(given)
+
+        return max(self.operators.values(), key=fit)
 
     def task(
         self,

@@ -100,6 +100,11 @@ class Chip:
         raise InputError(f"{self.name} is of no family that we model; allowed: {', '.join(families())}")
 
     @property
+    def one_spelling(self) -> str:
+        """Its name, which is the same however the user typed that of a device outside the catalogue."""
+        return self.name if self.family else self.name.upper()
+
+    @property
     def l2_tb_per_s(self) -> float:
         return self.l2_bytes_per_cycle * self.cube_cores * self.mhz / 1e6
 

@@ -39,11 +39,14 @@ FORMATS = {
     "static": Format("the same for the Matmul API's compile-time tiling", ".inc"),
     "patch": Format("a diff of your source", ".patch"),
     "header": Format("a C++ lookup table", ".h"),
+    "python": Format("the same as a Python module with no imports", ".py"),
     "csv": Format("a table", ".csv", "text/csv"),
     "json": Format("a list of results", ".json", "application/json"),
     "bank": Format("a knowledge bank for the stock MatMulV3", ".zip", "application/zip"),
 }
-FORMAT_FIELD = choice("format", "", FORMATS, {"diff": "patch", "h": "header", "hpp": "header"})
+FORMAT_FIELD = choice(
+    "format", "", FORMATS, {"diff": "patch", "h": "header", "hpp": "header", "py": "python"}
+)
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,7 @@ def export(
     """Write each problem's best tiling in a format. One that fails is left out, and the others go on."""
     # Not at the top: these import numpy, and `--help` imports this module.
     from tilewright.tuner.exporters.header import header
+    from tilewright.tuner.exporters.python_module import python_module
     from tilewright.tuner.exporters.tables import csv_table, json_table
 
     if target.format == "bank":
@@ -137,6 +141,8 @@ def export(
             text = csv_table(
                 outcomes(), [each for each in workspace.catalogue.operators.values() if each in used]
             )
+        case "python":
+            text = python_module(outcomes())
         case "json":
             text = json_table(outcomes())
         case _:

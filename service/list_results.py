@@ -8,6 +8,7 @@ from functools import partial
 from typing_extensions import TypedDict
 
 from tilewright.analytical.catalogue import Catalogue
+from tilewright.analytical.declared.declaration import MAX_DECLARED_SIZE
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fields import MAX_SIZE, Field, choice, is_blank, quote, size, whole_number
@@ -101,8 +102,11 @@ def listed_tasks(
     """Return how many tasks with a servable result match, and one page of them. Raises `InputError`."""
     workspace.judge_all()
     if "chip" in (facets := dict(criteria.facets)):
-        chip = workspace.catalogue.operator(facets.get("op")).find_chip(
-            facets.pop("chip"), workspace.catalogue
+        catalogue, name = workspace.catalogue, facets.pop("chip")
+        chip = (
+            catalogue.operator(facets["op"]).find_chip(name, catalogue)
+            if "op" in facets
+            else catalogue.device(name)
         )
         if sum(hardware_key(each) == hardware_key(chip) for each in workspace.catalogue) > 1:
             criteria = criteria._replace(facets=facets, profile=chip)
@@ -144,16 +148,17 @@ def _criteria(workspace: Workspace, given: Mapping[str, str]) -> Criteria:
         if operator is None:
             raise InputError(f"no {facets.get('op', 'operator')} has the sizes {', '.join(sized)}")
         facets["op"] = operator.name
-        spans = [_span(name, given[name]) if name in given else None for name in operator.shape_fields]
+        high = MAX_DECLARED_SIZE if operator.declaration else MAX_SIZE
+        spans = [_span(name, given[name], high) if name in given else None for name in operator.shape_fields]
     return Criteria(facets, spans, given.get("evidence"))
 
 
-def _span(name: str, text: str) -> tuple[int, int]:
+def _span(name: str, text: str, largest: int) -> tuple[int, int]:
     low, dots, high = text.partition("..")
-    bound = partial(whole_number, name)
+    bound = partial(whole_number, name, high=largest)
     if not dots:
         return bound(text), bound(text)
-    span = 1 if is_blank(low) else bound(low), MAX_SIZE if is_blank(high) else bound(high)
+    span = 1 if is_blank(low) else bound(low), largest if is_blank(high) else bound(high)
     if span[0] > span[1]:
         raise InputError(f"{name} must run from the smaller size to the larger, not {quote(text)}")
     return span
@@ -176,5 +181,9 @@ def _of_redefined_chip(workspace: Workspace, listed: Listed) -> str | None:
     request = Narrowing("", listed.definition["pins"].items(), listed.definition["allow"])
     best = best_of(servable(record, request), "")
     return (
-        marked_stale(best.document, "its chip has been redefined, so no lookup serves it") if best else None
+        marked_stale(
+            best.document, "its chip has been redefined, or its kernel edited, so no lookup serves it"
+        )
+        if best
+        else None
     )

@@ -53,6 +53,10 @@ class Workspace:
 
     def operator(self, name: str) -> Operator:
         """Return the operator that a URL's path names. Raises `NotFoundError`."""
+        if name not in self.catalogue.operators:
+            # Another process may have declared it a moment ago.
+            with suppress(StoreError):
+                self.refresh_catalogue()
         if operator := self.catalogue.operators.get(name):
             return operator
         raise NotFoundError(f"unknown op {quote(name)}; allowed: {', '.join(self.catalogue.operators)}")

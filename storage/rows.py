@@ -40,7 +40,7 @@ def task_row(task: Task) -> dict[str, Any]:
         "narrowing": task.narrowing,
         "op": task.operator.name,
         "chip": problem.chip.name,
-        "dtype": task.fields().get("dtype") or "",
+        "dtype": str(task.fields().get("dtype") or ""),
         "kernel": problem.kernel_name,
         "sizes": pack_sizes(task.sizes),
         "reversed_sizes": pack_sizes(reversed(task.sizes)),

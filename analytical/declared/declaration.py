@@ -38,11 +38,12 @@ _KEYS = (
     *("name", "shape", "fields", "parameters", "rules"),
     *("baseline", "cost", "features", "tilings", "chip", "devices"),
 )
-_RESERVED = {"op", "chip", "shape", "true", "false"}
+_RESERVED = {"op", "chip", "shape", "set", "allow", "time_us", "evidence", "status", "true", "false"}
 _REQUEST_NAMES = {
-    *("shapes", "set", "pins", "allow", "evidence", "toolchain", "label", "cache", "format", "namespace"),
+    *("shapes", "pins", "toolchain", "label", "cache", "format", "namespace"),
     *("all", "trials", "time_limit", "seed", "sampler", "recipe", "runner", "priority", "run", "limit"),
 }
+_REQUEST_NAMES |= {"name", "force", "config", "file", "fixes", "tp", "ep", "prompt", "draft_tokens"}
 """A request gives these beside a problem's fields, so no field can have their names."""
 
 
@@ -203,7 +204,8 @@ def _check_names(**groups: Any) -> None:
         for name in names:
             if name.lower() in _RESERVED or name in FUNCTIONS:
                 raise InputError(f"{key}: the name {name} is reserved; choose another")
-            if key in ("shape", "fields") and name in _REQUEST_NAMES:
+            is_filter = key == "shape" and name in ("dtype", "kernel", "order", "offset")
+            if is_filter or (key in ("shape", "fields") and name in _REQUEST_NAMES):
                 raise InputError(f"{key}: {name} is the name of an option; choose another")
             if (spelling := name.lower().replace("_", "")) in seen:
                 raise InputError(f"{key}: {name} cannot be told from {seen[spelling]}")

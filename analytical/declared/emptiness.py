@@ -17,7 +17,7 @@ def refuse_empty(kernel: DeclaredKernel, chips: Chips) -> None:
     """Raise `InputError` if the rules that do not read the problem provably leave no tiling on any device."""
     declared = kernel.declaration
     of_problem = {*declared.shape, *declared.fields}
-    rules = [each for each in kernel.grid.rules if of_problem.isdisjoint(each.expression.names)]
+    rules = [each for each in kernel.grid.clauses if of_problem.isdisjoint(each.expression.names)]
     read = sorted(kernel.rule_figures.intersection(name for each in rules for name in each.expression.names))
     devices = {
         tuple(map(figures.get, read)): chip
@@ -32,7 +32,7 @@ def refuse_empty(kernel: DeclaredKernel, chips: Chips) -> None:
         culprit = next((each for each in rules if is_empty([each])), None)
         if culprit is None:
             raise InputError("rules: the space is empty, because no tiling keeps all of them")
-        key = f"rules[{kernel.grid.rules.index(culprit)}]"
+        key = f"rules[{[each.text for each in declared.rules].index(culprit.expression.text)}]"
         raise InputError(f"{key}: the space is empty, because no tiling keeps {culprit.expression.text}")
 
 

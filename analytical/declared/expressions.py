@@ -5,7 +5,7 @@ Python's parser reads the text, but nothing is compiled or run. `evaluation` com
 
 import ast
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from tilewright.analytical.fields import quote
 
 MAX_LENGTH = 1000
 MAX_DEPTH = 64
+_MAX_STEPS = 2000
 _MAX_LOG2 = 1000.0
 """A 64-bit float overflows at 2 to the power of 1024."""
 
@@ -36,6 +37,8 @@ class Node(NamedTuple):
     """About the largest magnitude that it can have."""
     choices: tuple[str, ...] = ()
     """Its values, if they are text."""
+    steps: int = 1
+    """The size of its tree. A chained comparison or `in` uses an operand several times."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,21 @@ class Expression:
     """The variables that it reads, in the order in which they first appear."""
     sides: tuple[tuple[str, Node], ...]
     """The computed sides of its comparisons, with their text, to explain a broken rule."""
+
+    def clauses(self) -> Iterator["Expression"]:
+        """Yield the parts that `and` joins, which must each be true. They keep the text of the whole."""
+        if self.tree.operation != "and":
+            yield self
+            return
+        for part in self.tree.operands:
+            yield from Expression(self.text, part, tuple(_names_in(part)), ()).clauses()
+
+
+def _names_in(node: Node) -> Iterator[str]:
+    if node.operation == "name":
+        yield str(node.value)
+    for each in node.operands:
+        yield from _names_in(each)
 
 
 def _power(base: float, exponent: float) -> float:
@@ -175,7 +193,9 @@ def _apply(operation: str, *operands: Node) -> Node:
         raise InputError("it divides by zero")
     if (largest := OPERATIONS[operation](*magnitudes)) > 2**_MAX_LOG2:
         raise InputError("its value can grow too large to compute")
-    return Node(operation, operands, largest=largest)
+    if (steps := 1 + sum(each.steps for each in operands)) > _MAX_STEPS:
+        raise InputError(f"it takes over {_MAX_STEPS} steps to compute")
+    return Node(operation, operands, largest=largest, steps=steps)
 
 
 def _fold(operation: str, operands: list[Node]) -> Node:

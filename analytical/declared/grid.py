@@ -39,6 +39,8 @@ class Grid:
             if each.choices
         }
         self.rules = list(map(self.formula, declaration.rules))
+        self.clauses = [self.formula(each) for rule in declaration.rules for each in rule.clauses()]
+        """The rules in their smallest parts, so that a sampler can apply each as early as possible."""
         self.features = list(map(self.formula, declaration.features))
         self.cost = declaration.cost and self.formula(declaration.cost)
         self.baseline = {

@@ -1,13 +1,13 @@
 """A declared kernel as an operator, and what an edit of its declaration carries over."""
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tilewright.analytical.catalogue import LIKE_A_MODELLED_CHIP
 from tilewright.analytical.chips import DEFAULT_CHIP, Chip, Chips
 from tilewright.analytical.declared.declaration import (
     CHIP_FIGURES,
@@ -24,8 +24,6 @@ from tilewright.analytical.parameters import Parameters
 
 if TYPE_CHECKING:
     from tilewright.analytical.declared.grid import Grid
-
-_LIKE_A_MODELLED_CHIP = re.compile(r"(asc[a-z]*)?[ _-]*9[15]0(?!\d)|ascend$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +92,7 @@ class DeclaredKernel:
 
     def _problem(self, chip: Chip, given: Mapping[str, Value]) -> Problem:
         is_unknown = not chip.family and chip.name.lower() not in self.declaration.devices
-        if is_unknown and _LIKE_A_MODELLED_CHIP.match(chip.name):
+        if is_unknown and LIKE_A_MODELLED_CHIP.match(chip.name):
             Chips().find(chip.name)  # It is more likely a typo than another device, and this raises.
         if self.rule_figures and (missing := self.rule_figures - self.figures(chip).keys()):
             raise InputError(

@@ -45,7 +45,7 @@ class DeclaredSpace(Space):
 
     def legal(self, rows: Rows) -> Mask:
         rows = np.asarray(rows, np.int64).reshape(-1, len(self._grid.names))
-        found = self._grid.contains(rows) & self.holds(rows, self._grid.rules)
+        found = self._grid.contains(rows) & self.holds(rows, self._grid.clauses)
         for column, code in self._pins.items():
             found &= rows[:, column] == code
         return found
@@ -54,7 +54,7 @@ class DeclaredSpace(Space):
         if (rows := self._grid.listed) is not None:
             rows = rows[self.legal(rows)]
         else:
-            rows, is_whole = Product(self._codes, self._grid.rules, self.holds).find(
+            rows, is_whole = Product(self._codes, self._grid.clauses, self.holds).find(
                 count, rng, self.task.sizes
             )
             if not is_whole and len(rows) < count and (baseline := self.baseline()):

@@ -42,7 +42,7 @@ def submit(
         else:
             task, line = item if isinstance(item, Wanted) else Wanted(item)
             if (key := task.key) not in rows:
-                queue = queue_name(submission.settings["recipe"], task.problem.chip.name)
+                queue = queue_name(submission.settings["recipe"], task.problem.chip.one_spelling)
                 rows[key] = NewRow(RowStatus.WAITING, queue, json.dumps(definition(task)), line=line)
         if len(rows) > MAX_SHAPES:
             raise InputError(_TOO_MANY)
@@ -88,6 +88,7 @@ def submit_config(
 
 
 def _parse_values(workspace: Workspace, values: Mapping[str, object]) -> tuple[Options, Submission]:
+    workspace.refresh_catalogue()  # Another process may have declared its kernel a moment ago.
     fields = (each.name for each in (*SUBMISSION_FIELDS, *CONFIG_FIELDS))
     refuse_unknown(values, [*fields, *workspace.catalogue.problem_fields, "set", "allow"], "field")
     return parse_options(values, workspace.catalogue), parse_submission(values)

@@ -65,7 +65,7 @@ def _checked(workspace: Workspace, options: WorkerOptions) -> tuple[WorkerConfig
     """Return the worker's configuration, and the devices that each get a child process."""
     if options.lease < _SHORTEST_LEASE_S:
         raise InputError(f"--lease must be at least {_SHORTEST_LEASE_S} seconds")
-    chip = options.chip and workspace.catalogue.find(options.chip).name
+    chip = options.chip and workspace.catalogue.device(options.chip).one_spelling
     config = worker_config(options.runner, options.name, options.config, chip)
     if options.devices is not None and (options.runner.device is not None or config.device is None):
         raise InputError("--devices needs a runner that uses a device, and no --device")

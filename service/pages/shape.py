@@ -55,7 +55,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
             operators=workspace.catalogue.operators,
             values=values,
             sizes=sizes,
-            common=[forms.chip_menu(workspace.catalogue), *common],
+            common=[forms.chip_menu(workspace.catalogue).with_default(operator.default_chip), *common],
             rare=[*rare, forms.PINS_FIELD, *forms.allow_field([operator]), *FILTER_FIELDS],
             examples=operator.examples,
             found=found,
@@ -112,7 +112,9 @@ def _changed(workspace: Workspace, task: Task, tiling: Tiling) -> dict[str, Any]
 
 
 def _found(workspace: Workspace, task: Task, values: Mapping[str, str]) -> dict[str, Any]:
-    filters, explainer = parse_filters(values), task.explainer()
+    # A declared parameter may have a filter's name, such as `cache`.
+    filters = parse_filters({name: raw for name, raw in values.items() if name not in task.parameters.names})
+    explainer = task.explainer()
     best = lookup(workspace, task, filters)
     explanation = explainer and asdict(explainer.explain(best["tiling"]))
     views: dict[str, Any] = {"Best": {**best, "explanation": explanation}}

@@ -9,13 +9,14 @@ from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.operator import Task
 from tilewright.tuner.exporters.entry import Document, Entry, failure_text, gain_text, kind_text, setting_text
 from tilewright.tuner.exporters.tables import derived
-from tilewright.tuner.exporters.text import comment, comments, literal
+from tilewright.tuner.exporters.text import comment, comments, identifier, literal
 from tilewright.tuner.runners.declarations import guard
 
 _MAX_NAME = 150
 _PLAIN_SIZE = 1024
 _EVIDENCE = {each.value: each.value.replace("-", "_") for each in Evidence}
 _TYPES = {"integer": "std::int32_t", "boolean": "bool", "string": "const char*"}
+_OWN_NAMES = ("shape", "time_us", "evidence", "checked", "stale", "Evidence", "entries", "detail", "find")
 _PREAMBLE = [
     "Tilings exported by Tilewright. Do not edit: export again.",
     "Each namespace holds one chip, dtype and kernel. Its find() returns the entry of exactly that shape, or "
@@ -103,26 +104,32 @@ def _table_name(task: Task) -> str:
     fields, operator = task.fields(), task.operator
     named = {name: fields[name] for name in ("dtype", "kernel") if name in fields}
     defaults = named | dict.fromkeys(operator.shape_fields, _PLAIN_SIZE)
-    plain = operator.make_problem(task.problem.chip, defaults)
+    declared = {each.name: each.default for each in operator.setting_fields if operator.declaration}
+    plain = operator.make_problem(task.problem.chip, declared | defaults)
     words = [operator.name, task.problem.chip.name, *map(str, named.values())]
     for name, value in ((each.name, fields[each.name]) for each in operator.fields):
         if name not in defaults and value not in (None, plain.value(name)):
             words.append(name if value is True else f"no_{name}" if value is False else f"{name}_{value}")
     words += [*(f"{name}_{value}" for name, value in task.pins), *task.allow]
-    return "_".join(re.findall(r"[A-Za-z0-9]+", "_".join(words).replace("_-", "_minus")))
+    name = "_".join(re.findall(r"[A-Za-z0-9]+", "_".join(words).replace("_-", "_minus")))
+    return name if name[:1].isalpha() else f"kernel_{name}"
 
 
 def _struct_name(task: Task) -> str:
     kernel = task.problem.kernel_name if task.parameters is not task.operator.parameters else ""
-    return re.sub(r"[\W_]", "", f"{task.operator.name} {kernel}".title()) + "Entry"
+    name = re.sub(r"[\W_]", "", f"{task.operator.name} {kernel}".title())
+    # Two declared kernels, such as `a-b` and `a_b`, must not share a struct.
+    is_plain = task.operator.name.isalpha() or not task.operator.declaration
+    return f"{name}Entry" if is_plain else f"Entry_{task.operator.name.replace('-', '_HYPHEN_')}"
 
 
 def _struct(sample: Entry) -> Iterator[str]:
     operator = sample.task.operator
     yield f"struct {_struct_name(sample.task)} {{"
-    yield f"    std::int32_t shape[{len(operator.shape_fields)}];  // {', '.join(operator.shape_fields)}"
+    size_type = "std::int64_t" if operator.declaration else "std::int32_t"
+    yield f"    {size_type} shape[{len(operator.shape_fields)}];  // {', '.join(operator.shape_fields)}"
     for field in sample.task.parameters.fields:
-        yield f"    {_TYPES[field.kind]} {field.name};  {comment(field.help)}"
+        yield f"    {_TYPES[field.kind]} {identifier(field.name, _OWN_NAMES)};  {comment(field.help)}"
     if names := ", ".join(derived(sample)):
         yield f"    std::int32_t {names};  // Derived; 0 where the kernel has no such field."
     yield "    float time_us;  // 0 if nothing has timed or predicted it."
@@ -134,7 +141,10 @@ def _struct(sample: Entry) -> Iterator[str]:
 
 def _table(name: str, table: _Table) -> Iterator[str]:
     task = table.sample.task
-    struct, axes = _struct_name(task), [each.lower() for each in task.operator.shape_fields]
+    struct, axes = (
+        _struct_name(task),
+        [identifier(each.lower(), _OWN_NAMES) for each in task.operator.shape_fields],
+    )
     yield from comments([kind_text(task)])
     yield f"namespace {name} {{"
     yield f"inline constexpr {struct} entries[] = {{"

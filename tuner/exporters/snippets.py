@@ -4,7 +4,7 @@ from tilewright.analytical.errors import InputError
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
 from tilewright.tuner.exporters.entry import Entry, provenance
-from tilewright.tuner.exporters.text import comments, literal
+from tilewright.tuner.exporters.text import comments, identifier, literal
 from tilewright.tuner.operators import modules
 from tilewright.tuner.runners.declarations import guard
 from tilewright.tuner.runners.placeholders import values_of
@@ -22,7 +22,7 @@ def snippet(entry: Entry, recipe: Recipe | None = None) -> str:
     elif module := modules("export").get(task.operator.name):
         body = module.snippet(task, tiling)
     else:
-        body = [f"constexpr auto {name} = {literal(value)};" for name, value in tiling.items()]
+        body = [f"constexpr auto {identifier(name)} = {literal(value)};" for name, value in tiling.items()]
     return _with_provenance(entry, body)
 
 

@@ -2,10 +2,22 @@
 
 import re
 import textwrap
+from collections.abc import Collection
 
 _WIDTH = 116
 # A spreadsheet whose separator is a semicolon starts a cell after each, even between our quotes.
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
+_CPP_WORDS = frozenset(
+    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t
+    class compl concept const const_cast consteval constexpr constinit continue co_await co_return co_yield
+    decltype default delete do double dynamic_cast else enum explicit export extern false float for friend
+    goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private
+    protected public register reinterpret_cast requires return short signed sizeof static static_assert
+    static_cast struct switch template this thread_local throw true try typedef typeid typename typeof union
+    unsigned using virtual void volatile wchar_t while xor xor_eq
+    std errno linux unix stdin stdout stderr NULL EOF NAN INFINITY BUFSIZ""".split()  # noqa: SIM905
+)
+_CPP_MACRO = re.compile(r"(U?INT\w*|SIZE|PTRDIFF|WCHAR|WINT|SIG_ATOMIC)_(MIN|MAX|WIDTH)")
 
 
 def _one_line(text: str) -> str:
@@ -34,3 +46,8 @@ def literal(value: object) -> str:
         escaped = re.sub(rb"[^\w .,:+-]", lambda match: b"\\%03o" % match[0][0], value.encode())
         return f'"{escaped.decode()}"'
     return str(value).lower()
+
+
+def identifier(name: str, taken: Collection[str] = ()) -> str:
+    """Return a declared name as a C++ identifier. A keyword, a macro or a taken name gets a trailing _."""
+    return f"{name}_" if name in taken or name in _CPP_WORDS or _CPP_MACRO.fullmatch(name) else name

@@ -39,6 +39,9 @@ class Machine:
         return {name for name, when in self.state["faults"] if when.items() <= kernel.items()}
 
     def time_us(self, kernel):
+        if "TILE_ROWS" in kernel:
+            turns = -(-kernel["ROWS"] // (kernel["TILE_ROWS"] * kernel["cores"]))
+            return 3 + turns * (1 + kernel["TILE_ROWS"]) / kernel["BUFFERS"]
         blocks = kernel["M"] * kernel["N"] * kernel["K"] / kernel["baseM"] / kernel["baseN"] / kernel["baseK"]
         time_us = self.state.get("time_us") or 5 + blocks / kernel["cores"] + 1 / kernel["stepKa"]
         return time_us / 2 if "fast" in self.faults(kernel) else time_us
@@ -93,6 +96,7 @@ def cmake(machine, arguments):
         "cores": kernel["numBlocks"],
         "device": kernel["deviceId"],
         "dtype": "mxfp4_e2m1" if "e2m1" in text else "mxfp4" if "e1m2" in text else "fp16",
+        "bf16": "Element = bfloat16_t;" in text,
         "mode": settings["CMAKE_ASC_RUN_MODE"],
         "arch": settings["CMAKE_ASC_ARCHITECTURES"],
         "reports": "failed with error" in text,
@@ -123,6 +127,13 @@ def demo(machine, arguments):
     site.main()  # The stand-ins start without it, to be quick.
     from tests.support.matmul_files import TYPES, np, read_operand
 
+    if "TILE_ROWS" in kernel:
+        dtype = TYPES["bf16" if kernel["bf16"] else "fp16"]
+        x, gamma = (np.fromfile(name, dtype).astype(float) for name in ("x.bin", "gamma.bin"))
+        x = x.reshape(kernel["ROWS"], kernel["COLS"])
+        y = gamma * x * (np.einsum("ij,ij->i", x, x) / kernel["COLS"] + 1e-6)[:, None] ** -0.5
+        y[-1] *= 1.05 if "wrong" in faults else 1
+        return y.astype(dtype).tofile("y.bin")
     a, b = (
         read_operand(f"input/{x}_gm.bin", f"input/{x}_scale_gm.bin", kernel["dtype"], rows, kernel["K"])[0]
         for x, rows in (("x1", kernel["M"]), ("x2", kernel["N"]))

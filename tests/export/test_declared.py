@@ -1,0 +1,222 @@
+"""A declared kernel through every interface, and what an edit of it keeps."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+import tomllib
+from contextlib import closing
+
+import pytest
+from fastapi.testclient import TestClient
+
+import tilewright
+from tests.support.fleet import finished
+from tests.support.server import serving
+from tilewright.service.launch.server import create_app
+from tilewright.service.tokens import READ_VARIABLE, WRITE_VARIABLE
+from tilewright.service.workspace import Workspace
+
+ODD = '=<b>"a"; $(b) \\'
+TEXT = f"""
+name = "my-norm"
+shape = ["rows", "new"]
+rules = ["BLOCK <= new"]
+baseline = {{ BLOCK = 16, class = "plain", checked = false }}
+
+[fields]
+dtype = ["bf16", "fp16"]
+
+[parameters]
+BLOCK = {{ min = 16, max = 32, step = 16 }}
+class = ["plain", '{ODD}']
+checked = [true, false]
+"""
+KERNEL = tomllib.loads(TEXT)
+FASTEST = {"BLOCK": 32, "class": ODD, "checked": True}
+BENCHMARK = "echo $((100 - $1 - ${#2} - $3))"
+OP = ("--op", "my-norm")
+on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+
+def time_it(problem, tiling):
+    return 100 - tiling["BLOCK"] - len(tiling["class"]) - tiling["checked"]
+
+
+@pytest.fixture
+def tw(database_url):
+    with tilewright.connect() as client:
+        client.add_kernel(KERNEL)
+        yield client
+
+
+@pytest.fixture
+def command(tmp_path):
+    (tmp_path / "bench.sh").write_text(BENCHMARK)
+    return f"sh {tmp_path / 'bench.sh'} {{BLOCK}} {{class}} {{checked}}"
+
+
+def tune(tw, shape="8x64", **options):
+    return tw.tune("my-norm", shape, run=time_it, trials=20, **options)
+
+
+def test_the_command_line_adds_tunes_and_explains_it(cli, command, tmp_path):
+    (tmp_path / "k.toml").write_text(TEXT, encoding="utf-8-sig", newline="\r\n")
+    assert "Added my-norm" in cli("kernels", "add", tmp_path / "k.toml").out
+    assert "already stored" in cli("kernels", "add", tmp_path / "k.toml").out
+    assert (
+        "rows x new" in cli("kernels", "list").out and "BLOCK <= new" in cli("kernels", "show", "my-norm").out
+    )
+    assert cli("best", "8x64", *OP, "--json").json[0]["tiling"] == KERNEL["baseline"]
+    assert cli("best", "8x8", *OP).status == 1
+    (tmp_path / "shapes.csv").write_text("Rows;NEW;dtype\n8;64;fp16\n")
+    options = (*OP, "--chip", "H100")
+    tuned = cli(
+        "tune", tmp_path / "shapes.csv", *options, "--runner=command", "--command", command, "--trials=20"
+    )
+    assert tuned.status == 0, tuned
+    (best,) = cli("best", "--rows=8", "--new=64", *options, "--dtype=fp16", "--json").json
+    assert (best["tiling"], best["evidence"]) == (FASTEST, "measured")
+    assert (
+        "BLOCK = 32, new = 20" in cli("explain", "8x20", *OP, "--set", "BLOCK=32,class=plain,checked=0").out
+    )
+    assert cli("best", "8x8x8", "--chip", "H100").status == 2
+
+
+def test_it_does_not_change_how_a_built_in_operators_table_is_read(cli, tmp_path):
+    tilewright.connect().add_kernel(
+        {"name": "g", "shape": ["m", "n", "k", "e"], "tilings": [{"b": 1}], "baseline": {"b": 1}}
+    )
+    (tmp_path / "plain.csv").write_text("M,N,K,e\n64,64,64,2\n")
+    (tmp_path / "mixed.csv").write_text("op,M,N,K,e\ng,64,64,64,2\nmatmul,64,64,64,\n")
+    found = cli("best", tmp_path / "plain.csv", tmp_path / "mixed.csv", "--json").json
+    assert [each["problem"]["op"] for each in found] == ["matmul", "g"]
+    assert [each["status"] for each in found] == ["ok", "ok"]
+
+
+def test_an_edit_keeps_what_still_applies_and_judges_it_again(tw):
+    tune(tw)
+    runs = tw.history("my-norm", "8x64").trials
+    assert tw.add_kernel(KERNEL | {"rules": ["BLOCK<=new"]}).change == "unchanged"
+    assert tw.add_kernel(KERNEL | {"rules": ["BLOCK < 32"]}).change == "edited"
+    assert tw.best("my-norm", "8x64").tiling["BLOCK"] == 16
+    history = tw.history("my-norm", "8x64")
+    assert (history.results[0].state, history.trials) == ("illegal", runs)
+
+    # The default dtype changes, the names change places, and a field and a parameter are added.
+    parameters = KERNEL["parameters"] | {"class": [ODD, "plain"], "unroll": {"values": [1, 2], "default": 2}}
+    fields = {"dtype": ["fp16", "bf16"], "causal": [True, False]}
+    tw.add_kernel(KERNEL | {"fields": fields, "parameters": parameters, "baseline": {}})
+    kept = tw.best("my-norm", "8x64", dtype="bf16")
+    assert (kept.tiling, kept.origin) == (FASTEST | {"unroll": 2}, "stored")
+    for other in ({}, {"dtype": "bf16", "causal": False}):
+        assert not tw.history("my-norm", "8x64", **other).results
+    tw.add_kernel(KERNEL | {"shape": ["new", "rows"]})
+    assert not tw.history("my-norm", "8x64").results
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    "parameters", [{"class": ["plain"]}, {"class": [1, 2]}, {"checked": [0, 1]}, {"more": [1, 2]}]
+)
+def test_runs_that_an_edit_outdates_are_not_served_and_break_nothing(tw, client, parameters):
+    tune(tw, label="v1")
+    tw.add_kernel(KERNEL | {"parameters": KERNEL["parameters"] | parameters, "baseline": {}})
+    assert all(not each.ok or each.origin != "stored" for each in tw.best("my-norm", ["8x64", "9x64"]))
+    assert tw.tune("my-norm", "8x64", run=lambda problem, tiling: 90, trials=3, label="v1").ok
+    for path in ("/", "/results/history", "/results/study", "/results"):
+        assert client.get(path, params={"op": "my-norm", "rows": 8, "new": 64}).status_code == 200, path
+
+
+def test_it_survives_a_dump_with_its_results_and_withdrawals(tw, store, tmp_path):
+    tune(tw)
+    tune(tw, "9x64")
+    tw.withdraw(tw.history("my-norm", "9x64").results[0].id, "hangs")
+    url = f"sqlite:///{tmp_path / 'copy.db'}"
+    with closing(Workspace(url)) as copy:
+        copy.store.load(line.encode() for line in store.dump())
+    with tilewright.connect(url) as copy:
+        assert copy.kernels() == tw.kernels()
+        kept, withdrawn = copy.best("my-norm", ["8x64", "9x64"])
+        assert kept.tiling == FASTEST != withdrawn.tiling
+
+
+@on_sqlite
+def test_its_exports_compile_and_run(tw, run_cpp, tmp_path):
+    large = 2**33
+    tune(tw, f"{large}x64")
+    tune(tw, dtype="fp16")
+    (tmp_path / "tilings.h").write_text(tw.export(all=True, format="header").text)
+    program = f"""
+        #include "tilings.h"
+        #include <iostream>
+        auto e = tilewright::my_norm_Ascend950PR_9589_bf16::find({large}, 64);
+        int main() {{ std::cout << e->BLOCK << e->class_ << e->checked_; }}
+    """
+    assert run_cpp(program) == f"32{ODD}1"
+    assert (
+        run_cpp(tw.export("my-norm", "8x64", dtype="fp16").text + "int main() { return BLOCK - 32; }") == ""
+    )
+    module = {"__builtins__": {each.__name__: each for each in (len, all, any, tuple, dict, ValueError)}}
+    exec(tw.export(all=True, format="python").text, module)
+    assert module["find"](8, 64, dtype="fp16") == module["find"](new=64, rows=large, dtype="bf16") == FASTEST
+    assert module["find"](8, 64, dtype="bf16") is module["find"](8) is None
+    assert module["entry"](8, 64, dtype="fp16")["evidence"] == "measured"
+    with pytest.raises(ValueError, match="choose one with dtype"):
+        module["find"](8, 64)
+    assert next(csv.DictReader(io.StringIO(tw.export(all=True, format="csv").text)))["class"].startswith("'=")
+    assert json.loads(tw.export(all=True, format="json").text)[0]["tiling"] == FASTEST
+
+
+def test_a_python_export_refuses_a_tiling_whose_fix_is_missing(cli):
+    module = {}
+    exec(cli("export", "1x512x512", "--format", "python").out, module)
+    required = module["entry"](1, 512, 512)["requires"]
+    assert required and module["find"](1, 512, 512, fixes=required)
+    with pytest.raises(ValueError, match=required[0]):
+        module["find"](1, 512, 512)
+
+
+@on_sqlite
+def test_adding_over_rest_needs_the_write_token(workspace, monkeypatch):
+    monkeypatch.setenv(READ_VARIABLE, "r" * 32)
+    monkeypatch.setenv(WRITE_VARIABLE, "w" * 32)
+    reader, writer = ({"Authorization": f"Bearer {each * 32}"} for each in "rw")
+    with TestClient(create_app(workspace), headers=reader) as client:
+        assert client.post("/v1/kernels", content=TEXT).status_code == 403
+        assert client.post("/v1/kernels", json="k.toml", headers=writer).json()["status"] == "invalid"
+        assert client.get("/v1/kernels").json() == []
+        assert client.post("/v1/kernels", content=TEXT, headers=writer).json()["change"] == "added"
+        assert client.get("/v1/kernels/my-norm").json()["combinations"] == 8
+        assert client.post("/v1/tilings/my-norm", json=["8x64"]).json()[0]["tiling"] == KERNEL["baseline"]
+
+
+@on_sqlite
+def test_the_pages_show_its_values_as_text(tw, client):
+    tune(tw, chip="H100")
+    problem = {"op": "my-norm", "rows": 8, "new": 64, "chip": "H100"}
+    for path, parameters in (("/kernels", {}), ("/", problem), ("/results/history", problem)):
+        page = client.get(path, params=parameters)
+        assert (page.status_code, "&lt;b&gt;" in page.text, '<b>"a' in page.text) == (200, True, False), path
+    assert 'value="H100"' in client.get("/", params=problem).text
+    assert client.get("/v1/results", params={"chip": "H100"}).json()["total"] == 1
+
+
+def test_a_running_server_and_worker_tune_a_kernel_that_is_added_later(command, tmp_path):
+    arguments = ["worker", "--runner", "command", "--command", command, "--name", "bench", "--chip", "H100"]
+    with serving("--no-worker") as server, tilewright.connect(str(server.base_url), cache=False) as remote:
+        remote.add_kernel(KERNEL)
+        with subprocess.Popen([sys.executable, "-m", "tilewright", *arguments]) as worker:
+            try:
+                with closing(Workspace()) as workspace:
+                    for kernel in (KERNEL, KERNEL | {"name": "later"}):
+                        remote.add_kernel(kernel)
+                        job = remote.jobs.submit(
+                            kernel["name"], ["8x64"], chip="h100", recipe="bench", trials=20
+                        )
+                        assert finished(workspace, job.to_dict(), 90)["failed"] == 0
+            finally:
+                worker.terminate()
+        assert remote.best("later", "8x64", chip="H100").tiling == FASTEST
+        assert tune(remote).tiling == FASTEST

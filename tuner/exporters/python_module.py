@@ -1,0 +1,78 @@
+"""Many tilings as a Python module that imports nothing."""
+
+from collections.abc import Iterable
+
+from tilewright.tuner.exporters.entry import Document, Entry, failure_text, kind_text
+from tilewright.tuner.exporters.text import comments
+
+_PREAMBLE = '''\
+"""Tilings exported by Tilewright. Do not edit: export again.
+
+A tiling is never lent to a shape that it was not checked for. A time is a prediction unless its evidence
+is `measured`.
+"""
+'''
+_FUNCTIONS = '''
+
+def entry(*shape, **fields):
+    """Return the tiling of exactly this problem with its time and evidence, or None.
+
+    Sizes go by position or by name. Name a field, such as `dtype`, `op` or `chip`, if the tables differ in it.
+    """
+    matches = []
+    for table in TABLES:
+        problem, names = table["problem"], table["shape"][len(shape):]
+        given = {name: value for name, value in fields.items() if name not in names}
+        is_whole = len(shape) + len(fields) - len(given) == len(table["shape"])
+        if is_whole and all(name in problem and problem[name] == value for name, value in given.items()):
+            matches.append((table, shape + tuple(fields[name] for name in names)))
+    if len(matches) > 1:
+        first = matches[0][0]["problem"]
+        names = [name for name in first if any(each["problem"].get(name) != first[name] for each, _ in matches)]
+        raise ValueError("several tables match; choose one with " + ", ".join(names))
+    return matches[0][0]["entries"].get(matches[0][1]) if matches else None
+
+
+def find(*shape, fixes=(), **fields):
+    """Return the tiling of `entry` as a new dict, or None. `fixes` names those that your kernel has."""
+    found = entry(*shape, **fields)
+    if found is None:
+        return None
+    missing = [name for name in found["requires"] if name not in fixes]
+    if missing:
+        raise ValueError("this tiling is wrong unless the kernel has these fixes: " + ", ".join(missing))
+    return dict(found["tiling"])
+'''
+
+
+def python_module(items: Iterable[Entry | Document]) -> str:
+    """Return the module. The same entries give the same text in any order, so exports differ readably."""
+    tables: dict[str, tuple[Entry, dict[tuple[int, ...], str]]] = {}
+    failures = []
+    for item in items:
+        if isinstance(item, Entry):
+            tables.setdefault(item.task.kind, (item, {}))[1][item.task.sizes] = _row(item)
+        else:
+            failures.append(f"Left out: {failure_text(item)}")
+    lines = [_PREAMBLE, *comments(failures, "#"), "TABLES = ["]
+    for _, (sample, rows) in sorted(tables.items()):
+        task, names = sample.task, sample.task.operator.shape_fields
+        problem = {name: value for name, value in task.fields().items() if name not in names}
+        narrowing = {"pins": dict(task.pins), "allow": list(task.allow)}
+        lines += [
+            *comments([kind_text(task)], "    #"),
+            "    {",
+            f'        "problem": {problem | narrowing!a},',
+            f'        "shape": {names!a},',
+            '        "entries": {',
+            *(f"            {sizes}: {row}," for sizes, row in sorted(rows.items())),
+            "        },",
+            "    },",
+        ]
+    return "\n".join([*lines, "]"]) + "\n" + _FUNCTIONS
+
+
+def _row(entry: Entry) -> str:
+    result = {name: entry.result[name] for name in ("tiling", "time_us", "evidence", "checked", "stale")}
+    held = {"held": list(entry.result["held"])} if entry.result.get("held") else {}
+    return ascii({**result, "requires": list(entry.requires), **held})
