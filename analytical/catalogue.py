@@ -78,4 +78,9 @@ class Catalogue(Chips):
         allow: Iterable[str] = (),
     ) -> Task:
         """Return the task that a user's values describe. Raises `InputError`."""
-        return self.operator_of(values).task(values, self, pins, allow)
+        operator = self.operator_of(values)
+        if operator.declaration:
+            # A table's column is named as some operator spells it, which may be `M` for this kernel's `m`.
+            own = {each.name.lower().replace("_", ""): each.name for each in operator.fields}
+            values = {own.get(name.lower().replace("_", ""), name): raw for name, raw in values.items()}
+        return operator.task(values, self, pins, allow)

@@ -10,7 +10,7 @@ from tilewright.tuner.exporters.entry import pins_text
 
 
 def url(
-    path: str, values: Mapping[str, object] | Iterable[tuple[str, object]] = (), **changes: object
+    path: str, values: Mapping[str, object] | Iterable[tuple[str, object]] = (), /, **changes: object
 ) -> str:
     """Return a URL with these parameters. Blank ones are left out, so a change to None removes one."""
     pairs = values.items() if isinstance(values, Mapping) else values
@@ -19,7 +19,7 @@ def url(
     return f"{path}?{query}" if query else path
 
 
-def task_url(path: str, document: Document, **changes: object) -> str:
+def task_url(path: str, document: Document, /, **changes: object) -> str:
     """Return a URL that names the task of a result, a miss or any other document with a `problem`."""
     values = {
         name: str(value).lower() if isinstance(value, bool) else value

@@ -93,10 +93,11 @@ def test_it_does_not_change_how_a_built_in_operators_table_is_read(cli, tmp_path
     found = cli("best", tmp_path / "plain.csv", tmp_path / "mixed.csv", "--json").json
     assert [each["problem"]["op"] for each in found] == ["matmul", "g"]
     assert [each["status"] for each in found] == ["ok", "ok"]
+    assert cli("best", tmp_path / "plain.csv", "--op", "g", "--json").json[0]["problem"]["m"] == 64
 
 
 def test_an_edit_keeps_what_still_applies_and_judges_it_again(tw):
-    tune(tw)
+    tune(tw, label="v1")
     runs = tw.history("my-norm", "8x64").trials
     assert tw.add_kernel(KERNEL | {"rules": ["BLOCK<=new"]}).change == "unchanged"
     assert tw.add_kernel(KERNEL | {"rules": ["BLOCK < 32"]}).change == "edited"
@@ -121,10 +122,15 @@ def test_an_edit_keeps_what_still_applies_and_judges_it_again(tw):
     "parameters", [{"class": ["plain"]}, {"class": [1, 2]}, {"checked": [0, 1]}, {"more": [1, 2]}]
 )
 def test_runs_that_an_edit_outdates_are_not_served_and_break_nothing(tw, client, parameters):
-    tune(tw, label="v1")
+    def flaky(problem, tiling):
+        return time_it(problem, tiling) / tiling["checked"]
+
+    tw.tune("my-norm", ["8x64", "7x64"], run=flaky, trials=20, label="v1")
+    tw.withdraw(tw.history("my-norm", "7x64").results[0].id, "hangs")
     tw.add_kernel(KERNEL | {"parameters": KERNEL["parameters"] | parameters, "baseline": {}})
     assert all(not each.ok or each.origin != "stored" for each in tw.best("my-norm", ["8x64", "9x64"]))
-    assert tw.tune("my-norm", "8x64", run=lambda problem, tiling: 90, trials=3, label="v1").ok
+    again = tw.tune("my-norm", ["8x64", "7x64"], run=lambda problem, tiling: 90, trials=5, label="v1")
+    assert all(each.ok for each in again), again
     for path in ("/", "/results/history", "/results/study", "/results"):
         assert client.get(path, params={"op": "my-norm", "rows": 8, "new": 64}).status_code == 200, path
 

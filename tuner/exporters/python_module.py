@@ -17,7 +17,7 @@ _FUNCTIONS = '''
 def entry(*shape, **fields):
     """Return the tiling of exactly this problem with its time and evidence, or None.
 
-    Sizes go by position or by name. Name a field, such as `dtype`, `op` or `chip`, if the tables differ in it.
+    Sizes go by position or by name. Name any field in which the tables differ, such as `dtype` or `op`.
     """
     matches = []
     for table in TABLES:
@@ -27,8 +27,8 @@ def entry(*shape, **fields):
         if is_whole and all(name in problem and problem[name] == value for name, value in given.items()):
             matches.append((table, shape + tuple(fields[name] for name in names)))
     if len(matches) > 1:
-        first = matches[0][0]["problem"]
-        names = [name for name in first if any(each["problem"].get(name) != first[name] for each, _ in matches)]
+        first, *others = (table["problem"] for table, _ in matches)
+        names = [name for name in first if any(each.get(name) != first[name] for each in others)]
         raise ValueError("several tables match; choose one with " + ", ".join(names))
     return matches[0][0]["entries"].get(matches[0][1]) if matches else None
 

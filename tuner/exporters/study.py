@@ -21,7 +21,10 @@ def journal(task: Task, searches: Mapping[str, Sequence[Document]]) -> str:
     with TemporaryDirectory() as folder:
         path = Path(folder, "study.log")
         storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
-        for setting, runs in searches.items():
+        for setting, stored in searches.items():
+            # Runs from before an edit of a declared kernel may have other parameters, and Optuna allows one set.
+            if not (runs := [each for each in stored if task.parameters.describes(each["tiling"])]):
+                continue
             name = f"{task.operator.name} {task.shape}, {setting}"
             study = optuna.create_study(storage=storage, study_name=name, direction="minimize")
             study.set_user_attr("problem", kind_text(task))

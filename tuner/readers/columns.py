@@ -25,10 +25,12 @@ def words(title: str) -> list[str]:
 
 
 class Columns:
-    """The columns that some operators know. Where two spell a name alike, the later operator's wins."""
+    """The columns that some operators know. Of two spellings, a built-in's wins, then the later's."""
 
     def __init__(self, operators: Collection[Operator]) -> None:
-        fields = [field for each in operators for field in (*each.fields, *each.all_parameters.fields)]
+        # Declaring a kernel must not change how others' tables are read. `Catalogue.task` respells its names.
+        ranked = sorted(operators, key=lambda each: not each.declaration)
+        fields = [field for each in ranked for field in (*each.fields, *each.all_parameters.fields)]
         self.shapes = [each.shape_fields for each in operators]
         self.sizes = {name for shape in self.shapes for name in shape}
         self.real = {*TIME_COLUMNS, *(each.name for each in fields if each.kind == "number")}
@@ -40,6 +42,7 @@ class Columns:
             **{lead + "x".join(each).lower(): "shape" for each in self.shapes for lead in ("", "shape")},
             **{"".join(words(name)): name for name in names},
         }
+        self._column_shapes = [tuple(map(self._name, each)) for each in self.shapes]
         self.name = lru_cache(maxsize=1024)(self._name)
         self.expected = (
             f"give the columns {' or '.join(', '.join(each) for each in self.shapes)}, "
@@ -75,5 +78,7 @@ class Columns:
         """Return what these columns lack to give a shape, for the operator that they come nearest to."""
         if "shape" in names:
             return []
-        nearest = max(self.shapes, key=lambda fields: sum(each in names for each in fields) / len(fields))
+        nearest = max(
+            self._column_shapes, key=lambda fields: sum(each in names for each in fields) / len(fields)
+        )
         return [each for each in nearest if each not in names]
