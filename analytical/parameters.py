@@ -37,13 +37,6 @@ class Parameters:
         """Return the tiling that a row of codes stands for."""
         return {each.name: each.decode(code) for each, code in zip(self.fields, row, strict=True)}
 
-    def describes(self, tiling: Mapping[str, Any]) -> bool:
-        """Return whether a stored tiling has exactly these fields, with values that have a code."""
-        return tiling.keys() == set(self.names) and all(
-            tiling[each.name] in each.choices if each.choices else isinstance(tiling[each.name], int)
-            for each in self.fields
-        )
-
     def key(self, tiling: Tiling) -> str:
         """Return the text under which the store keeps a tiling."""
         return tiling_key(self.fields, tiling)

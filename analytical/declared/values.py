@@ -8,6 +8,7 @@ from typing import Any
 from tilewright.analytical.declared.expressions import Variable
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import Field, Value, choice, flag, quote, whole_number
+from tilewright.analytical.parameters import Parameters
 
 Values = Sequence[Any]
 """A range, or a tuple of integers, of booleans or of names."""
@@ -66,6 +67,14 @@ def values_text(values: Values) -> str:
 def contains(values: Values, value: object) -> bool:
     """Return whether the value is one of them. True is not 1."""
     return type(value) is type(values[0]) and value in values
+
+
+def fits(parameters: Parameters, tiling: Mapping[str, Any]) -> bool:
+    """Return whether a stored tiling can be a row of these parameters. After an edit it may not."""
+    return tiling.keys() == set(parameters.names) and all(
+        tiling[each.name] in each.choices if each.choices else isinstance(tiling[each.name], int)
+        for each in parameters.fields
+    )
 
 
 def variable_of(values: Values) -> Variable:

@@ -10,6 +10,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from tilewright.analytical.declared.values import fits
 from tilewright.analytical.operator import Task
 from tilewright.tuner.exporters.entry import Document, kind_text
 
@@ -22,8 +23,8 @@ def journal(task: Task, searches: Mapping[str, Sequence[Document]]) -> str:
         path = Path(folder, "study.log")
         storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
         for setting, stored in searches.items():
-            # Runs from before an edit of a declared kernel may have other parameters, and Optuna allows one set.
-            if not (runs := [each for each in stored if task.parameters.describes(each["tiling"])]):
+            # Runs from before an edit of a declared kernel may have other parameters.
+            if not (runs := [each for each in stored if fits(task.parameters, each["tiling"])]):
                 continue
             name = f"{task.operator.name} {task.shape}, {setting}"
             study = optuna.create_study(storage=storage, study_name=name, direction="minimize")
