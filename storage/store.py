@@ -13,6 +13,7 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.chips import Chip
+from tilewright.analytical.declared.values import fits
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
 from tilewright.analytical.keys import hardware_key
@@ -145,15 +146,12 @@ class Store:
             on_device = caller.evidence != Evidence.SIMULATED
             caller = Filters(toolchain=caller.toolchain, label=caller.identity) if on_device else ANY
         keys = refused_tilings(self.records.marks(task.problem_key), caller or ANY)
-        return [task.parameters.whole(json.loads(key)) for key in keys]
+        return _tilings(task, keys)
 
     def withdrawn_tilings(self, task: Task) -> list[Tiling]:
         """Return the tilings that no search may choose for the task's problem, and no lookup may serve."""
-        return [
-            task.parameters.whole(json.loads(key))
-            for key, marks in self.records.marks(task.problem_key).items()
-            if any(each.outcome == WITHDRAWN for each in marks)
-        ]
+        marks = self.records.marks(task.problem_key)
+        return _tilings(task, (key for key in marks if any(each.outcome == WITHDRAWN for each in marks[key])))
 
     def withdraw(self, task: Task, tiling: Tiling, reason: str) -> None:
         """Stop serving this tiling for the task's problem, in any setting, present or future."""
@@ -274,3 +272,9 @@ class Store:
         ]
         if rows:
             connection.execute(measurements.insert(), rows)
+
+
+def _tilings(task: Task, keys: Iterable[str]) -> list[Tiling]:
+    """Return the tilings of these keys, except those whose parameters an edit of the kernel has removed."""
+    tilings = (task.parameters.whole(json.loads(key)) for key in keys)
+    return [each for each in tilings if fits(task.parameters, each)]

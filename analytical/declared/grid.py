@@ -42,7 +42,7 @@ class Grid:
         self.clauses = [self.formula(each) for rule in declaration.rules for each in rule.clauses()]
         """The rules in their smallest parts, so that a sampler can apply each as early as possible."""
         self.features = list(map(self.formula, declaration.features))
-        self.cost = declaration.cost and self.formula(declaration.cost)
+        self.cost = self.formula(declaration.cost) if declaration.cost else None
         self.baseline = {
             name: self.formula(each)
             for name, each in declaration.baseline.items()
