@@ -116,6 +116,8 @@ def _links(prior: Prior, coordinates: int) -> Floats:
 class GaussianProcess:
     def __init__(self, prior: Prior, coordinates: int) -> None:
         self._effects, self._place = prior.effects, prior.place
+        # Against a model, a surprising slowdown is what there is to learn, and its size is already capped.
+        self._distrust = 0.0 if prior.is_modelled else _DISTRUST
         usual = _Weights(
             prior.effects.weights,
             prior.effects.weights * prior.local_effects,
@@ -163,7 +165,8 @@ class GaussianProcess:
         """
         variance = 1 / np.square(self.unmix).sum(axis=0)
         return np.asarray(
-            np.maximum(np.square(np.maximum(self.pull * variance, 0) / _OUTLIER) - variance, 0) * _DISTRUST
+            np.maximum(np.square(np.maximum(self.pull * variance, 0) / _OUTLIER) - variance, 0)
+            * self._distrust
         )
 
     def predict(self, tilings: Features, coordinates: Singles) -> Forecast:

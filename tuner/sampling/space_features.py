@@ -16,7 +16,7 @@ from tilewright.analytical.operator import Task
 from tilewright.tuner.sampling.features import Families, Features, Floats, Prior, Rows, octaves, softened
 
 _CLIFF = 0.6
-_BOWL, _BOWL_DOUBT = 0.07, 0.06
+_BOWL, _BOWL_DOUBT = 0.1, 0.06
 """What each parameter is expected to cost at the ends of its range. People centre a list on good values."""
 _COST_TRUST, _COST_DOUBT = 0.6, 0.3
 """The share of a declared cost's differences that is expected to be real, and its standard deviation."""
@@ -29,6 +29,8 @@ _FAMILY_FREEDOM, _KIND_FREEDOM = 0.6, 0.8
 
 # The usual weights in `Features.place`:
 _SIZE, _STEPS, _NAME, _PAIR, _ODDNESS, _TILES, _PADDING = 0.5, 0.05, 0.25, 0.2, 0.05, 0.04, 0.04
+_ROUGHER_ALONE = 2.5
+"""The factor on the weights of steps and pairs for a lone task, whose few runs cannot raise them."""
 # The usual sizes of `Features.effects`, as standard deviations of log time:
 _TREND, _WANDER, _PAIR_WANDER, _TWIST, _ALIGNED, _PADDED, _NAMED = 0.05, 0.04, 0.02, 0.03, 0.02, 0.1, 0.1
 _SHARED, _LOCAL, _QUIRK, _LOCAL_EFFECTS, _LOCAL_PLACE = 0.3, 0.15, 0.015, 0.3, 1.0
@@ -103,6 +105,7 @@ class SpaceFeatures:
         """The parameters that may cut a shape."""
         self._smallest_extents = rows[:, self.extents].min(axis=0)
 
+        roughness = _ROUGHER_ALONE if len(samples) == 1 else 1
         steps, step_families = self._steps(levels - self._middle)
         names = self._names([(each, values[each]) for each in varied if named[each]])
         paired = [self._ordered.index(each) for each in widest[:_MOST_PAIRED]]
@@ -111,11 +114,11 @@ class SpaceFeatures:
         each_level, each_cut = range(levels.shape[1]), range(len(task.sizes) * len(self.extents))
         self._place = [
             _Kind(self._units, each_level, _SIZE),
-            _Kind(steps, step_families, _STEPS),
+            _Kind(steps, step_families, _STEPS * roughness),
             names._replace(weight=_NAME),
             _Kind(lambda v: v.tiles / 2, each_cut, _TILES),
             _Kind(lambda v: v.padding / 2, each_cut, _PADDING),
-            *pair_place,
+            *(each._replace(weight=each.weight * roughness) for each in pair_place),
             *odd_place,
         ]
         self._effects = [
