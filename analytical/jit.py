@@ -1,40 +1,26 @@
 """Compilation with numba, and the records that compiled code reads by field name."""
 
 import hashlib
-import logging
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_type_hints
 
-import numba
 import numpy as np
-from numba.core import event
+from numpy.typing import NDArray
+
+from tilewright.analytical.compiler import EntryPoint, make_callable, stack_array
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-
-class _Notice(event.Listener):  # type: ignore[misc]
-    """Says once why the first command after an install takes so long."""
-
-    said = False
-
-    def on_start(self, _: Any) -> None:
-        if not self.said:
-            self.said = True
-            logging.getLogger(__name__).info("Compiling the model. That takes about 15 s, and is done once.")
-
-    def on_end(self, _: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Notice())
+_SHARED = ("compiler.py", "dtypes.py", "fixes.py", "jit.py", "ranking.py")
+"""The files outside an operator's folder that its compiled code is made from."""
 
 
 @cache
 def _digest(folder: Path) -> str:
-    sources = (path.read_bytes() for path in (Path(__file__), *sorted(folder.rglob("*.py"))))
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:8]
+    paths = (*(Path(__file__).with_name(name) for name in _SHARED), *sorted(folder.rglob("*.py")))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:8]
 
 
 def entry(function: F) -> F:
@@ -42,13 +28,17 @@ def entry(function: F) -> F:
     # numba notices an edit to this function's file, but not to the files of its callees. The cache
     # file is named after __qualname__, so a digest of the whole folder there rules out stale code.
     function.__qualname__ += "_" + _digest(Path(__file__).parent / function.__module__.split(".")[2])
-    return cast(F, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+    return cast(F, EntryPoint(function))
 
 
 def jit(function: F) -> F:
-    """Compile a function that only other compiled functions call."""
-    options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(F, numba.njit(function, **options))
+    """Let compiled functions call a function. Called from Python, it is interpreted."""
+    make_callable(function)
+    return function
+
+
+zeros_on_stack: Callable[[int, np.dtype[Any]], NDArray[Any]] = stack_array
+"""In compiled code, makes a constant number of zeroed records, which last until the function returns."""
 
 
 def record_dtype(fields: type) -> np.dtype[np.void]:

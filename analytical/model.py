@@ -7,9 +7,9 @@ inheriting from them in the same class. An instance serves one task, and `Task` 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import Value
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from tilewright.analytical.operator import Task
+
+
+Estimate = tuple[Any, float]
+"""A tiling as a named tuple of `parameters.tiling_type`, and its time in microseconds."""
+Shortcut = Callable[..., Estimate | None]
 
 
 class Pick(NamedTuple):
@@ -190,6 +195,13 @@ class Cost(ABC):
     @abstractmethod
     def estimate(self) -> Pick:
         """Return a good tiling and its time, quickly enough to answer a lookup."""
+
+    def shortcut(self) -> Shortcut | None:
+        """Return a function that gives the `estimate` of other sizes, without making a task for them.
+
+        It returns None for sizes that it leaves to a task, such as bad ones and those with no tiling.
+        """
+        return None
 
     @abstractmethod
     def prune(self, margin: float, limit: int) -> Shortlist:

@@ -1,8 +1,9 @@
 """The parameters of a kernel, and the forms that a tiling takes: text, JSON, a key and a row of integers."""
 
+from collections import namedtuple
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from tilewright.analytical.errors import InputError
@@ -56,6 +57,22 @@ class Parameters:
             if not is_blank(raw):
                 tiling[field.name] = field.parse(raw)
         return tiling
+
+
+@cache
+def tiling_type(names: tuple[str, ...], requires: tuple[str, ...]) -> type[tuple[Any, ...]]:
+    """Return the named tuple of these fields, whose attribute `requires` names the fixes that it needs."""
+    members = {"__slots__": (), "requires": requires, "__reduce__": _reduced}
+    return type("Tiling", (namedtuple("Tiling", names, rename=True),), members)
+
+
+def named_tiling(names: tuple[str, ...], requires: tuple[str, ...], values: Iterable[Any]) -> Any:
+    return tiling_type(names, requires)(*values)
+
+
+def _reduced(tiling: Any) -> tuple[Any, ...]:
+    """Let `pickle` rebuild a tiling, whose class it cannot import."""
+    return named_tiling, (tiling._fields, tiling.requires, tuple(tiling))
 
 
 def union(kernels: Sequence[Parameters]) -> Parameters:

@@ -10,6 +10,7 @@ RUNS = (
     "accuracy",
     "vendor",
     "search_quality",
+    "estimator",
     "cli",
     "landscapes",
     "device_search --full --peers 4",

@@ -8,6 +8,13 @@ from tilewright.analytical.matmul.schedule import schedule
 
 
 @jit
+def step_period(w: Workload, load: float, mmad: float, barrier: float, l0_buffers: int) -> float:
+    """Return the time from one K step to the next, while L1 has their data."""
+    round_trip = load + mmad + w.mmad_latency_cycles + 2 * w.event_cycles
+    return max(mmad + barrier, load, round_trip / 2 if l0_buffers > 1 else round_trip)
+
+
+@jit
 def _exposed_store(w: Workload, p: Pipeline, costs: RunCosts) -> float:
     """Return how long the Cube waits for L0C between two blocks."""
     if p.l0cBuffers > 1:
@@ -21,8 +28,7 @@ def _run(w: Workload, p: Pipeline, costs: RunCosts) -> tuple[float, float, float
     """Return a run's time among its like, and what it adds as the first and as the last run."""
     scalar, steps = scalar_costs(w, p), costs.blocks * costs.steps
     a, b = costs.streams[0], costs.streams[1]
-    round_trip = (costs.load + costs.mmad + w.mmad_latency_cycles + 2 * w.event_cycles) / p.l0Buffers
-    step = max(costs.mmad + costs.barrier, costs.load, scalar.step, round_trip)
+    step = max(scalar.step, step_period(w, costs.load, costs.mmad, costs.barrier, p.l0Buffers))
     stall = _exposed_store(w, p, costs)
     cube = costs.blocks * ((costs.steps - 1 + costs.last_mmad / costs.mmad) * step + stall)
     if p.interpreted:

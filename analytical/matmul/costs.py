@@ -1,11 +1,10 @@
 """What each instruction costs, in cycles. The closed form and the simulator both build on these."""
 
-import math
 from typing import NamedTuple
 
 from tilewright.analytical.dtypes import MX_BLOCK
 from tilewright.analytical.jit import ceil_div, jit
-from tilewright.analytical.matmul.plan import Feed, Hold, Phase, Pipeline, Schedule, Traffic
+from tilewright.analytical.matmul.plan import Feed, Hold, Output, Phase, Pipeline, Schedule, Traffic
 from tilewright.analytical.matmul.records import FRACTAL, Workload
 from tilewright.analytical.matmul.rules import needs_barrier
 
@@ -73,7 +72,7 @@ class _Demand(NamedTuple):
 
 
 @jit
-def _copy(
+def copy_demand(
     w: Workload, traffic: Traffic, rows: int, row_bytes: int, pitch: int, stride: int, floor: float
 ) -> _Demand:
     """Return the demand of one ND-to-NZ copy. Rows are `pitch` bytes apart, and copies `stride` bytes."""
@@ -93,7 +92,7 @@ def _copy(
 
 
 @jit
-def _copy_nz(w: Workload, traffic: Traffic, size_bytes: float) -> _Demand:
+def nz_copy_demand(w: Workload, traffic: Traffic, size_bytes: float) -> _Demand:
     hit = 1 / w.core_l2_bytes_per_cycle
     byte = hit + traffic.waiting * max(0.0, 1 / w.core_hbm_nz_bytes_per_cycle - hit)
     all_bytes = size_bytes * traffic.cores
@@ -118,13 +117,15 @@ def _chunk(w: Workload, source: _Input, extent: int, k: int, starts: int, scales
     group, bits = (2 * MX_BLOCK, 16) if scales else (1, source.bits)
     length, whole = (ceil_div(k, group), ceil_div(w.K, group)) if scales else (k, w.K)
     if source.feed.nz:
-        return _copy_nz(w, source.traffic, length * extent * bits / 8)
+        return nz_copy_demand(w, source.traffic, length * extent * bits / 8)
     floor = w.scale_row_cycles if scales else w.row_cycles
     if source.k_outer:
         row_bytes, pitch = (extent * bits + 7) // 8, (source.side * bits + 7) // 8
-        return _copy(w, source.traffic, length, row_bytes, pitch, source.feed.stride * bits // 8, floor)
+        return copy_demand(w, source.traffic, length, row_bytes, pitch, source.feed.stride * bits // 8, floor)
     stride = starts // group * bits // 8
-    return _copy(w, source.traffic, extent, (length * bits + 7) // 8, (whole * bits + 7) // 8, stride, floor)
+    return copy_demand(
+        w, source.traffic, extent, (length * bits + 7) // 8, (whole * bits + 7) // 8, stride, floor
+    )
 
 
 @jit
@@ -155,7 +156,7 @@ def _stream(
 
 
 @jit
-def _queued(w: Workload, own_cycles: float, shared_cycles: float) -> float:
+def queued(w: Workload, own_cycles: float, shared_cycles: float) -> float:
     """Return the longer of two limits, and the queues that build up as the other comes near it."""
     longer, shorter = max(own_cycles, shared_cycles), min(own_cycles, shared_cycles)
     return longer * (1 + w.queue_share * (shorter / longer) ** 3)
@@ -184,9 +185,7 @@ def _streams(w: Workload, p: Pipeline, phase: Phase, idle: float) -> tuple[Strea
     alone, l2_bytes, hbm_bytes = 0.0, w.store_read_share * stored, 0.0
     for each in (first, second, third, fourth):
         alone, l2_bytes, hbm_bytes = alone + each.cycles, l2_bytes + each.l2_bytes, hbm_bytes + each.hbm_bytes
-    factor = (
-        _queued(w, _queued(w, alone, l2_bytes / w.l2_rate) + idle, hbm_bytes / w.hbm_rate) - idle
-    ) / alone
+    factor = (queued(w, queued(w, alone, l2_bytes / w.l2_rate) + idle, hbm_bytes / w.hbm_rate) - idle) / alone
     return (
         _slowed(data_a, factor),
         _slowed(data_b, factor),
@@ -196,32 +195,50 @@ def _streams(w: Workload, p: Pipeline, phase: Phase, idle: float) -> tuple[Strea
 
 
 @jit
+def load_cycles(w: Workload, fractals: float, k: int, rate: float, transposed: int) -> float:
+    """Return what one input adds to a K step's load from L1 to L0, its scales included."""
+    slowdown = w.transpose_slowdown if transposed and w.bits < 16 else 1.0
+    scales = w.mx / (MX_BLOCK * SCALE_LOAD_BYTES_PER_CYCLE)
+    return FRACTAL * fractals * k * (w.bits / 8 * slowdown / rate + scales)
+
+
+@jit
 def _step(w: Workload, p: Pipeline, m: float, n: float, k: int) -> tuple[float, float]:
     """Return one K step's load from L1 to L0, and its Mmad. `m` and `n` count fractals."""
     k = (k + w.unit_k - 1) & -w.unit_k
-    row_bytes = k * w.bits / 8
-    transposing = w.transpose_slowdown if w.bits < 16 else 1.0
-    a = m * row_bytes / w.l0a_bytes_per_cycle * (transposing if w.a_km else 1.0)
-    b = n * row_bytes / w.l0b_bytes_per_cycle * (transposing if w.b_kn else 1.0)
-    scales = w.mx * (m + n) * k / (MX_BLOCK * SCALE_LOAD_BYTES_PER_CYCLE)
-    load = w.load_start_cycles + FRACTAL * (a + b + scales)
+    load = w.load_start_cycles + load_cycles(w, m, k, w.l0a_bytes_per_cycle, w.a_km)
+    load += load_cycles(w, n, k, w.l0b_bytes_per_cycle, w.b_kn)
     # With a second buffer, MTE2 writes L1 while MTE1 reads it.
     contention = w.l1_contention if max(p.a.buffers, p.b.buffers) > 1 else 1.0
     return load * contention, w.mmad_issue_cycles + m * n * k / w.cube_k
 
 
 @jit
-def _store(w: Workload, p: Pipeline, phase: Phase, cube_cycles: float) -> float:
-    """Return a store's cycles. Over long blocks, the cores drift out of each other's way."""
-    rows = phase.run.m / phase.run.along_m
-    row_bytes = math.ceil(phase.run.n / phase.run.along_n) * p.out.element_bytes
-    own = rows * max(w.row_cycles, row_bytes / w.core_store_bytes_per_cycle)
+def stored_row_cycles(w: Workload, columns: int, out: Output) -> tuple[float, float]:
+    """Return how long one row of a block's output occupies its core, and how long it occupies L2."""
+    row_bytes = columns * out.element_bytes
     # L2 writes whole sectors, and has to read one first to add to it or to write a part of it.
-    straddling = _straddling(row_bytes, p.out.offsets * p.out.element_bytes, w.sector_bytes)
-    slowdown = 1 + w.store_sector_slowdown * straddling + w.atomic_slowdown * p.out.atomic
-    row = max(row_bytes, w.sector_bytes) * slowdown / w.store_rate
-    row += w.atomic_straddle_cycles * straddling * p.out.atomic
-    return w.store_start_cycles + max(own, rows * row * phase.storing_cores - w.drift_share * cube_cycles)
+    straddling = _straddling(row_bytes, out.offsets * out.element_bytes, w.sector_bytes)
+    slowdown = 1 + w.store_sector_slowdown * straddling + w.atomic_slowdown * out.atomic
+    shared = max(row_bytes, w.sector_bytes) * slowdown / w.store_rate
+    shared += w.atomic_straddle_cycles * straddling * out.atomic
+    return max(w.row_cycles, row_bytes / w.core_store_bytes_per_cycle), shared
+
+
+@jit
+def store_cycles(w: Workload, own: float, shared: float, cube_cycles: float) -> float:
+    """Return how long a block takes to store, given how long its rows occupy its core and L2.
+
+    The longer a block takes, the further the cores drift apart, and the less their stores collide.
+    """
+    return w.store_start_cycles + max(own, shared - w.drift_share * cube_cycles)
+
+
+@jit
+def _store(w: Workload, p: Pipeline, phase: Phase, cube_cycles: float) -> float:
+    rows = phase.run.m / phase.run.along_m
+    own, shared = stored_row_cycles(w, ceil_div(phase.run.n, phase.run.along_n), p.out)
+    return store_cycles(w, rows * own, rows * shared * phase.storing_cores, cube_cycles)
 
 
 @jit

@@ -1,63 +1,44 @@
-"""The slabs and blocks worth a look, each with a time that the simulator cannot undercut.
+"""The geometries worth a look: the cores, the slabs and the block of a tiling, ranked by their promise.
 
 Per core grid only the smallest slab matters, and per slab only the smallest block for each number of
-blocks; sizes that keep rows on line boundaries are kept besides, and so, in a search that allows no fixes,
-are blocks that leave a wider edge. Dealt blocks have no slabs, so all their sizes are few enough to keep: on
-every core, and on the fewest cores that need no more rounds.
+blocks. Sizes that keep rows on line boundaries are kept besides, and so are blocks that leave a wider edge
+where a narrow one needs a fix. Dealt blocks have no slabs, so the whole matrix counts as their one slab.
 """
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.analytical.jit import ceil_div, entry, jit, record_dtype, round_up
-from tilewright.analytical.matmul.legalize import fit, longest_base_k, longest_block_sides, pinned
-from tilewright.analytical.matmul.records import (
-    API,
-    BASIC,
-    FRACTAL,
-    FREE,
-    TILES,
-    TILING,
-    Tiling,
-    Tilings,
-    Workload,
-)
+from tilewright.analytical.fixes import FIX_MARGIN
+from tilewright.analytical.jit import ceil_div, jit, record_dtype, round_up
+from tilewright.analytical.matmul.costs import HBM_BURST_BYTES, load_cycles
+from tilewright.analytical.matmul.effort import Effort
+from tilewright.analytical.matmul.legalize import pinned
+from tilewright.analytical.matmul.promise import CUT, Cut, Deal, Side, copy_rates, price, promise
+from tilewright.analytical.matmul.records import BASIC, FRACTAL, FREE, TILES, Tiling, Workload
 from tilewright.analytical.matmul.rules import (
     block_needs_fix,
+    buffer_rules,
     has_no_tails,
-    is_hopeless,
     largest_block,
-    longest_k,
+    longest_side,
     shortest_block,
 )
-from tilewright.analytical.matmul.schedule import blocks_along
+from tilewright.analytical.ranking import Ranking, admit, admit_at, admits, close, new_ranking, worst
 
 ALIGNED = 64
 """Elements. Slabs and blocks that are multiples of this start their 16-bit rows on a 128-byte line."""
-SPLIT_ROUNDS = (0.0, 1.0, 1.5, 2.0, 2.5)
+USUAL_SIDE = 256
+"""The side of the block with which slabs are compared."""
+SPLIT_ROUNDS = (1.0, 2.0, 1.5, 2.5)
 """Split-K aims at these numbers of rounds. Tail splitting can spread half a round over all cores."""
-SLACK_PENALTY = 0.05
-IDLE_PENALTY = 0.15
-ROW_BYTES = 512
-CHUNK_BYTES = 96 * 1024
-SCALE_SPAN = 4096
-"""What a first pipeline aims for: bytes per copied row and per copy of A and B, and K per copy of scales."""
+SPLIT_TAIL = 0.26
+"""The share of a round that is left however finely the blocks of the last round are cut."""
 
-
-class Cut:
-    """One way to cut M or N."""
-
-    slab: int
-    block: int
-    parts: int
-    blocks: int
-    """Along the whole side."""
-    shortest: int
-    """The extent of the smallest edge block."""
-    next_slab: int
-    """The place of the first cut with another slab."""
+Cuts = NDArray[Any]
+"""An array of `Cut` records."""
 
 
 class Geometry:
@@ -67,204 +48,233 @@ class Geometry:
     singleCoreK: int
     baseM: int
     baseN: int
-    bound: float
-    promise: float
-    """The order in which to look. Where HBM sets every bound alike, more cores usually draw more of it."""
 
 
-_CUT, _GEOMETRY = record_dtype(Cut), record_dtype(Geometry)
+_GEOMETRY = record_dtype(Geometry)
+
+
+class Geometries(NamedTuple):
+    ranking: Ranking
+    """Their promise, and their places in `slots`."""
+    slots: NDArray[Any]
+
+
+class _Search(NamedTuple):
+    w: Workload
+    pins: Tiling
+    effort: Effort
+    least: Tiling
+    """The tiling that needs the least of every buffer. Blocks are tried in it."""
+    base_ks: NDArray[np.int64]
+    """For each number of units of K that L0 has room for, the baseK that a block would get."""
 
 
 @jit
-def _cuts(w: Workload, side: int, unit: int, longest: int, slab_pin: int, block_pin: int) -> NDArray[Any]:
-    """Return the ways to cut one side, ordered by the number of parts, then by slab and block."""
-    grids = 1 if w.kernel == TILES or slab_pin != FREE else w.cores
-    cuts, count = np.empty(2 * grids * (longest // unit + 1), _CUT), 0
-    for grid in range(1, grids + 1):
-        previous = 0
+def _side(w: Workload, least: Tiling, is_n: bool, slab_pin: int, block_pin: int) -> Side:
+    length, unit, bits = (w.N, w.unit_n, w.b_bits) if is_n else (w.M, w.unit_m, w.bits)
+    l0_bytes, l0_rate = (w.l0b_bytes, w.l0b_bytes_per_cycle) if is_n else (w.l0a_bytes, w.l0a_bytes_per_cycle)
+    k_outer, pitch = w.b_kn if is_n else w.a_km, (w.K * bits + 7) // 8
+    row_bytes = min(pitch, HBM_BURST_BYTES)
+    return Side(
+        length=length,
+        unit=unit,
+        longest=longest_side(w, l0_bytes, least.baseK, least.l0Buffers) & -unit,
+        slab_pin=slab_pin,
+        block_pin=block_pin,
+        k_outer=k_outer == 1,
+        bits=bits,
+        l0_units=float(longest_side(w, l0_bytes, w.unit_k, least.l0Buffers)),
+        load=load_cycles(w, 1 / FRACTAL, 1, l0_rate, k_outer),
+        rates=copy_rates(w, bits, is_n and w.b_nz == 1, row_bytes, pitch, row_bytes),
+    )
+
+
+@jit
+def _base_ks(w: Workload, pins: Tiling, most_units: int) -> NDArray[np.int64]:
+    """Return `_Search.base_ks`. In the samples, baseK has to divide K."""
+    base_ks = np.empty(min(most_units, ceil_div(w.K, w.unit_k)) + 1, np.int64)
+    base_k = w.unit_k
+    for units in range(len(base_ks)):
+        if units and not (w.kernel == BASIC and w.K % (units * w.unit_k)):
+            base_k = units * w.unit_k
+        base_ks[units] = pinned(pins.baseK, base_k)
+    return base_ks
+
+
+@jit
+def _set_cut(search: _Search, side: Side, cut: Cut, block: int, blocks: int) -> None:
+    cut.block, cut.blocks = block, blocks
+    cut.base_k = search.base_ks[min(len(search.base_ks) - 1, int(side.l0_units / block))]
+    price(search.w, side, cut)
+
+
+@jit
+def _cut_side(search: _Search, side: Side, usual: int, cuts: Cuts) -> int:
+    """Fill `cuts` with the slabs of a side, fewest first, in usual blocks. Returns their number."""
+    w, count = search.w, 0
+    is_free, usual = w.kernel != TILES and side.slab_pin == FREE, pinned(side.block_pin, usual)
+    for grid in range(1, (min(w.cores, ceil_div(side.length, FRACTAL)) if is_free else 1) + 1):
+        share, previous = ceil_div(side.length, grid), 0
         for multiple in (FRACTAL, ALIGNED):
-            slab = min(side, round_up(ceil_div(side, grid), multiple))
-            slab = side if w.kernel == TILES else pinned(slab_pin, slab)
-            parts = ceil_div(side, slab)
-            if slab == previous or (parts != grid and slab_pin == FREE):
-                continue
-            previous, fewest, first, best_edge = slab, slab + 1, count, 0
-            for block in range(
-                pinned(block_pin, unit), pinned(block_pin, min(longest, slab + unit - 1)) + 1, unit
+            slab = min(side.length, (share + multiple - 1) & -multiple)
+            slab = slab if w.kernel == TILES else pinned(side.slab_pin, slab)
+            if (
+                slab == previous
+                or slab * (grid - 1) >= side.length
+                or (has_no_tails(w) and side.length % slab)
             ):
-                in_slab = ceil_div(slab, block)
-                if has_no_tails(w) and side % slab + slab % block:
-                    continue
-                edge = shortest_block(side, slab, block)
-                wider_edge = w.no_fixes and edge > best_edge
-                if in_slab < fewest or wider_edge or w.kernel == TILES or block % ALIGNED == 0:
-                    best_edge = edge if in_slab < fewest else max(edge, best_edge)
-                    cut = cuts[count]
-                    cut.shortest = edge
-                    cut.slab, cut.block, cut.parts, cut.blocks = (
-                        slab,
-                        block,
-                        parts,
-                        blocks_along(side, slab, block),
-                    )
-                    count, fewest = count + 1, in_slab
-            for index in range(first, count):
-                cuts[index].next_slab = count
-    return cuts[:count]
+                continue
+            cut, previous, count = cuts[count], slab, count + 1
+            cut.slab, cut.parts = slab, grid if is_free else ceil_div(side.length, slab)
+            block = pinned(side.block_pin, min(usual, (slab + side.unit - 1) & -side.unit))
+            _set_cut(search, side, cut, block, ceil_div(slab, block))
+    return count
 
 
 @jit
-def _work_cycles(w: Workload, pins: Tiling, area: float, k: int) -> float:
-    """Return the Cube's time for `area` output elements, and the stores that nothing can hide."""
-    stores = (
-        area * w.out_bytes / w.core_store_bytes_per_cycle
-        if pins.l0cBuffers == 1 and pins.unitFlag == 0
-        else 0.0
-    )
-    return area * k / (FRACTAL * FRACTAL * w.cube_k) + stores
+def _cut_slab(search: _Search, side: Side, slab: Cut, shortest: float, cuts: Cuts) -> int:
+    """Fill `cuts` with the blocks of one slab, from about `shortest` up. Returns their number."""
+    w, longest = search.w, min(side.longest, (slab.slab + side.unit - 1) & -side.unit)
+    first = max(side.unit, min(int(shortest), longest) & -side.unit)
+    count, fewest, best_edge = 0, slab.slab + 1, 0
+    for block in range(pinned(side.block_pin, first), pinned(side.block_pin, longest) + 1, side.unit):
+        blocks = fewest if block * (fewest - 1) < slab.slab else ceil_div(slab.slab, block)
+        if has_no_tails(w) and blocks * block != slab.slab:
+            continue
+        edge = shortest_block(side.length, slab.slab, block) if w.kernel == BASIC else 0
+        if blocks < fewest or edge > best_edge or block % ALIGNED == 0:
+            best_edge = edge if blocks < fewest else max(edge, best_edge)
+            cut, count, fewest = cuts[count], count + 1, blocks
+            cut.slab, cut.parts, cut.shortest = slab.slab, slab.parts, edge
+            _set_cut(search, side, cut, block, blocks)
+    return count
 
 
 @jit
-def _bound(w: Workload, pins: Tiling, m: Cut, n: Cut, k: int, cores: int) -> tuple[float, float]:
-    """Return the longest of the busiest core's Cube time and of the reads from L2 and from HBM at the best
-    rates.
+def _deal(w: Workload, pins: Tiling, m: Cut, n: Cut, k: int) -> Deal:
+    """Dealt blocks go to the fewest cores that need no more rounds, unless their last round can be split."""
+    splits = 1 if k >= w.K else ceil_div(w.K, k)
+    blocks = m.blocks * n.blocks * w.batch * splits
+    if w.kernel != TILES:
+        return Deal(k, splits, m.parts * n.parts, blocks)
+    cores = pinned(pins.cores, w.cores)
+    rounds = np.ceil(blocks / cores)
+    leftover = blocks - (rounds - 1) * cores
+    if pins.tailSplit != 0 and rounds > 1 and 2 * leftover <= cores:
+        return Deal(k, splits, cores, rounds - 1 + SPLIT_TAIL + (1 - SPLIT_TAIL) / np.floor(cores / leftover))
+    return Deal(k, splits, pinned(pins.cores, math.ceil(blocks / rounds)), rounds)
 
-    Many geometries share that limit, so a second figure, for ranking, counts a little of the other two.
+
+@jit
+def _offer(search: _Search, m: Cut, n: Cut, k: int, found: Geometries) -> None:
+    """Keep a geometry if it is among the most promising, and the buffers can hold its block."""
+    w, least, deal = search.w, search.least, _deal(search.w, search.pins, m, n, k)
+    cycles = promise(w, search.pins, m, n, deal, worst(found.ranking))
+    if w.kernel == BASIC and block_needs_fix(w, m.shortest, n.shortest, int(min(m.base_k, n.base_k))):
+        cycles *= 1 + FIX_MARGIN
+    least.baseM, least.baseN = m.block, n.block
+    if admits(found.ranking, cycles) and not buffer_rules(w, least):
+        each = found.slots[admit(found.ranking, cycles)]
+        each.singleCoreM, each.singleCoreN, each.singleCoreK = m.slab, n.slab, k
+        each.baseM, each.baseN, each.cores = m.block, n.block, deal.cores
+
+
+@jit
+def _offer_splits(search: _Search, m: Cut, n: Cut, found: Geometries) -> None:
+    """Offer a block with all of K and, where that is allowed, with the parts of K that fill the cores."""
+    w, pins = search.w, search.pins
+    k, previous = pinned(pins.singleCoreK, w.K), 0
+    for aim in range(1 + search.effort.splittings * (pins.singleCoreK == FREE)):
+        if aim:
+            splits = int(SPLIT_ROUNDS[aim - 1] * w.cores * m.per_side * n.per_side / w.batch + 1e-9)
+            if splits < 2:
+                continue
+            k = min(w.K, round_up(ceil_div(w.K, splits), 8 * w.line_bytes // w.bits))
+        if k != previous:
+            _offer(search, m, n, k, found)
+        previous = k
+
+
+@jit
+def _rank_slabs(search: _Search, along_m: Cuts, along_n: Cuts, ranking: Ranking) -> None:
+    """Rank the pairs of slabs. The slot of a pair is its place in the table of all pairs."""
+    w, pins, last = search.w, search.pins, len(along_n) - 1
+    for row in range(len(along_m)):
+        m = along_m[row]
+        while last >= 0 and m.parts * along_n[last].parts > w.cores:
+            last -= 1
+        patience = search.effort.patience
+        for column in range(last, -1, -1):
+            n = along_n[column]
+            if w.kernel == TILES or pins.cores in (FREE, m.parts * n.parts):
+                cycles = promise(w, pins, m, n, _deal(w, pins, m, n, w.K), worst(ranking))
+                patience = search.effort.patience if admits(ranking, cycles) else patience - 1
+                admit_at(ranking, cycles, row * len(along_n) + column)
+                if not patience:
+                    break
+
+
+@jit
+def _least_area(search: _Search, m: Cut, n: Cut) -> float:
+    """Return the area below which a block of these slabs is not worth a look.
+
+    Small blocks are slow, so they count only as a way to give each core a few. That does not hold where few
+    sizes are legal, or where only a small block leaves room for a baseK that divides K.
     """
-    repeat = w.batch * (1 if k == w.K else ceil_div(w.K, k))
-    area = float(m.slab) * n.slab * repeat
-    if w.kernel == TILES:
-        area = max(area / cores, float(min(m.block, w.M)) * min(n.block, w.N))
-    # The Matmul API reads an input only once for a slab if all of its K can stay in L1.
-    keeps = w.kernel == API and min(m.block, n.block) * w.K * w.element_bytes <= w.l1_bytes
-    reads_a, reads_b = (n.parts, m.parts) if keeps else (n.blocks, m.blocks)
-    read = repeat * k * (w.M * w.element_bytes * reads_a + w.N * w.b_element_bytes * reads_b)
-    hit = max(1 / (cores * w.core_l2_bytes_per_cycle), 1 / w.l2_rate)
-    hbm = 0.0 if w.warm else w.input_bytes / w.hbm_rate
-    work, start = (
-        _work_cycles(w, pins, area, k),
-        w.launch_cycles + (w.reduce_start_cycles if k < w.K else 0.0),
-    )
-    bound = start + max(max(work, read * hit) + w.copy_latency_cycles, hbm)
-    return bound, bound + SLACK_PENALTY * (work + read * hit)
+    w, effort = search.w, search.effort
+    if has_no_tails(w) or 3 * min(m.base_k, n.base_k) < min(w.K, longest_side(w, w.l0b_bytes, USUAL_SIDE, 2)):
+        return 0.0
+    largest = min(1.0, m.slab / USUAL_SIDE) * min(1.0, n.slab / USUAL_SIDE) * largest_block(w, 1)
+    sharers = w.cores / w.batch if w.kernel == TILES else 1.0
+    return min(effort.small_block * largest, m.slab * (n.slab / (effort.small_blocks * sharers)))
 
 
 @jit
-def _split_k(w: Workload, pins: Tiling, blocks: int, rounds: float) -> int:
-    """Return the K per core with which the blocks fill that many rounds; K itself for 0 rounds."""
-    if rounds == 0:
-        return pinned(pins.singleCoreK, w.K)
-    splits = max(1, int(rounds * w.cores) // (blocks * w.batch))
-    return min(w.K, round_up(ceil_div(w.K, splits), 8 * w.line_bytes // w.bits))
-
-
-@jit
-def _dealt_cores(w: Workload, pins: Tiling, blocks: int) -> tuple[int, int]:
-    """Return all cores that get a block, and the fewest that finish in as many rounds."""
-    fewest = ceil_div(blocks, ceil_div(blocks, w.cores))
-    return pinned(pins.cores, min(w.cores, blocks)), pinned(pins.cores, fewest)
-
-
-@jit
-def _always_needs_fix(w: Workload, pins: Tiling, m: Cut, n: Cut) -> bool:
-    """Return whether these cuts need a fix to the source even with the longest baseK that L0 holds."""
-    longest = longest_k(w, m.block, n.block, pins.l0Buffers)
-    return block_needs_fix(w, m.shortest, n.shortest, longest)
-
-
-@entry
-def geometries(w: Workload, pins: Tiling, cutoff_cycles: float) -> tuple[NDArray[Any], int]:
-    """Return the geometries whose bound is within the cutoff, and how many were weighed.
-
-    A slab that is too slow with any block is weighed once.
-    """
-    if is_hopeless(w):
-        return np.empty(0, _GEOMETRY), 0
-    tallest, widest = longest_block_sides(w, pins)
-    along_m = _cuts(w, w.M, w.unit_m, tallest, pins.singleCoreM, pins.baseM)
-    along_n = _cuts(w, w.N, w.unit_n, widest, pins.singleCoreN, pins.baseN)
-    largest = largest_block(w, pinned(pins.l0cBuffers, 1))
-    splittings = len(SPLIT_ROUNDS) if pins.singleCoreK == FREE else 1
-    found, kept, seen = np.empty(0, _GEOMETRY), 0, 0
-    for m in along_m:
-        room = kept + len(along_n) * splittings * (2 if w.kernel == TILES else 1)
-        if room > len(found):
-            grown = np.empty(2 * room, _GEOMETRY)
-            grown[:kept] = found[:kept]
-            found = grown
-        index = 0
-        while index < len(along_n):
-            n, index = along_n[index], index + 1
-            slabs = m.parts * n.parts
-            if slabs > w.cores:
+def _offer_blocks(search: _Search, along_m: Cuts, along_n: Cuts, least_area: float, found: Geometries) -> int:
+    """Offer the blocks that L0C holds, tallest and widest first. Returns how many there were."""
+    most_area = largest_block(search.w, search.least.l0cBuffers)
+    last, count = -1, 0
+    for row in range(len(along_m) - 1, -1, -1):
+        m = along_m[row]
+        while last + 1 < len(along_n) and m.block * along_n[last + 1].block <= most_area:
+            last += 1
+        patience = search.effort.block_patience
+        for column in range(last, -1, -1):
+            n = along_n[column]
+            if not patience or (count and m.extent * n.extent < least_area):
                 break
-            if m.block * n.block > largest or (w.kernel != TILES and pins.cores not in (FREE, slabs)):
-                index = n.next_slab
-                continue
-            if w.kernel != TILES and _work_cycles(w, pins, float(m.slab) * n.slab, w.K) > cutoff_cycles:
-                seen, index = seen + 1, n.next_slab
-                continue
-            if w.no_fixes and _always_needs_fix(w, pins, m, n):
-                continue
-            previous = 0
-            for splitting in range(splittings):
-                k = _split_k(w, pins, m.blocks * n.blocks, SPLIT_ROUNDS[splitting])
-                if k == previous:
-                    continue
-                previous, most, fewest = k, slabs, slabs
-                if w.kernel == TILES:
-                    most, fewest = _dealt_cores(w, pins, m.blocks * n.blocks * w.batch * ceil_div(w.K, k))
-                for cores in range(fewest, most + 1, max(1, most - fewest)):
-                    bound, promise = _bound(w, pins, m, n, k, cores)
-                    seen += 1
-                    if bound <= cutoff_cycles:
-                        each, kept = found[kept], kept + 1
-                        each.singleCoreM, each.singleCoreN, each.singleCoreK = m.slab, n.slab, k
-                        each.baseM, each.baseN, each.cores, each.bound = m.block, n.block, cores, bound
-                        each.promise = promise * (1 + IDLE_PENALTY * (1 - cores / w.cores))
-    return found[:kept], seen
+            limit = worst(found.ranking)
+            _offer_splits(search, m, n, found)
+            disappoints = worst(found.ranking) == limit < math.inf
+            count, patience = count + 1, patience - 1 if disappoints else search.effort.block_patience
+    return count
 
 
 @jit
-def _first_scale_factor(w: Workload, chunk_k: int) -> int:
-    """Return a scale factor to start from. In `basic` it must divide the number of copies, so it may be 1."""
-    factor = ceil_div(SCALE_SPAN, chunk_k)
-    if w.kernel == BASIC and w.mx:
-        copies = ceil_div(w.K, chunk_k)
-        for larger in range(factor, min(copies, 4 * factor) + 1):
-            if copies % larger == 0:
-                return larger
-    return factor
+def geometries(w: Workload, pins: Tiling, least: Tiling, effort: Effort) -> tuple[Geometries, int]:
+    """Return the most promising geometries, best first, and how many were weighed.
 
+    `least` is the tiling that needs the least of every buffer. Its block is overwritten.
+    """
+    side_m = _side(w, least, False, pins.singleCoreM, pins.baseM)
+    side_n = _side(w, least, True, pins.singleCoreN, pins.baseN)
+    base_ks = _base_ks(w, pins, int(max(side_m.l0_units, side_n.l0_units)) // FRACTAL)
+    search = _Search(w, pins, effort, least, base_ks)
+    room = max(2 * w.cores, max(side_m.longest, side_n.longest) // FRACTAL)
+    cuts = np.empty(4 * room, CUT)
+    usual_m = min(side_m.longest, max(w.unit_m, largest_block(w, least.l0cBuffers) // USUAL_SIDE))
+    slabs_m = cuts[: _cut_side(search, side_m, usual_m, cuts)]
+    slabs_n = cuts[room : room + _cut_side(search, side_n, min(side_n.longest, USUAL_SIDE), cuts[room:])]
+    pairs = new_ranking(min(effort.slabs, len(slabs_m) * len(slabs_n)))
+    _rank_slabs(search, slabs_m, slabs_n, pairs)
 
-@jit
-def _first_pipeline(w: Workload, pins: Tiling, t: Tiling) -> bool:
-    """Give `t`'s geometry a fair pipeline: the longest power-of-two block, in copies of long rows."""
-    t.l1Buffers, t.l0Buffers, t.tailSplit, t.unitFlag = 2, pins.l0Buffers, 1, 1
-    t.l0cBuffers = 2 if t.baseM * t.baseN <= largest_block(w, 2) else 1
-    row_bytes = max(ROW_BYTES, CHUNK_BYTES // (min(t.baseM, w.M) + t.baseN))
-    chunk_k = max(8 * w.line_bytes // (2 * w.bits), min(8 * row_bytes // w.bits, t.singleCoreK // 4))
-    t.baseK, longest = w.unit_k, min(chunk_k, longest_base_k(w, t))
-    while 2 * t.baseK <= longest:
-        t.baseK *= 2
-    # Powers of two keep rows on line boundaries, and leave room for the scales.
-    rows = 2 * max(t.baseM, t.baseN) if w.kernel == BASIC else t.baseM + t.baseN
-    room = int(w.l1_bytes / (2 * rows * w.element_bytes))
-    t.stepKa = 1
-    while 2 * t.stepKa * t.baseK <= min(chunk_k, room):
-        t.stepKa *= 2
-    t.stepKb = t.stepKa
-    t.scaleFactorKa = t.scaleFactorKb = _first_scale_factor(w, t.baseK * t.stepKa)
-    return fit(w, pins, t)
-
-
-@entry
-def first_tilings(w: Workload, pins: Tiling, chosen: NDArray[Any]) -> Tilings:
-    """Return one legal tiling for each geometry that has any."""
-    tilings, count = np.empty(len(chosen), TILING), 0
-    for each in chosen:
-        t = tilings[count]
-        t.singleCoreM, t.singleCoreN, t.singleCoreK = each.singleCoreM, each.singleCoreN, each.singleCoreK
-        t.baseM, t.baseN, t.cores = each.baseM, each.baseN, each.cores
-        count += _first_pipeline(w, pins, t)
-    return tilings[:count]
+    found, weighed = Geometries(new_ranking(effort.geometries), np.empty(effort.geometries, _GEOMETRY)), 0
+    blocks_m, blocks_n = cuts[2 * room :], cuts[3 * room :]
+    for place in range(close(pairs)):
+        row, column = divmod(pairs[place].slot, len(slabs_n))
+        m, n = slabs_m[row], slabs_n[column]
+        area = _least_area(search, m, n)
+        count_m = _cut_slab(search, side_m, m, area / min(n.slab, 2 * USUAL_SIDE), blocks_m)
+        count_n = _cut_slab(search, side_n, n, area / min(m.slab, 2 * USUAL_SIDE), blocks_n)
+        weighed += _offer_blocks(search, blocks_m[:count_m], blocks_n[:count_n], area, found)
+    return Geometries(found.ranking[: close(found.ranking)], found.slots), weighed

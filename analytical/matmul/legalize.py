@@ -5,7 +5,7 @@ from tilewright.analytical.matmul.records import FRACTAL, FREE, TILES, Tiling, W
 from tilewright.analytical.matmul.rules import (
     MAX_BLOCK,
     MAX_SCALE_FACTOR,
-    block_needs_fix,
+    Rule,
     broken_rules,
     buffer_rules,
     has_no_tails,
@@ -14,10 +14,12 @@ from tilewright.analytical.matmul.rules import (
     longest_k,
     longest_side,
     slab_count,
-    smallest_block,
     step_rules,
     steps_are_tied,
 )
+
+_MENDABLE = sum(1 << rule for rule in (Rule.CORES_EQUAL_SLABS, Rule.CHUNKS_DIVIDE, Rule.STEPS_DIVIDE))
+"""The rules that a tiling may come to obey by taking more."""
 
 
 @jit
@@ -145,12 +147,25 @@ def _lower_pair(
 
 
 @jit
-def _is_excluded(w: Workload, t: Tiling) -> bool:
-    """Return whether the tiling needs a fix, in a search that allows none."""
-    if not w.no_fixes:
-        return False
-    m, n = smallest_block(w, t)
-    return block_needs_fix(w, m, n, t.baseK)
+def set_least(w: Workload, pins: Tiling, t: Tiling) -> bool:
+    """Make `t` the pinned tiling that needs the least of every buffer, and the least of K.
+
+    Returns False if that breaks a rule that no other tiling with these pins could obey either.
+    """
+    t.baseM, t.baseN = pinned(pins.baseM, w.unit_m), pinned(pins.baseN, w.unit_n)
+    dealt = w.kernel == TILES
+    t.singleCoreM = pinned(pins.singleCoreM, min(w.matrix_m, t.baseM) if dealt else w.matrix_m)
+    t.singleCoreN = pinned(pins.singleCoreN, min(w.N, t.baseN) if dealt else w.N)
+    t.singleCoreK, t.baseK = pinned(pins.singleCoreK, w.K), pinned(pins.baseK, w.unit_k)
+    t.stepKa, t.stepKb, t.cores = pinned(pins.stepKa, 1), pinned(pins.stepKb, 1), pinned(pins.cores, 1)
+    t.scaleFactorKa, t.scaleFactorKb = pinned(pins.scaleFactorKa, 1), pinned(pins.scaleFactorKb, 1)
+    t.l1Buffers, t.l0Buffers, t.l0cBuffers = (
+        pinned(pins.l1Buffers, 2),
+        pins.l0Buffers,
+        pinned(pins.l0cBuffers, 1),
+    )
+    t.unitFlag, t.tailSplit = pinned(pins.unitFlag, 0), pinned(pins.tailSplit, 0)
+    return not broken_rules(w, t) & ~_MENDABLE
 
 
 @entry
@@ -158,8 +173,6 @@ def fit(w: Workload, pins: Tiling, t: Tiling) -> bool:
     """Cut `t` to the matrix; then lower baseK, the steps and the scale factors, in that order, to the
     largest legal values. Pinned fields take their pins. Returns whether the outcome is legal."""
     _fit_geometry(w, pins, t)
-    if _is_excluded(w, t):
-        t.baseK = w.K  # a single Mmad for each block needs no barrier
     step_a, step_b, scale_a, scale_b = t.stepKa, t.stepKb, t.scaleFactorKa, t.scaleFactorKb
     t.stepKa, t.stepKb = pinned(pins.stepKa, 1), pinned(pins.stepKb, 1)
     t.scaleFactorKa, t.scaleFactorKb = pinned(pins.scaleFactorKa, 1), pinned(pins.scaleFactorKb, 1)
@@ -170,9 +183,12 @@ def fit(w: Workload, pins: Tiling, t: Tiling) -> bool:
             max(t.stepKa, (t.scaleFactorKa - 1) * t.stepKa + 1),
             max(t.stepKb, (t.scaleFactorKb - 1) * t.stepKb + 1),
         )
+        both_pinned = pins.stepKa != FREE and pins.stepKb != FREE
         room = (t.singleCoreK - 1) // (blocks - 1) if blocks > 1 else MAX_BLOCK
         t.baseK = max(w.unit_k, min(t.baseK, room, longest_base_k(w, t)) & -w.unit_k)
-        while t.baseK > w.unit_k and (not k_is_whole_copies(w, t) or buffer_rules(w, t)):
+        while t.baseK > w.unit_k and (
+            not k_is_whole_copies(w, t) or buffer_rules(w, t) or (both_pinned and step_rules(w, t))
+        ):
             t.baseK -= w.unit_k
     else:
         t.baseK = pins.baseK
@@ -186,4 +202,4 @@ def fit(w: Workload, pins: Tiling, t: Tiling) -> bool:
     scale_a = min(scale_a, MAX_SCALE_FACTOR, ceil_div(steps, t.stepKa))
     scale_b = min(scale_b, MAX_SCALE_FACTOR, ceil_div(steps, t.stepKb))
     _lower_pair(w, t, True, pins.scaleFactorKa, pins.scaleFactorKb, scale_a, scale_b)
-    return not (broken_rules(w, t) or _is_excluded(w, t))
+    return not broken_rules(w, t)

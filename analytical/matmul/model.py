@@ -1,6 +1,8 @@
 """The space, costs, explanations and library time of a matmul."""
 
+import math
 from functools import cached_property
+from itertools import product
 from typing import Any, cast
 
 import numpy as np
@@ -8,24 +10,29 @@ from numpy.typing import NDArray
 
 from tilewright.analytical.dtypes import DTYPES
 from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.fields import MAX_SIZE
 from tilewright.analytical.matmul import moves, pruning, roofline, space, violations
 from tilewright.analytical.matmul.advice import advice
 from tilewright.analytical.matmul.closed_form import estimated_cycles
 from tilewright.analytical.matmul.coverage import coverage
+from tilewright.analytical.matmul.effort import INSTANT, THOROUGH
 from tilewright.analytical.matmul.legalize import fit
 from tilewright.analytical.matmul.library import library_task, tiles_to_library_us
 from tilewright.analytical.matmul.local_search import score
-from tilewright.analytical.matmul.problem import Matmul
+from tilewright.analytical.matmul.problem import MAX_ELEMENTS, Matmul
 from tilewright.analytical.matmul.records import FREE, TILING, Tilings, as_records, as_rows, workload
+from tilewright.analytical.matmul.sample_fixes import fix_names
 from tilewright.analytical.matmul.simulator import TRACE, simulate
 from tilewright.analytical.matmul.stock.model import StockModel
 from tilewright.analytical.matmul.timeline import NO_TRACE, as_spans, as_timing
 from tilewright.analytical.model import (
     Advice,
     Coverage,
+    Estimate,
     Explanation,
     Model,
     Pick,
+    Shortcut,
     Shortlist,
     Span,
     Tiling,
@@ -33,6 +40,7 @@ from tilewright.analytical.model import (
     Violation,
 )
 from tilewright.analytical.operator import Task
+from tilewright.analytical.parameters import tiling_type
 
 _TWINS = (("stepKa", "stepKb"), ("scaleFactorKa", "scaleFactorKb"))
 
@@ -73,8 +81,10 @@ class MatmulModel(Model):
     def _baseline(self) -> Tilings:
         return space.baseline(self._w, self._pins)
 
-    def _prune(self, margin: float, effort: pruning.Effort) -> pruning.Pruned:
-        pruned = pruning.prune_sparing_fixes(self._w, self._pins, self._baseline, margin, effort)
+    def _prune(self, *efforts: Any) -> pruning.Pruned:
+        pruned = pruning.prune(self._w, self._pins, *efforts)
+        if not len(pruned.tilings) and efforts[-1] is not THOROUGH:
+            return self._prune(THOROUGH)  # pins can rule out all of the most promising geometries
         if not len(pruned.tilings):
             raise NoTilingError(self._why_nothing_fits())
         return pruned
@@ -99,18 +109,41 @@ class MatmulModel(Model):
     def sample(self, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
         drawn, _ = space.draw(self._w, self._pins, rng, max(space.DRAWS, 50 * count))
         # Where legal tilings are rare, the draws may all miss. Pruning finds some by construction.
-        found = np.concatenate([drawn, self._prune(1.0, pruning.INSTANT).tilings])
+        found = np.concatenate([drawn, self._prune(INSTANT).tilings])
         rows = as_rows(found[pruning.first_occurrences(found)])
         return rows[self.legal(rows)][:count]
 
     def estimate(self) -> Pick:
-        pruned = self._prune(0.0, pruning.INSTANT)
-        return Pick(self._tiling(pruned.tilings[0]), float(pruned.cycles[0]) / self._mhz)
+        p = self._problem
+        row, cycles, _, _ = pruning.search(self._w, self._pins, INSTANT, p.M, p.N, p.K, pruning.NO_ROOM)
+        if cycles == math.inf:
+            pruned = self._prune(THOROUGH)
+            row, cycles = pruned.tilings[0].item(), float(pruned.cycles[0])
+        return Pick(dict(zip(self._names, row, strict=True)), cycles / self._mhz)
+
+    def shortcut(self) -> Shortcut | None:
+        problem = self._problem
+        if problem.groups or "singleCoreK" in dict(self.task.pins):
+            return None
+        w, pins, mhz, search, no_room = self._w, self._pins, self._mhz, pruning.search, pruning.NO_ROOM
+        limit = min(MAX_SIZE, math.isqrt(MAX_ELEMENTS // problem.batch))
+        kinds = {
+            fixes: tiling_type(self._names, fix_names(problem, *fixes))
+            for fixes in product((False, True), repeat=2)
+        }
+
+        def estimate(m: int, n: int, k: int) -> Estimate | None:
+            if type(m) is type(n) is type(k) is int and 0 < m <= limit and 0 < n <= limit and 0 < k <= limit:
+                row, cycles, fixes, _ = search(w, pins, INSTANT, m, n, k, no_room)
+                if cycles < math.inf:
+                    return tuple.__new__(kinds[fixes], row), cycles / mhz
+            return None
+
+        return estimate
 
     def prune(self, margin: float, limit: int) -> Shortlist:
-        # Starting from the instant answer tightens the cutoff, and a search can then never lose to it.
-        known = np.concatenate([self._baseline, self._prune(0.0, pruning.INSTANT).tilings[:1]])
-        pruned = pruning.prune_sparing_fixes(self._w, self._pins, known, margin, pruning.THOROUGH)
+        # With the instant answer among its tilings, a search can never lose to it.
+        pruned = self._prune(INSTANT, THOROUGH)
         kept = np.flatnonzero(pruned.cycles <= pruned.cycles[0] * (1 + margin))[:limit]
         legal = max(space.legal_count(self._w, self._pins), len(pruned.tilings))
         stages = {"legal": legal, **pruned.stages, "shortlist": len(kept)}

@@ -6,7 +6,9 @@ from enum import IntEnum, auto
 import numpy as np
 
 from tilewright.analytical.jit import ceil_div, entry, jit, round_up
+from tilewright.analytical.matmul.costs import HBM_SECTOR_BYTES
 from tilewright.analytical.matmul.legalize import block_count, fit
+from tilewright.analytical.matmul.pipeline import hold_input, set_copies
 from tilewright.analytical.matmul.records import FREE, TILES, TILING, Tiling, Tilings, Workload
 from tilewright.analytical.matmul.rules import MAX_SCALE_FACTOR, steps_are_tied
 
@@ -14,6 +16,10 @@ from tilewright.analytical.matmul.rules import MAX_SCALE_FACTOR, steps_are_tied
 class Move(IntEnum):
     """Those up to `TAIL_SPLIT` keep the geometry."""
 
+    COPY = auto()
+    ALIGN = auto()
+    HOLD = auto()
+    DEEPEN = auto()
     STEPS = auto()
     SCALES = auto()
     STEPS_FOR_SCALES = auto()
@@ -37,12 +43,19 @@ class Move(IntEnum):
     GRID_N = auto()
     SPLITS = auto()
     ROUNDS = auto()
+    NEXT_GEOMETRY = auto()
+    """Only a walk makes this move: with amount 0 to a new pipeline, and with 1 keeping its copies."""
 
 
 _UP, _DOWN = 1.0001, 0.9999
 """Factors that lead to the next value, however large the present one."""
+_WHOLE = 1000
 _SIDE = (2, 0.5, 4, _UP, _DOWN)
 _AMOUNTS = {
+    Move.COPY: (2, 0.5, 0.75, 0.25, _WHOLE),
+    Move.ALIGN: (1,),
+    Move.HOLD: (1,),
+    Move.DEEPEN: (3, 4),
     Move.STEPS: (2, 0.5, 1.5, _UP, _DOWN, 4, 0.25),
     Move.SCALES: (2, 0.5, 4, 127, _UP, _DOWN),
     Move.STEPS_FOR_SCALES: (_DOWN,),
@@ -64,14 +77,48 @@ _AMOUNTS = {
     Move.SLAB_N: (_UP, _DOWN, 1),
     Move.GRID_M: (_UP, _DOWN),
     Move.GRID_N: (_UP, _DOWN),
-    Move.SPLITS: (_UP, _DOWN, 2, 0.5),
+    Move.SPLITS: (_UP, _DOWN, 2, 0.5, 4),
     Move.ROUNDS: (_UP, _DOWN, 1),
 }
-_KINDS = np.array([kind for kind, amounts in _AMOUNTS.items() for _ in amounts])
-_FACTORS = np.array([amount for amounts in _AMOUNTS.values() for amount in amounts], dtype=np.float64)
+_QUICK = (
+    (Move.COPY, 0.25),
+    (Move.DEEPEN, 4),
+    (Move.COPY, 0.75),
+    (Move.COPY, 2),
+    (Move.STEP_B, _UP),
+    (Move.NEXT_GEOMETRY, 1),
+    (Move.HOLD, 1),
+    (Move.NEXT_GEOMETRY, 0),
+    (Move.BLOCKS_M, _DOWN),
+    (Move.SPLITS, _UP),
+    (Move.BASE_K, 1.5),
+    (Move.SLAB_N, _DOWN),
+    (Move.NEXT_GEOMETRY, 1),
+    (Move.STEPS, _UP),
+    (Move.SCALES, 2),
+    (Move.COPY, _WHOLE),
+    (Move.STEP_B, 2),
+    (Move.STEP_B, 4),
+    (Move.SPLITS, _DOWN),
+    (Move.SPLITS, 2),
+)
+"""The moves that gain most for the tilings that they time, in the order in which a short walk makes them."""
+_OTHERS = [
+    (kind, each) for kind, amounts in _AMOUNTS.items() for each in amounts if (kind, each) not in _QUICK
+]
 
-ALL_MOVES = len(_KINDS)
-PIPELINE_MOVES = int(np.sum(_KINDS <= Move.TAIL_SPLIT))
+KINDS = np.array([kind for kind, _ in (*_QUICK, *_OTHERS)])
+AMOUNTS = np.array([amount for _, amount in (*_QUICK, *_OTHERS)], np.float64)
+QUICK_MOVES = len(_QUICK)
+PIPELINE_MOVES = QUICK_MOVES + sum(kind <= Move.TAIL_SPLIT for kind, _ in _OTHERS)
+ALL_MOVES = len(KINDS)
+"""Each of these three counts the moves from the start of `KINDS` and `AMOUNTS`."""
+
+
+@jit
+def copy_length(t: Tiling) -> int:
+    """Return the K that the shorter of the copies of A and B spans."""
+    return min(t.singleCoreK, t.baseK * min(t.stepKa, t.stepKb))
 
 
 @jit
@@ -91,7 +138,18 @@ def _set_steps(t: Tiling, base_k: int, step_a: int, step_b: int) -> None:
 def _move_pipeline(w: Workload, pins: Tiling, t: Tiling, kind: int, factor: float) -> bool:
     """Returns False for a move that this space does not have."""
     sided = not steps_are_tied(w)
-    if kind == Move.STEPS:
+    if kind == Move.COPY:
+        set_copies(w, pins, t, copy_length(t) * factor)
+    elif kind == Move.ALIGN:
+        # Rows that are no longer than the alignment of their pitch never run into a second line.
+        set_copies(w, pins, t, float(max(w.K & -w.K, 8 * HBM_SECTOR_BYTES // w.bits)))
+        return (w.K & -w.K) * w.bits < 8 * w.line_bytes
+    elif kind == Move.HOLD:
+        return hold_input(w, t)
+    elif kind == Move.DEEPEN and pins.l1Buffers == FREE:
+        t.l1Buffers = int(factor)
+        set_copies(w, pins, t, copy_length(t) * 2 / (factor - 1))
+    elif kind == Move.STEPS:
         _set_steps(t, t.baseK, _times(t.stepKa, factor), _times(t.stepKb, factor))
     elif kind == Move.BASE_K:
         base_k = _times(t.baseK // w.unit_k, factor) * w.unit_k
@@ -166,12 +224,12 @@ def _move_geometry(w: Workload, pins: Tiling, t: Tiling, kind: int, factor: floa
 
 
 @jit
-def move(w: Workload, pins: Tiling, t: Tiling, index: int) -> bool:
-    """Make move number `index` on `t`. Returns whether that gave a legal tiling, perhaps the same one."""
-    kind, factor = _KINDS[index], _FACTORS[index]
+def wish(w: Workload, pins: Tiling, t: Tiling, index: int) -> bool:
+    """Make move number `index` on `t`, legal or not. Returns whether there is such a move."""
+    kind, factor = KINDS[index], AMOUNTS[index]
     if kind <= Move.TAIL_SPLIT:
-        return _move_pipeline(w, pins, t, kind, factor) and fit(w, pins, t)
-    return _move_geometry(w, pins, t, kind, factor) and fit(w, pins, t)
+        return _move_pipeline(w, pins, t, kind, factor)
+    return _move_geometry(w, pins, t, kind, factor)
 
 
 @entry
@@ -181,5 +239,5 @@ def neighbours(w: Workload, pins: Tiling, tilings: Tilings) -> Tilings:
     for origin in range(len(tilings)):
         for index in range(ALL_MOVES):
             found[count] = tilings[origin]
-            count += move(w, pins, found[count], index)
+            count += wish(w, pins, found[count], index) and fit(w, pins, found[count])
     return found[:count]

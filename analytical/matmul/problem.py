@@ -14,6 +14,8 @@ from tilewright.analytical.operator import LIBRARY, Problem
 
 KERNELS = ("basic", "api", "tiles", "api-norm", "stock")
 MAX_GROUPS = 4096
+MAX_ELEMENTS = 2**48
+"""The most elements of one matrix, which keeps counts of blocks within 64 bits."""
 _FLOATS = ("fp16", "bf16", "fp32")
 _NARROW_WEIGHTS = {
     "int8": ("int4",),
@@ -199,7 +201,7 @@ def _check(problem: Matmul, extras: list[str]) -> None:
     if problem.groups and problem.batch > 1:
         raise InputError("a matmul has groups or a batch, not both")
     m, n, k, copies = problem.M, problem.N, problem.K, problem.groups or problem.batch
-    if max(problem.batch * m * max(n, k), copies * n * k) > 2**48:  # keeps counts of blocks within 64 bits
+    if max(problem.batch * m * max(n, k), copies * n * k) > MAX_ELEMENTS:
         raise InputError("a matrix may have at most 2^48 elements, all of its batch or groups together")
     if problem.out_dtype == "int32" and problem.dtype != "int8":
         raise InputError(f"only int8 inputs give int32; allowed for {problem.dtype}: {', '.join(_FLOATS)}")

@@ -1,36 +1,122 @@
-"""From the whole legal space down to a shortlist, without enumerating it."""
+"""From the whole legal space down to its best tilings, without enumerating it.
 
+The most promising geometries get a pipeline, walks improve the best of them under the closed form, and the
+simulator chooses among the finalists. An `Effort` says how many tilings go into each stage.
+"""
+
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.analytical.fixes import FIX_MARGIN
-from tilewright.analytical.matmul.geometry import first_tilings, geometries
-from tilewright.analytical.matmul.local_search import climb, needing_fixes, score
-from tilewright.analytical.matmul.moves import ALL_MOVES, PIPELINE_MOVES
-from tilewright.analytical.matmul.records import BASIC, TILING, Tilings, as_rows
+from tilewright.analytical.jit import entry, jit, zeros_on_stack
+from tilewright.analytical.matmul.effort import Effort
+from tilewright.analytical.matmul.geometry import Geometries, geometries
+from tilewright.analytical.matmul.legalize import fit, set_least
+from tilewright.analytical.matmul.local_search import (
+    Pool,
+    best_of,
+    keep,
+    new_pool,
+    ranking_cycles,
+    set_geometry,
+    size,
+    walk,
+)
+from tilewright.analytical.matmul.records import (
+    TILING,
+    WORKLOAD,
+    Tiling,
+    Tilings,
+    Workload,
+    as_rows,
+    as_tuple,
+    set_shape,
+)
+from tilewright.analytical.matmul.rules import fixes_needed
+from tilewright.analytical.matmul.space import set_baseline
 
+STAGES = ("geometries", "promising", "estimated", "simulated")
+"""The stages whose tilings `search` counts."""
+_FOUND = np.dtype([("tiling", TILING), ("cycles", np.float64), ("ranking_cycles", np.float64)], align=True)
+NO_ROOM = np.empty(0, _FOUND)
+"""Makes `search` report only its best tiling."""
 _HASH = np.random.default_rng(0).integers(1 << 62, size=len(TILING.names or ()))
 
 
-class Effort(NamedTuple):
-    """How many tilings go into each stage."""
+@jit
+def _estimate(w: Workload, pins: Tiling, effort: Effort, found: Geometries, pool: Pool) -> None:
+    """Fill the pool with a first tiling for each of the best geometries, and with the walks from the best."""
+    for place in range(min(effort.first_tilings, len(found.ranking))):
+        t = pool.tilings[size(pool)]
+        set_geometry(w, pins, t, found, place, True)
+        if fit(w, pins, t):
+            keep(w, pool)
+    for start in best_of(w, pool, effort.walks):
+        walk(w, pins, effort, found, pool, start.slot)
 
-    geometries: int
-    closed_form_walks: int
-    simulated: int
-    simulated_walks: int
-    walk_length: int
+
+@jit
+def _simulate(w: Workload, pins: Tiling, effort: Effort, found: Geometries, pool: Pool, finals: Pool) -> None:
+    """Fill `finals` with the baseline, the pool's best tilings, and the walks from the best."""
+    if set_baseline(w, pins, finals.tilings[0]):
+        keep(w, finals)
+    best = best_of(w, pool, effort.simulated)
+    for each in best:
+        if each.value <= (1 + effort.doubt) * best[0].value:
+            finals.tilings[size(finals)] = pool.tilings[each.slot]
+            keep(w, finals)
+    for start in best_of(w, finals, effort.simulated_walks):
+        walk(w, pins, effort, found, finals, start.slot)
 
 
-INSTANT = Effort(geometries=400, closed_form_walks=8, simulated=28, simulated_walks=2, walk_length=60)
-THOROUGH = Effort(geometries=4000, closed_form_walks=100, simulated=400, simulated_walks=40, walk_length=200)
+@jit
+def _most_simulated(effort: Any) -> int:
+    return int(1 + effort["simulated"] + effort["simulated_walks"] * effort["most_length"])
+
+
+@entry
+def search(
+    like: Workload, like_pins: Tiling, effort: Effort, m: int, n: int, k: int, report: NDArray[Any]
+) -> tuple[tuple[int, ...], float, tuple[bool, bool], tuple[int, int, int, int]]:
+    """Search the problem that is `like` but for its shape. A pin on the whole of K moves with the shape.
+
+    Returns the best tiling, its simulated cycles, the fixes that it needs, and the counts of `STAGES`. With
+    no tiling, the cycles are infinite. A `report` that has room gets every tiling that was simulated.
+    """
+    workloads, tilings = zeros_on_stack(1, WORKLOAD), zeros_on_stack(2, TILING)
+    workloads[0], tilings[0] = like, like_pins
+    w, pins, least = workloads[0], tilings[0], tilings[1]
+    pins.singleCoreK = k if pins.singleCoreK == w.K else pins.singleCoreK
+    if (m, n, k) != (w.matrix_m, w.N, w.K):
+        set_shape(w, m, n, k)
+    if not set_least(w, pins, least):
+        return as_tuple(least), math.inf, (False, False), (0, 0, 0, 0)
+    found, weighed = geometries(w, pins, least, effort)
+    pool = new_pool(effort.first_tilings + effort.walks * effort.most_length, False)
+    finals = new_pool(_most_simulated(effort), True)
+    _estimate(w, pins, effort, found, pool)
+    _simulate(w, pins, effort, found, pool, finals)
+    cycles = least_cycles = math.inf
+    for place in range(size(finals)):
+        ranked = ranking_cycles(w, finals, place)
+        if ranked < least_cycles:
+            tilings[1], cycles, least_cycles = finals.tilings[place], finals.cycles[place], ranked
+        if len(report):
+            each = report[place]
+            each.tiling, each.cycles, each.ranking_cycles = (
+                finals.tilings[place],
+                finals.cycles[place],
+                ranked,
+            )
+    counts = weighed, len(found.ranking), size(pool), size(finals)
+    return as_tuple(tilings[1]), cycles, fixes_needed(w, tilings[1]), counts
 
 
 class Pruned(NamedTuple):
     tilings: Tilings
-    """Distinct, best first."""
+    """Distinct tilings, best first. One that needs a fix to the source ranks as `FIX_MARGIN` slower."""
     cycles: NDArray[np.float64]
     stages: dict[str, int]
 
@@ -39,75 +125,15 @@ def first_occurrences(tilings: Tilings) -> NDArray[np.intp]:
     return np.sort(np.unique(as_rows(tilings) @ _HASH, return_index=True)[1])
 
 
-def _least(values: NDArray[np.float64], count: int) -> NDArray[np.intp]:
-    """Return the places of the `count` least values; ties go to the earlier, on every platform."""
-    if len(values) <= 4 * count:
-        return np.argsort(values, kind="stable")[:count]
-    places = np.flatnonzero(values <= np.partition(values, count)[count])
-    return places[np.argsort(values[places], kind="stable")[:count]]
-
-
-def _joined(*tilings: Tilings) -> Tilings:
-    return np.concatenate([as_rows(each) for each in tilings]).view(TILING).reshape(-1)
-
-
-def prune(w: Any, pins: Any, known: Tilings, margin: float, effort: Effort, most: float = np.inf) -> Pruned:
-    """Return the tilings that were simulated on the way to the fastest; none if nothing is legal.
-
-    `known` tilings are legal ones that stay in. The fastest of them sets the first cutoff, unless `most`
-    cycles are fewer.
-    """
-    cutoff = float(score(w, known, True).min(initial=most)) * (1 + margin)
-    bounded, considered = geometries(w, pins, cutoff)
-    firsts = first_tilings(w, pins, bounded[_least(bounded["promise"], effort.geometries)])
-    if not len(firsts) + len(known):
-        firsts = first_tilings(w, pins, bounded)  # pins can rule out all of the promising geometries
-    estimates = score(w, firsts, False)
-
-    starts = _joined(firsts[_least(estimates, effort.closed_form_walks)], known)
-    walked, walked_estimates, ends = climb(w, pins, starts, PIPELINE_MOVES, False, effort.walk_length)
-    finalists = _joined(
-        known,
-        ends,
-        firsts[_least(estimates, effort.simulated)],
-        walked[_least(walked_estimates, effort.simulated)],
-    )
-    finalists = finalists[first_occurrences(finalists)]
-    cycles = score(w, finalists, True)
-
-    starts = finalists[_least(cycles, effort.simulated_walks)]
-    polished, polished_cycles, _ = climb(w, pins, starts, ALL_MOVES, True, effort.walk_length)
-    tilings, cycles = _joined(finalists, polished), np.concatenate([cycles, polished_cycles])
-    distinct = first_occurrences(tilings)
-    order = distinct[np.argsort(cycles[distinct], kind="stable")]
-    stages = {
-        "geometries": considered,
-        "within bound": len(bounded),
-        "estimated": len(firsts) + len(walked),
-        "simulated": len(order),
-    }
-    return Pruned(tilings[order], cycles[order], stages)
-
-
-def prune_sparing_fixes(w: Any, pins: Any, known: Tilings, margin: float, effort: Effort) -> Pruned:
-    """Prune, and rank a tiling that needs a fix to the kernel's source as `FIX_MARGIN` slower than it is.
-
-    If the fastest tiling needs one, a second pass searches only those that need none: they are often too
-    far from it for the first pass to meet them.
-    """
-    pruned = prune(w, pins, known, margin, effort)
-    if w["kernel"] != BASIC or not len(pruned.tilings):
-        return pruned
-    tilings, cycles = pruned.tilings, pruned.cycles
-    needy = needing_fixes(w, tilings)
-    if needy[0] and w["M"] > 1:
-        confined = w.copy()
-        confined["no_fixes"] = 1
-        starts = tilings[~needy][: effort.simulated_walks]
-        spared = prune(confined, pins, starts, FIX_MARGIN, effort, cycles[0])
-        tilings, cycles = _joined(tilings, spared.tilings), np.concatenate([cycles, spared.cycles])
-        distinct = first_occurrences(tilings)
-        tilings, cycles = tilings[distinct], cycles[distinct]
-        needy = needing_fixes(w, tilings)
-    order = np.argsort(cycles * (1 + FIX_MARGIN * needy), kind="stable")
-    return Pruned(tilings[order], cycles[order], pruned.stages | {"simulated": len(order)})
+def prune(w: Any, pins: Any, *efforts: Any) -> Pruned:
+    """Return all that searches with these efforts simulated, and the stages of the last search."""
+    reports, counts = [], (0, 0, 0, 0)
+    for effort in efforts:
+        report = np.empty(_most_simulated(effort), _FOUND)
+        *_, counts = search(w, pins, effort, w["matrix_m"], w["N"], w["K"], report)
+        reports.append(report[: counts[-1]])
+    found = np.concatenate(reports)
+    found = found[first_occurrences(np.ascontiguousarray(found["tiling"]))]
+    found = found[np.argsort(found["ranking_cycles"], kind="stable")]
+    stages = dict(zip(STAGES, (*counts[:-1], len(found)), strict=True))
+    return Pruned(np.ascontiguousarray(found["tiling"]), np.ascontiguousarray(found["cycles"]), stages)

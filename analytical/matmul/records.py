@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tilewright.analytical.chips import Chip
 from tilewright.analytical.dtypes import DTYPES
-from tilewright.analytical.jit import record_dtype
+from tilewright.analytical.jit import jit, record_dtype
 from tilewright.analytical.matmul.operator import MATMUL
 from tilewright.analytical.matmul.problem import Matmul, default_output
 
@@ -85,8 +85,6 @@ class Workload:
     """1 if the kernel forbids UnitFlag for these inputs."""
     staggers_k: int
     """1 if the cores start a block at different places along K."""
-    no_fixes: int
-    """1 confines the search to tilings that the kernel's source runs unchanged."""
     unit_m: int
     unit_n: int
     unit_k: int
@@ -182,6 +180,15 @@ def named(record: Any) -> Any:
     return SimpleNamespace(**dict(zip(record.dtype.names, record.item(), strict=True)))
 
 
+@jit
+def as_tuple(t: Tiling) -> tuple[int, ...]:
+    """Return the fields of a tiling, in their order."""
+    geometry = t.cores, t.singleCoreM, t.singleCoreN, t.singleCoreK, t.baseM, t.baseN
+    copies = t.baseK, t.stepKa, t.stepKb, t.scaleFactorKa, t.scaleFactorKb
+    buffering = t.l1Buffers, t.l0Buffers, t.l0cBuffers, t.unitFlag, t.tailSplit
+    return geometry + copies + buffering
+
+
 def as_records(rows: NDArray[np.int64]) -> Tilings:
     return np.ascontiguousarray(rows, dtype=np.int64).view(TILING).reshape(-1)
 
@@ -214,6 +221,18 @@ def _chip_record(chip: Chip) -> NDArray[np.void]:
     return chip_record(chip, MATMUL.calibration(chip).constants)
 
 
+@jit
+def _input_bytes(batch: int, m: int, n: int, k: int, a_bytes: float, b_bytes: float) -> float:
+    return batch * k * (m * a_bytes + n * b_bytes)
+
+
+@jit
+def set_shape(w: Workload, m: int, n: int, k: int) -> None:
+    """Give the workload of a problem without groups another shape."""
+    w.M, w.matrix_m, w.N, w.K, w.rows = m, m, n, k, w.batch * m
+    w.input_bytes = _input_bytes(w.batch, m, n, k, w.element_bytes, w.b_element_bytes)
+
+
 def workload(problem: Matmul) -> Any:
     """Return the `Workload` record of a problem."""
     dtype = DTYPES[problem.dtype]
@@ -236,7 +255,9 @@ def workload(problem: Matmul) -> Any:
         "mx": dtype.mx,
         "element_bytes": dtype.element_bytes,
         "b_element_bytes": b_dtype.element_bytes,
-        "input_bytes": batch * problem.K * (m * dtype.element_bytes + problem.N * b_dtype.element_bytes),
+        "input_bytes": _input_bytes(
+            batch, m, problem.N, problem.K, dtype.element_bytes, b_dtype.element_bytes
+        ),
         "dequantises": problem.dtype == "int8" and problem.out_dtype != "int32",
         "out_bytes": DTYPES[problem.out_dtype].bits // 8,
         "a_km": a_km,

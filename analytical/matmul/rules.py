@@ -208,7 +208,7 @@ def step_rules(w: Workload, t: Tiling) -> int:
 
 
 @jit
-def smallest_block(w: Workload, t: Tiling) -> tuple[int, int]:
+def _smallest_block(w: Workload, t: Tiling) -> tuple[int, int]:
     """Return the rows and columns of the smallest edge block of any slab."""
     return shortest_block(w.M, t.singleCoreM, t.baseM), shortest_block(w.N, t.singleCoreN, t.baseN)
 
@@ -217,6 +217,15 @@ def smallest_block(w: Workload, t: Tiling) -> tuple[int, int]:
 def block_needs_fix(w: Workload, m: int, n: int, base_k: int) -> bool:
     """Return whether the samples get an m x n block wrong unless their source is changed."""
     return m == 1 or needs_barrier(m, n, w.K, base_k)
+
+
+@jit
+def fixes_needed(w: Workload, t: Tiling) -> tuple[bool, bool]:
+    """Return whether the kernel's source needs the fix for a single row, and the barrier."""
+    if w.kernel != BASIC:
+        return False, False
+    m, n = _smallest_block(w, t)
+    return m == 1, needs_barrier(m, n, w.K, t.baseK)
 
 
 @jit
@@ -257,12 +266,6 @@ def _problem_rules(w: Workload) -> int:
         | _bit(Rule.NZ_SHAPE, nz_misfit)
         | _bit(Rule.OUTPUT_TYPE, basic and w.other_output == 1)
     )
-
-
-@jit
-def is_hopeless(w: Workload) -> bool:
-    """Return whether the problem itself breaks a rule, whatever the tiling."""
-    return _problem_rules(w) != 0 or (w.kernel == BASIC and w.K % w.unit_k > 0)
 
 
 @jit

@@ -32,8 +32,9 @@ def needed_fixes(problem: Matmul, tiling: Mapping[str, int]) -> tuple[str, ...]:
     """Return the names of the fixes that kernel `basic` needs to run this tiling."""
     m = shortest_block(problem.M, tiling["singleCoreM"], tiling["baseM"])
     n = shortest_block(problem.N, tiling["singleCoreN"], tiling["baseN"])
-    needed = {
-        problem.chip.traits.single_row_fix: m == 1,
-        MMAD_BARRIER: needs_barrier(m, n, problem.K, tiling["baseK"]),
-    }
-    return tuple(name for name, is_needed in needed.items() if is_needed)
+    return fix_names(problem, m == 1, needs_barrier(m, n, problem.K, tiling["baseK"]))
+
+
+def fix_names(problem: Matmul, single_row: bool, barrier: bool) -> tuple[str, ...]:
+    """Return the names of the fix for a block of one row and of the barrier, if they are needed."""
+    return (problem.chip.traits.single_row_fix,) * single_row + (MMAD_BARRIER,) * barrier

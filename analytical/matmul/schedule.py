@@ -270,7 +270,7 @@ def _pipeline(w: Workload, t: Tiling) -> Pipeline:
 
 
 @jit
-def _reduction_cycles(w: Workload, splits: int) -> float:
+def reduction_cycles(w: Workload, splits: int) -> float:
     """Return how long the vector cores take to add up split-K's partial results."""
     if splits == 1:
         return 0.0
@@ -310,7 +310,7 @@ def schedule(w: Workload, t: Tiling) -> Schedule:
     return Schedule(
         _pipeline(w, t),
         phases,
-        Overheads(launch_cycles(w, t.cores), _reduction_cycles(w, splits), 0.0),
+        Overheads(launch_cycles(w, t.cores), reduction_cycles(w, splits), 0.0),
         read_bytes=total.a * row_a + total.b * row_b,
         hbm_read_bytes=missed_a * row_a + missed_b * row_b,
         hbm_write_bytes=out_bytes * spill(w, w.input_bytes + out_bytes),

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.analytical.jit import ceil_div, entry, jit
+from tilewright.analytical.jit import ceil_div, entry, jit, round_up, zeros_on_stack
 from tilewright.analytical.matmul.costs import (
     RunCosts,
     Scalar,
@@ -31,6 +31,8 @@ LOAD, MMAD, STORE = range(STREAMS, STREAMS + 3)
 TRACE = np.dtype([("kind", np.int64), ("start", np.float64), ("end", np.float64)], align=True)
 MAX_PERIOD = 1024
 """In K steps. Copy patterns that repeat more rarely are taken to repeat with the longest copy."""
+RAREST_COPY = 1 << 16
+"""In K steps. A copy that feeds more, as only an illegal one can, is left out of the pattern."""
 
 _RING = np.dtype(
     [
@@ -154,7 +156,7 @@ def _window(w: Workload, p: Pipeline, costs: RunCosts) -> int:
     period = longest = costs.steps if costs.blocks > 1 else 1
     for index in range(2 + 2 * w.mx):
         steps = costs.streams[index].steps
-        if steps < costs.blocks * costs.steps:
+        if steps < min(costs.blocks * costs.steps, RAREST_COPY):
             period, longest = period // math.gcd(period, steps) * steps, max(longest, steps)
     period = max(2, p.a.buffers) * (period if period <= MAX_PERIOD else longest)
     return period * ceil_div(8, period)
@@ -239,7 +241,7 @@ def simulate_schedule(w: Workload, plan: Schedule, trace: NDArray[Any]) -> Simul
     and the times cover only what was traced.
     """
     p, tracing, scalar = plan.pipeline, len(trace) > 0, scalar_costs(w, plan.pipeline)
-    state, rings = np.zeros(1, _STATE), np.zeros(STREAMS, _RING)
+    state, rings = zeros_on_stack(1, _STATE), zeros_on_stack(STREAMS, _RING)
     core = state[0]
     for stream in range(STREAMS):
         feed = p.b if stream % 2 else p.a
@@ -250,7 +252,8 @@ def simulate_schedule(w: Workload, plan: Schedule, trace: NDArray[Any]) -> Simul
             continue
         costs = run_costs(w, p, phase)
         steps = costs.blocks * costs.steps
-        window = steps if tracing else _window(w, p, costs)
+        window = _window(w, p, costs)
+        window = round_up(len(trace), window) if tracing else window
         # Runs of few copies take longer to settle, and settle into a pattern of several runs.
         sample = 1 if steps >= 4 * max(p.a.step, p.b.step) else max(2, p.a.buffers)
         runs, mark = min(phase.number, len(trace) // steps + 1 if tracing else 2 * sample), _totals(core)

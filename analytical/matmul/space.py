@@ -103,6 +103,13 @@ def _other_slab(side: int, block: int, parts: int) -> int:
     return round_up(ceil_div(side, max(1, parts)), block)
 
 
+@jit
+def set_baseline(w: Workload, pins: Tiling, t: Tiling) -> bool:
+    """Make `t` the sample's tiling, cut to this problem. Returns whether that is legal."""
+    _sample_tiling(w, t)
+    return _carry_over(w, pins, t)
+
+
 @entry
 def baseline(w: Workload, pins: Tiling) -> Tilings:
     """Return the sample's tiling, cut to this problem.
@@ -110,9 +117,7 @@ def baseline(w: Workload, pins: Tiling) -> Tilings:
     Empty if the pins or the kernel leave no such tiling.
     """
     found = np.empty(1, TILING)
-    t = found[0]
-    _sample_tiling(w, t)
-    return found[: int(_carry_over(w, pins, t))]
+    return found[: int(set_baseline(w, pins, found[0]))]
 
 
 @entry

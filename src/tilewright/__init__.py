@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tilewright.analytical.estimator import Estimator as Estimator
     from tilewright.analytical.evidence import Evidence as Evidence
     from tilewright.autotuning import autotune as autotune
     from tilewright.autotuning import tuning as tuning
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from tilewright.errors import NoTilingError as NoTilingError
     from tilewright.errors import StoreError as StoreError
     from tilewright.errors import UnavailableError as UnavailableError
+    from tilewright.estimates import estimator as estimator
     from tilewright.results import Failure as Failure
     from tilewright.results import Result as Result
     from tilewright.tuner.runners.base import BuildFailed as BuildFailed
@@ -30,6 +32,7 @@ _MODULES = {
     "AccessError": "errors",
     "BuildFailed": "tuner.runners.base",
     "Client": "client",
+    "Estimator": "analytical.estimator",
     "Evidence": "analytical.evidence",
     "Failure": "results",
     "HostFault": "tuner.runners.base",
@@ -45,6 +48,7 @@ _MODULES = {
     "autotune": "autotuning",
     "connect": "client",
     "tuning": "autotuning",
+    "estimator": "estimates",
 }
 
 # A type checker must not see this, or it would accept any misspelt name.

@@ -32,6 +32,7 @@ from tilewright.service.request import FILTER_FIELDS, Wanted
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
+    from tilewright.analytical.estimator import Estimator
     from tilewright.analytical.operator import Task
     from tilewright.service import results
     from tilewright.tuner.runners.callable import Benchmark
@@ -156,6 +157,12 @@ class Client:
     def kernels(self) -> list[Kernel]:
         """Return the declared kernels."""
         return list(map(Kernel, self._backend().kernels()))
+
+    def estimator(self, op: str, **options: Any) -> Estimator:
+        """Return what `tilewright.estimator` does, also for the chips and kernels that were added here."""
+        from tilewright.estimates import make_estimator
+
+        return make_estimator(self._backend().catalogue(), op, options)
 
     def task(self, op: str, problem: Problem | None = None, **options: Any) -> Task:
         """Return one validated problem, as a `TilingSampler` and `Study.result` take it."""

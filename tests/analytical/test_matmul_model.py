@@ -55,7 +55,7 @@ def test_the_baseline_of_the_reference_shape_is_the_sample(reference):
 
 def test_pruning_reports_its_stages_from_the_whole_space_down(reference):
     stages = reference.prune(0.02, 16).stages
-    assert stages["legal"] > 1e7 > stages["geometries"] > stages["within bound"] >= stages["shortlist"] > 0
+    assert stages["legal"] > 1e7 > stages["geometries"] >= stages["promising"] >= stages["shortlist"] > 0
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,6 @@ from tests.support.legality import faults, kernel_faults, sample_fixes
 from tests.support.matmul_tasks import random_tasks
 from tests.support.results import timed_baseline
 from tilewright.analytical.errors import InputError, NoTilingError
-from tilewright.analytical.matmul.geometry import first_tilings, geometries
-from tilewright.analytical.matmul.local_search import score
 from tilewright.analytical.matmul.operator import MATMUL
 
 
@@ -92,15 +90,6 @@ def test_the_product_and_the_restated_rules_agree_on_perturbed_tilings(solved):
             assert expected or set(task.problem.requires(tiling)) == sample_fixes(task.problem, tiling)
             verdicts.append(bool(expected))
     assert 0.2 < np.mean(verdicts) < 0.8
-
-
-def test_a_geometrys_bound_never_exceeds_the_simulator(solved):
-    rng = np.random.default_rng(0)
-    for task, model, _ in solved:
-        found, _ = geometries(model._w, model._pins, math.inf)
-        for index in rng.permutation(len(found))[:20]:
-            first = first_tilings(model._w, model._pins, found[index : index + 1])
-            assert np.all(found["bound"][index] <= 1.000001 * score(model._w, first, True)), (task.key, first)
 
 
 def test_a_task_is_refused_only_if_a_random_search_finds_no_tiling_either():

@@ -1,0 +1,142 @@
+"""Giving a geometry its pipeline: the buffers, and the baseK, steps and scale factors for a length of copy.
+
+These are wishes, which `fit` then makes legal. The weights only choose where a walk starts.
+"""
+
+import math
+
+from tilewright.analytical.dtypes import MX_BLOCK
+from tilewright.analytical.jit import ceil_div, jit, round_up
+from tilewright.analytical.matmul.costs import HBM_BURST_BYTES, HBM_SECTOR_BYTES
+from tilewright.analytical.matmul.legalize import even_block, longest_base_k, pinned
+from tilewright.analytical.matmul.records import API, BASIC, FREE, TILES, Tiling, Workload
+from tilewright.analytical.matmul.rules import capacity, largest_block
+
+LEAST_ROW_BYTES = 144.0
+"""The shortest row that a first copy aims for."""
+COPY_STARTS = 3.0
+COPY_LATENCIES = 0.26
+"""What one more copy of A and of B costs, in the time to start a copy and in its latency."""
+LATENCIES_COVERED = 2.0
+"""Once a copy lasts this many latencies and has rows of a whole burst, a longer one gains nothing."""
+STREAMED_ROW_BYTES = 256.0
+"""The shortest rows that are worth copying for one input, so that the other can stay in L1."""
+UNALIGNED_FLAW = 1.7
+STRADDLING_FLAW = 0.87
+ODD_FLAW = 1.0
+"""What counts against a copy of the samples, beside its ratio to the wish: rows that start inside a sector of
+HBM, or of L2, and an odd number of copies."""
+SHORT_BASE_K = 0.5
+"""The share of the longest baseK below which it is better to shorten the copy than to divide it evenly."""
+
+
+@jit
+def _room(w: Workload, t: Tiling) -> float:
+    """Return the bytes of L1 that each row of A and of B may fill."""
+    room = capacity(w)
+    return min((room.l1 - 8 * w.bias * t.baseN) / (t.baseM + t.baseN), room.l1_a / max(t.baseM, t.baseN))
+
+
+@jit
+def _scale_factor(w: Workload, t: Tiling, copy_k: int) -> int:
+    """Return the most copies that one copy of scales can cover beside the data, in even shares of K."""
+    if not w.mx:
+        return 1
+    buffers, copies = t.l1Buffers if w.kernel == TILES else 2, ceil_div(t.singleCoreK, copy_k)
+    most = max(1, int((_room(w, t) / copy_k - t.l1Buffers * w.bits / 8) * MX_BLOCK / buffers))
+    return min(most, copies) if w.kernel == BASIC else ceil_div(copies, ceil_div(copies, most))
+
+
+@jit
+def _dividing_copy(w: Workload, t: Tiling, wish: float, most: int, longest: int) -> int:
+    """Return the divisor of K that suits a copy best: near the wish, in long K steps, and with aligned rows.
+
+    The samples start every block in the first buffer, so an odd number of copies leaves a gap after it.
+    """
+    best, least = w.unit_k, math.inf
+    many_blocks = t.singleCoreM > t.baseM or t.singleCoreN > t.baseN
+    for copy_k in range(w.unit_k, most + 1, w.unit_k):
+        if copy_k > least * wish:
+            break
+        copies = ceil_div(w.K, copy_k)
+        if copies * copy_k == w.K:
+            fitting = min(longest, copy_k)
+            flaws = max(copy_k / wish, wish / copy_k) + fitting / even_block(copy_k, fitting, w.unit_k) - 1
+            flaws += UNALIGNED_FLAW * (copies > 1 and copy_k * w.bits % (8 * HBM_SECTOR_BYTES) > 0)
+            flaws += STRADDLING_FLAW * (copies > 1 and copy_k * w.bits % (8 * w.sector_bytes) > 0)
+            flaws += ODD_FLAW * many_blocks * (copies % 2)
+            if flaws < least:
+                best, least = copy_k, flaws
+    return best
+
+
+@jit
+def _aligned_copy(w: Workload, copy_k: int) -> int:
+    """Shorten a copy so that its rows start on a line or, if they are too short, on a part of one."""
+    multiple = 8 * w.line_bytes // w.bits
+    while multiple > w.unit_k and multiple >= copy_k:
+        multiple //= 2
+    return max(w.unit_k, copy_k & -multiple)
+
+
+@jit
+def set_copies(w: Workload, pins: Tiling, t: Tiling, wish: float) -> None:
+    """Make the copies span about `wish` of K, in as few K steps as L0 allows."""
+    k, longest = t.singleCoreK, pinned(pins.baseK, longest_base_k(w, t))
+    most = int(_room(w, t) / (t.l1Buffers * w.element_bytes))
+    if w.kernel == BASIC:
+        copy_k = _dividing_copy(w, t, min(wish, float(k)), min(k, most), longest)
+    else:
+        copy_k = k if min(wish, float(most)) >= k else _aligned_copy(w, min(int(wish), most))
+    if pins.baseK != FREE:
+        t.baseK = pins.baseK
+    elif copy_k == k and w.kernel != BASIC:
+        t.baseK = round_up(ceil_div(k, ceil_div(k, longest)), w.unit_k)
+    else:
+        t.baseK = even_block(copy_k, min(longest, copy_k), w.unit_k)
+        if t.baseK < SHORT_BASE_K * min(longest, copy_k) and w.kernel != BASIC:
+            t.baseK, copy_k = longest, copy_k - copy_k % longest
+    t.stepKa = t.stepKb = ceil_div(copy_k, t.baseK)
+    t.scaleFactorKa = t.scaleFactorKb = _scale_factor(w, t, t.baseK * t.stepKa)
+
+
+@jit
+def usual_copy(w: Workload, t: Tiling) -> float:
+    """Return the K of a copy that balances the starts of many copies against the wait for the first."""
+    rows, latency = min(t.baseM, w.M) + t.baseN, w.copy_latency_cycles + w.miss_latency_cycles
+    blocks = max(1.0, float(w.rows) * w.N / (t.baseM * t.baseN * t.cores))
+    start = COPY_STARTS * w.copy_start_cycles * (1 + w.mx * 0.75) + COPY_LATENCIES * latency
+    core_bytes = blocks * rows * t.singleCoreK * w.element_bytes
+    balanced = math.sqrt(core_bytes * start * w.core_hbm_bytes_per_cycle) / rows
+    enough = LATENCIES_COVERED * w.core_hbm_bytes_per_cycle * (latency + w.copy_start_cycles) / rows
+    return min(max(LEAST_ROW_BYTES, balanced), enough + HBM_BURST_BYTES) * 8 / w.bits
+
+
+@jit
+def can_hold(w: Workload, held: int, streamed: int) -> bool:
+    """Return whether L1 can keep all of K for `held` rows of one input, beside copies of the other."""
+    needed = held * w.element_bytes * w.K + streamed * STREAMED_ROW_BYTES
+    return w.kernel == API and 2 * needed <= w.l1_bytes
+
+
+@jit
+def hold_input(w: Workload, t: Tiling) -> bool:
+    """Keep in L1 the input that a slab's next block needs too. Returns whether there is room for that."""
+    holds_b = t.singleCoreM > t.baseM
+    held, streamed = (t.baseN, t.baseM) if holds_b else (t.baseM, t.baseN)
+    if not ((holds_b or t.singleCoreN > t.baseN) and can_hold(w, held, streamed)):
+        return False
+    steps = ceil_div(w.K, t.baseK)
+    room = int((w.l1_bytes / (2 * w.element_bytes * t.baseK) - held * steps) / streamed)
+    step = max(1, min(t.stepKa, room))
+    t.stepKa, t.stepKb = (step, steps) if holds_b else (steps, step)
+    t.scaleFactorKa, t.scaleFactorKb = (t.scaleFactorKa, 1) if holds_b else (1, t.scaleFactorKb)
+    return True
+
+
+@jit
+def set_buffers(w: Workload, pins: Tiling, t: Tiling) -> None:
+    """Give a geometry every overlap that the kernel has. A core's only block leaves L0C as it finishes."""
+    t.l0Buffers, t.tailSplit, t.unitFlag = pins.l0Buffers, 1, 1
+    is_alone = float(w.rows) * w.N <= t.cores * t.baseM * t.baseN and pins.unitFlag != 0
+    t.l0cBuffers = 2 if t.baseM * t.baseN <= largest_block(w, 2) and not is_alone else 1

@@ -1,0 +1,234 @@
+"""How promising a geometry is: a rough time that decides the order in which the search looks.
+
+It is never shown, and never chooses between tilings. It is ten times quicker than the closed form, because
+the costs are looked up once for each way to cut a side, and a pair of cuts only combines them. The weights
+below stand in for the pipeline, which is not chosen yet. `benchmarks.estimator` shows what a change does.
+"""
+
+import math
+from typing import NamedTuple
+
+from tilewright.analytical.jit import jit, record_dtype
+from tilewright.analytical.matmul import costs
+from tilewright.analytical.matmul.closed_form import step_period
+from tilewright.analytical.matmul.pipeline import can_hold
+from tilewright.analytical.matmul.plan import Output, Traffic, launch_cycles, stride
+from tilewright.analytical.matmul.records import BASIC, FRACTAL, TILES, Tiling, Workload
+from tilewright.analytical.matmul.rules import largest_block, needs_barrier
+from tilewright.analytical.matmul.schedule import BAND, reduction_cycles
+
+SCALE_BITS = 0.15
+"""What MX scales add to each element that is copied."""
+LATER_MISSES = 0.84
+"""The share of an input's first reads that a slab's later blocks wait for."""
+HELD_READS = 0.12
+"""What is left of the repeated reads of an input that stays in L1."""
+HELD_STALL = 0.18
+"""The share of such an input's copies that the Cube waits for, because the other input queues behind them."""
+STORE_STALL = 0.05
+"""How much longer the Cube's wait for L0C gets, because copies have to start again after it."""
+SHORT_ROWS = 0.06
+"""How much slower copies get when L1 has room for only half a burst of each row."""
+BLOCK_COPIES = 2.0
+"""The copies that every block starts."""
+BUFFER_COPIES = 7.4
+"""The further copies for each L1 buffer that a block fills."""
+BLOCK_LATENCIES = 0.5
+"""The latencies of a copy that every block waits for."""
+STALLED_COPIES = 0.2
+"""The share of the Cube's wait for L0C in which copies wait too."""
+EXPOSED = 0.017
+"""The share of the shorter of computing and copying that the longer never hides."""
+CLOSE = 0.7
+CLOSE_EXPOSED = 0.48
+"""The further share that it does not hide, of what the shorter takes beyond `CLOSE` of the longer."""
+FIRST_ROW_BYTES = 256.0
+"""The bytes of each row that arrive before anything can be computed, on top of one K step."""
+
+
+class Rates(NamedTuple):
+    """The cycles that copying one row of an input takes, for each element of K."""
+
+    hit: float
+    miss: float
+    """Those of the copying core, if the row comes from L2 and if it comes from HBM."""
+    l2: float
+    hbm: float
+    """Those of the memories that all cores share."""
+
+
+class Side(NamedTuple):
+    """M with the input A, or N with the input B."""
+
+    length: int
+    unit: int
+    longest: int
+    """The longest block that L0 holds."""
+    slab_pin: int
+    block_pin: int
+    k_outer: bool
+    """Whether the input's rows in memory run along this side."""
+    bits: int
+    l0_units: float
+    """The units of K that L0 holds of a single row."""
+    load: float
+    """The cycles that one row takes from L1 to L0, for each element of K."""
+    rates: Rates
+    """Those of copies with long rows along K."""
+
+
+class Cut:
+    """One way to cut a side into slabs and blocks, with its prices."""
+
+    slab: int
+    parts: int
+    block: int
+    blocks: float
+    """The blocks in one slab."""
+    per_slab: float
+    per_side: float
+    """One over the blocks in a slab, and along the whole side."""
+    extent: float
+    mean_extent: float
+    padding: float
+    """What a whole and a mean block cover of the side, and what whole fractals add to the mean."""
+    shortest: int
+    """The extent of the smallest edge block, in kernels where that can need a fix."""
+    base_k: float
+    per_base_k: float
+    load: float
+    hit: float
+    miss: float
+    l2: float
+    hbm: float
+    own_store: float
+    shared_store: float
+
+
+CUT = record_dtype(Cut)
+
+
+class Deal(NamedTuple):
+    """How a geometry's blocks are shared out."""
+
+    k: int
+    splits: int
+    cores: int
+    rounds: float
+    """The blocks of the busiest core."""
+
+
+@jit
+def copy_rates(w: Workload, bits: int, nz: bool, row_bytes: int, pitch: int, starts: int) -> Rates:
+    """Return the rates of an input that is copied in rows of this many bytes."""
+    hits, misses = Traffic(1.0, 0.0, 0.0), Traffic(1.0, 1.0, 1.0)
+    if nz:
+        hit = costs.nz_copy_demand(w, hits, float(row_bytes))
+        miss = costs.nz_copy_demand(w, misses, float(row_bytes))
+    else:
+        hit = costs.copy_demand(w, hits, 1, row_bytes, pitch, starts, w.row_cycles)
+        miss = costs.copy_demand(w, misses, 1, row_bytes, pitch, starts, w.row_cycles)
+    share = (bits + w.mx * SCALE_BITS) / (8 * row_bytes)
+    return Rates(
+        share * (hit.cycles - w.copy_start_cycles),
+        share * (miss.cycles - w.copy_start_cycles),
+        share * hit.l2_bytes / w.l2_rate,
+        share * miss.hbm_bytes / w.hbm_rate,
+    )
+
+
+@jit
+def price(w: Workload, side: Side, cut: Cut) -> None:
+    """Fill in a cut that has its slab, parts, block, blocks and baseK."""
+    extent, starts = min(cut.block, cut.slab), stride(side.length, cut.slab, cut.block)
+    cut.per_slab, cut.per_side, cut.per_base_k = 1 / cut.blocks, 1 / (cut.blocks * cut.parts), 1 / cut.base_k
+    cut.extent, cut.mean_extent = extent, cut.slab * cut.per_slab
+    cut.padding, cut.load = (-cut.slab & (FRACTAL - 1)) * cut.per_slab, side.load
+    rates = side.rates
+    if side.k_outer:
+        row_bytes, pitch = (extent * side.bits + 7) // 8, (side.length * side.bits + 7) // 8
+        rates = copy_rates(w, side.bits, False, row_bytes, pitch, starts * side.bits // 8)
+    cut.hit, cut.miss, cut.l2, cut.hbm = rates
+    out = Output(w.out_bytes, w.N | starts, 0.0)
+    cut.own_store, cut.shared_store = costs.stored_row_cycles(w, extent, out)
+
+
+@jit
+def cube_cycles(w: Workload, area: float, k: float) -> float:
+    """Return the time of one Cube at its peak rate for `area` elements of the output."""
+    return area * k / (FRACTAL * FRACTAL * w.cube_k)
+
+
+@jit
+def _waiting(w: Workload, m: Cut, n: Cut, cores: int, per_round: float) -> tuple[float, float]:
+    """Return the shares of A and of B that a core waits on HBM for."""
+    if w.kernel != TILES:
+        return per_round + LATER_MISSES * n.per_side, per_round + LATER_MISSES * m.per_side
+    at_once = cores * m.per_side * n.per_side
+    b = min(1.0, max(BAND * m.per_side, at_once))
+    return at_once / b, b
+
+
+@jit
+def _reads(w: Workload, m: Cut, n: Cut) -> tuple[float, float]:
+    """Return the shares of the blocks that copy their A and their B, because L1 does not hold it."""
+    if m.blocks > 1:
+        return 1.0, m.per_slab + HELD_READS if can_hold(w, n.block, m.block) else 1.0
+    return min(1.0, n.per_slab + HELD_READS) if can_hold(w, m.block, n.block) else 1.0, 1.0
+
+
+@jit
+def _memory(w: Workload, m: Cut, n: Cut, deal: Deal, per_round: float, stall: float) -> tuple[float, float]:
+    """Return how long the busiest core's copies take, and how long those of an input that stays in L1."""
+    cold = 0.0 if w.warm and w.input_bytes < w.l2_bytes else 1.0
+    waiting_a, waiting_b = _waiting(w, m, n, deal.cores, per_round)
+    reads_a, reads_b = _reads(w, m, n)
+    a = reads_a * m.hit + cold * min(waiting_a, reads_a) * (m.miss - m.hit)
+    b = reads_b * n.hit + cold * min(waiting_b, reads_b) * (n.miss - n.hit)
+    rows, columns = (m.extent, n.extent) if w.kernel == TILES else (m.mean_extent, n.mean_extent)
+    # The larger the block, the shorter the copies that L1 has room for.
+    buffers_per_byte = (
+        (2 * max(m.block, n.block) if w.kernel == BASIC else m.block + n.block) * 2 / w.l1_bytes
+    )
+    short = 1 + SHORT_ROWS * max(0.0, buffers_per_byte * costs.HBM_BURST_BYTES - 1)
+    copies = BLOCK_COPIES * (1 + w.mx / 2) + BUFFER_COPIES * deal.k * w.element_bytes * buffers_per_byte
+    waits = copies * w.copy_start_cycles + BLOCK_LATENCIES * w.copy_latency_cycles + STALLED_COPIES * stall
+    own = deal.rounds * (deal.k * (rows * a + columns * b) * short + waits)
+    l2 = w.M * n.blocks * n.parts * reads_a * m.l2 + w.N * m.blocks * m.parts * reads_b * n.l2
+    l2 = l2 * w.batch * w.K + w.store_read_share * w.rows * w.N * w.out_bytes / w.l2_rate
+    hbm = cold * w.batch * w.K * (w.M * m.hbm + w.N * n.hbm) * short
+    held = deal.rounds * deal.k * ((reads_a < 1) * rows * a + (reads_b < 1) * columns * b)
+    return costs.queued(w, costs.queued(w, own, l2), hbm), held
+
+
+@jit
+def promise(w: Workload, pins: Tiling, m: Cut, n: Cut, deal: Deal, limit: float) -> float:
+    """Return the rough cycles of a launch with these cuts, or infinity as soon as they pass `limit`."""
+    k, rounds, per_round = float(deal.k), deal.rounds, 1 / deal.rounds
+    # Some core is dealt only whole blocks.
+    rows, columns = (m.extent, n.extent) if w.kernel == TILES else (m.mean_extent, n.mean_extent)
+    launch = launch_cycles(w, deal.cores)
+    if launch + w.store_start_cycles + cube_cycles(w, rounds * rows * columns, k) > limit:
+        return math.inf
+    base_k, steps = min(m.base_k, n.base_k, k), max(1.0, k * max(m.per_base_k, n.per_base_k))
+    tall, wide = rows + m.padding, columns + n.padding
+    mmad = w.mmad_issue_cycles + cube_cycles(w, tall * wide, base_k)
+    load = (w.load_start_cycles + base_k * (tall * m.load + wide * n.load)) * w.l1_contention
+    barrier = w.mmad_latency_cycles if needs_barrier(int(rows), int(columns), deal.k, int(base_k)) else 0.0
+    cube = steps * step_period(w, load, mmad, barrier, pins.l0Buffers)
+
+    store = costs.store_cycles(w, rows * n.own_store, rows * n.shared_store * deal.cores, cube)
+    doubled = rounds > 1 and pins.l0cBuffers != 1 and m.block * n.block <= largest_block(w, 2)
+    hidden = 0.0 if doubled or pins.unitFlag == 0 else mmad
+    stall = 0.0 if doubled else max(0.0, w.mmad_latency_cycles + store - 2 * hidden)
+    compute = max(rounds * (cube + stall) - stall, (rounds - 1) * store)
+    ends = launch + max(0.0, store - hidden) + reduction_cycles(w, deal.splits)
+    if compute + ends > limit:
+        return math.inf
+    memory, held = _memory(w, m, n, deal, per_round, stall)
+    compute += HELD_STALL * held + STORE_STALL * rounds * stall
+
+    longer, shorter = max(compute, memory), min(compute, memory)
+    first_copies = per_round * min(1.0, (base_k + FIRST_ROW_BYTES / w.element_bytes) / k)
+    exposed = shorter * (EXPOSED + first_copies) + CLOSE_EXPOSED * max(0.0, shorter - CLOSE * longer)
+    return longer + exposed + ends
