@@ -236,6 +236,10 @@ class Client:
         """Undo `withdraw`."""
         return History(self._backend().restore(_result_id(result_id)))
 
+    def flush(self) -> None:
+        """Write the counts of missed lookups now. Otherwise a later lookup does, or `close`."""
+        self._backend().flush()
+
     def close(self) -> None:
         """Close the connections. A later call opens them again."""
         self._connections.close()

@@ -57,10 +57,6 @@ class Source:
         return connect(self._store, token=self._token if self.is_server else None, cache=False, **options)
 
     @property
-    def is_own_database(self) -> bool:
-        return not (self.is_server or isinstance(self._store, Client))
-
-    @property
     def is_server(self) -> bool:
         return str(self._store).strip().lower().startswith(("http://", "https://"))
 
@@ -128,8 +124,7 @@ class Adviser:
             result = client.best(name, problem, **self._filters)
             tiling, is_tuned = result.tiling, result.origin == "stored" and not result.stale
         refused = [each for each in client.history(name, problem).refused if each != tiling]
-        if not is_tuned and self.source.is_own_database:
-            client.close()  # It writes the miss now: an engine is often killed, and never closes anything.
+        client.flush()  # An engine is often killed, and then closes nothing.
         return Advice(tiling, is_tuned, refused)
 
     def _remember(self, problem: Mapping[str, Any], advice: Advice) -> None:

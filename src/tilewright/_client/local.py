@@ -46,8 +46,7 @@ class LocalBackend:
         if monotonic() > self._refresh_at:
             # Here and not in a thread, because engines fork.
             self._fresh()
-            with suppress(StoreError):
-                workspace.store.misses.flush()
+            self.flush()
         items, filters = _parse_lookups(op, shapes, values, workspace.catalogue)
 
         def find(task: Task) -> Any:
@@ -128,6 +127,10 @@ class LocalBackend:
         from tilewright.service.jobs.status import retry_job
 
         return dict(retry_job(self._workspace, job_id))
+
+    def flush(self) -> None:
+        with suppress(StoreError):
+            self._workspace.store.misses.flush()
 
     def close(self) -> None:
         self._workspace.close()

@@ -107,6 +107,9 @@ class RemoteBackend:
     def retry_job(self, job_id: str) -> Document:
         return self._document("POST", f"/v1/jobs/{path_part(job_id)}/retry")
 
+    def flush(self) -> None:
+        """Do nothing: the server counts the misses, and writes them itself."""
+
     def close(self) -> None:
         self._server.close()
         if self._cache:
