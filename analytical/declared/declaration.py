@@ -198,8 +198,7 @@ def _by_name(key: str, document: Mapping[str, Any], parse: Callable[[str, Any], 
 
 
 def _check_names(**groups: Any) -> None:
-    # Columns of tables are read whatever their letter case and underscores.
-    seen: dict[str, str] = {}
+    seen: dict[object, str] = {}
     for key, names in groups.items():
         for name in names:
             if name.lower() in _RESERVED or name in FUNCTIONS:
@@ -207,9 +206,11 @@ def _check_names(**groups: Any) -> None:
             is_filter = key == "shape" and name in ("dtype", "kernel", "order", "offset")
             if is_filter or (key in ("shape", "fields") and name in _REQUEST_NAMES):
                 raise InputError(f"{key}: {name} is the name of an option; choose another")
-            if (spelling := name.lower().replace("_", "")) in seen:
-                raise InputError(f"{key}: {name} cannot be told from {seen[spelling]}")
-            seen[spelling] = f"{name} in {key}"
+            # Columns and pins are read in any letter case, but a parameter ROWS may go with a size `rows`.
+            spelling = ("problem" if key in ("shape", "fields") else key, name.lower().replace("_", ""))
+            if other := seen.get(name) or seen.get(spelling):
+                raise InputError(f"{key}: {name} cannot be told from {other}")
+            seen[name] = seen[spelling] = f"{name} in {key}"
 
 
 def _space(

@@ -96,6 +96,18 @@ def test_it_does_not_change_how_a_built_in_operators_table_is_read(cli, tmp_path
     assert cli("best", tmp_path / "plain.csv", "--op", "g", "--json").json[0]["problem"]["m"] == 64
 
 
+@pytest.mark.parametrize("form", ["csv", "json"])
+def test_a_parameter_may_be_a_sizes_name_in_capitals(cli, tmp_path, form):
+    tw, tiling = tilewright.connect(), {"ROWS": 2, "COLS": 4}
+    tw.add_kernel({"name": "g", "shape": ["rows", "cols"], "tilings": [tiling], "baseline": tiling})
+    (tmp_path / "exported").write_text(tw.export("g", "8x64", format=form).text)
+    (tmp_path / "capitals.csv").write_text("ROWS,COLS\n16,128\n")
+    found = cli(
+        "best", tmp_path / "exported", tmp_path / "capitals.csv", "--op=g", "--set=rows=2", "--json"
+    ).json
+    assert [(each["problem"]["rows"], each["tiling"]) for each in found] == [(8, tiling), (16, tiling)]
+
+
 def test_an_edit_keeps_what_still_applies_and_judges_it_again(tw):
     tune(tw, label="v1")
     runs = tw.history("my-norm", "8x64").trials

@@ -1,7 +1,7 @@
 """Our names for the columns of a user's table."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 from tilewright.analytical.errors import InputError
@@ -42,6 +42,16 @@ class Columns:
             **{lead + "x".join(each).lower(): "shape" for each in self.shapes for lead in ("", "shape")},
             **{"".join(words(name)): name for name in names},
         }
+        declared = [each for each in operators if each.declaration]
+        of_problems = {"".join(words(field.name)): field.name for each in ranked for field in each.fields}
+        self._lookalikes = {
+            name
+            for each in declared
+            for name in each.parameters.names
+            if of_problems.get("".join(words(name)), name) != name
+        }
+        """Declared parameters that are spelt like a problem's field, as ROWS is like rows."""
+        self._spellings |= {key: of_problems[key] for key in map("".join, map(words, self._lookalikes))}
         self._column_shapes = [tuple(map(self._name, each)) for each in self.shapes]
         self.name = lru_cache(maxsize=1024)(self._name)
         self.expected = (
@@ -59,11 +69,22 @@ class Columns:
         name = self._spellings.get("".join(words(re.sub(r"[(\[][^()\[\]]*[)\]]\s*$", "", title))))
         return name if name and name != "shape" else "_".join(words(title))
 
+    def exact_names(self, titles: Sequence[str]) -> list[str]:
+        """Return `name` of each title. Beside a field's column, a parameter that looks like it stays apart."""
+        names = list(map(self.name, titles))
+        if self._lookalikes.isdisjoint(titles):
+            return names
+        taken = {name for title, name in zip(titles, names, strict=True) if title not in self._lookalikes}
+        return [
+            title if title in self._lookalikes and name in taken else name
+            for title, name in zip(titles, names, strict=True)
+        ]
+
     def names(self, titles: Iterable[str], where: str) -> list[str]:
         """Return a name for each column. It is empty if the title is missing, or an unknown repeat."""
         names: list[str] = []
         seen: dict[str, int] = {}
-        for position, name in enumerate(map(self.name, titles), 1):
+        for position, name in enumerate(self.exact_names([each.strip() for each in titles]), 1):
             if name in seen and name in self.known:
                 raise InputError(f"{where}: columns {seen[name]} and {position} are both {name}; remove one")
             names.append("" if name in seen else name)

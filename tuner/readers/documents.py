@@ -14,7 +14,8 @@ MAX_JSON_CHARS = 256 << 20
 # JSON under a comment or a fence is invalid, but is best refused as JSON.
 _START = re.compile(r"""(?:\s*(?://|```).*\n)*\s*(\{\s*["'}]|\[\s*([\[{"'\]]|\d+\s*,))""")
 _SPACE = re.compile(r"\s*")
-_NESTED = ("problem", "tiling")
+# The later wins: a declared parameter ROWS is read as `rows`, which the problem may have too.
+_NESTED = ("tiling", "problem")
 _LISTS = ("shape", "results")
 
 
@@ -40,8 +41,9 @@ def json_rows(text: str, name: str, columns: Columns) -> Iterator[dict[str, str]
 def _documents(text: str, name: str, columns: Columns) -> Iterator[Any]:
     def named(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members: dict[str, Any] = {}
-        for title, value in pairs:
-            key = columns.name(title)
+        for key, (title, value) in zip(
+            columns.exact_names([title for title, _ in pairs]), pairs, strict=True
+        ):
             if key in members and key in columns.known:
                 raise InputError(f"{name}: an object gives {key} twice, once as {quote(title)}; remove one")
             members[key] = value
