@@ -82,5 +82,9 @@ class Catalogue(Chips):
         if operator.declaration:
             # A table's column is named as some operator spells it, which may be `M` for this kernel's `m`.
             own = {each.name.lower().replace("_", ""): each.name for each in operator.fields}
-            values = {own.get(name.lower().replace("_", ""), name): raw for name, raw in values.items()}
+            values = {
+                own.get(name.lower().replace("_", ""), name): raw
+                for name, raw in values.items()
+                if name not in operator.parameters.names
+            }
         return operator.task(values, self, pins, allow)

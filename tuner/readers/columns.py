@@ -70,7 +70,7 @@ class Columns:
         return name if name and name != "shape" else "_".join(words(title))
 
     def exact_names(self, titles: Sequence[str]) -> list[str]:
-        """Return `name` of each title. Beside a field's column, a parameter that looks like it stays apart."""
+        """Return `name` of each title. A parameter that looks like another column's field stays apart."""
         names = list(map(self.name, titles))
         if self._lookalikes.isdisjoint(titles):
             return names
