@@ -1,5 +1,7 @@
 """What the store knows of a kernel that has no cost model: runs for a search, and estimates for a lookup."""
 
+from __future__ import annotations
+
 import json
 import threading
 from collections.abc import Iterator, Sequence
@@ -13,11 +15,10 @@ from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setti
 from tilewright.analytical.operator import Task
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import Filters
-from tilewright.storage.kernel_runs import BriefRun, ProblemRuns
-from tilewright.storage.nearby import distance
 from tilewright.tuner.history import PriorRuns
 
 if TYPE_CHECKING:
+    from tilewright.storage.kernel_runs import BriefRun, ProblemRuns
     from tilewright.tuner.sampling.estimate import LearntEstimate
 
 _RELATED, _ESTIMATED_FROM = 24, 48
@@ -33,6 +34,8 @@ _LEARNING = threading.Lock()
 
 def related_runs(workspace: Workspace, task: Task, setting: Setting) -> list[PriorRuns]:
     """Return the most telling runs of the kernel's other problems, the most similar problem first."""
+    from tilewright.storage.nearby import distance  # `--help` must not load SQLAlchemy
+
     problems = workspace.store.kernel_runs.by_problem(task, setting)
     problems.pop(task.problem_key, None)
     ordered = sorted(
