@@ -71,7 +71,14 @@ def trace(task: Task, tiling: Tiling) -> Trace:
 def _spelt_out(task: Task, unpinned: Space) -> Tiling | None:
     if not task.pins:
         return None
+    import numpy as np
+
+    pins = dict(task.pins)
+    if task.cost() is None and not len(task.space().sample(1, np.random.default_rng(0))):
+        # No estimate can have these pins, so show what they break in a tiling that is otherwise legal.
+        others = unpinned.sample(1, np.random.default_rng(0))
+        pins = (unpinned.baseline() or (task.parameters.tiling(others[0]) if len(others) else {})) | pins
     try:
-        return unpinned.complete(dict(task.pins))
+        return unpinned.complete(pins)
     except InputError:
         return None

@@ -39,7 +39,11 @@ def show_failures(documents: Sequence[Document]) -> None:
             say()
         say(f"{len(failed)} of {len(documents)} failed:", bold=True)
     for each in failed:
-        shape = f"{shape_text(each)}: " if each["status"] != "invalid" and "op" in each["problem"] else ""
+        shape = ""
+        if each["status"] != "invalid" and "op" in each["problem"]:
+            # A failure does not say which of a declared kernel's fields make up its shape.
+            named = (f"{name}={value}" for name, value in each["problem"].items() if name != "op")
+            shape = f"{shape_text(each) or ' '.join(named)}: "
         say(f"{shape}{each['reason']}", rest="    ")
 
 

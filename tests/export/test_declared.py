@@ -69,7 +69,9 @@ def test_the_command_line_adds_tunes_and_explains_it(cli, command, tmp_path):
         "rows x new" in cli("kernels", "list").out and "BLOCK <= new" in cli("kernels", "show", "my-norm").out
     )
     assert cli("best", "8x64", *OP, "--json").json[0]["tiling"] == KERNEL["baseline"]
-    assert cli("best", "8x8", *OP).status == 1
+    refused = cli("best", "8x8", *OP)
+    assert (refused.status, "rows=8 new=8" in refused.out) == (1, True)
+    assert "BLOCK <= new is false" in cli("explain", "8x20", *OP, "--set", "BLOCK=32").out
     (tmp_path / "shapes.csv").write_text("Rows;NEW;dtype\n8;64;fp16\n")
     options = (*OP, "--chip", "H100")
     tuned = cli(
