@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilewright.analytical.chips import DEFAULT_CHIP, Calibration, Chip, Chips, other_device
 from tilewright.analytical.errors import InputError
@@ -19,6 +19,9 @@ from tilewright.analytical.fixes import describe
 from tilewright.analytical.keys import digest, hardware_key, kind_key, narrowing_key
 from tilewright.analytical.model import Cost, Explainer, Library, Model, Space, Timer
 from tilewright.analytical.parameters import Parameters, Tiling, union
+
+if TYPE_CHECKING:
+    from tilewright.analytical.variants import Variants
 
 LIBRARY = "library"
 """How the names of the bands of a library's times start. Those say little about other dtypes' kernels."""
@@ -120,6 +123,8 @@ class Operator:
     """The priors of the cost model's constants, by `Family.priors`."""
     make_timer: Callable[[Sequence[tuple["Task", Tiling | None]]], Timer] | None = None
     """Returns what times many runs at once for a fit, where asking each one's model would be too slow."""
+    make_variants: Callable[["Task"], "Variants"] | None = None
+    """Returns which fields a dispatch table compiles in, and how it works out the others. Default: all."""
     folder: Path | None = None
     """Where the operator's code is, and its shipped `calibration.json` if it has constants."""
     declaration: str = ""

@@ -73,12 +73,18 @@ class GroupedModel(MatmulModel):
         except NoTilingError:
             return self._even.baseline()
 
+    def bears_skew(self, rows: Rows) -> NDArray[np.bool_]:
+        """Return which tilings lose at most `MOST_SKEW_LOSS` to the baseline on skewed groups."""
+        bears = np.ones(len(rows), bool)
+        for skewed in self._skews:
+            cycles = score(skewed, as_records(np.vstack([self._rows(self._reference), rows[bears]])), True)
+            bears[bears] = cycles[1:] <= cycles[0] * (1 + MOST_SKEW_LOSS)
+        return bears
+
     def _ranked(self, rows: Rows) -> tuple[Rows, NDArray[np.float64]]:
         """Return the distinct rows that stand up to skew with their times, fastest first."""
         rows = rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
-        for skewed in self._skews:
-            cycles = score(skewed, as_records(np.vstack([self._rows(self._reference), rows])), True)
-            rows = rows[cycles[1:] <= cycles[0] * (1 + MOST_SKEW_LOSS)]
+        rows = rows[self.bears_skew(rows)]
         times_us = self.simulate_rows(rows)
         order = np.argsort(times_us, kind="stable")
         return rows[order], times_us[order]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tilewright.analytical.dtypes import DTYPES
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.fields import MAX_SIZE
-from tilewright.analytical.matmul import moves, pruning, roofline, space, violations
+from tilewright.analytical.matmul import moves, pruning, roofline, space, variants, violations
 from tilewright.analytical.matmul.advice import advice
 from tilewright.analytical.matmul.closed_form import estimated_cycles
 from tilewright.analytical.matmul.coverage import coverage
@@ -168,6 +168,8 @@ class MatmulModel(Model):
         if problem.kernel == "api-norm":
             tiling |= {"l1Buffers": 1, "unitFlag": 1}
         tiling |= given
+        if problem.kernel in variants.KERNELS and given.keys().isdisjoint(variants.WORKED_OUT):
+            return variants.whole_tiling(self._w, tiling)
         cores = given.get("cores", problem.chip.cube_cores)
         if problem.kernel == "tiles":
             slab = {

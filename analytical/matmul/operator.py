@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from tilewright.analytical.fields import size
 from tilewright.analytical.matmul.constants import CONSTANTS
@@ -11,6 +11,9 @@ from tilewright.analytical.matmul.stock.fields import STOCK_PARAMETERS
 from tilewright.analytical.model import Model, Tiling, Timer
 from tilewright.analytical.operator import Operator, Task
 from tilewright.analytical.parameters import Parameters
+
+if TYPE_CHECKING:
+    from tilewright.analytical.variants import Variants
 
 TILING_FIELDS = (
     size("cores", "Blocks launched."),
@@ -30,6 +33,12 @@ TILING_FIELDS = (
     size("unitFlag", "1 lets results leave L0C as they finish.", low=0, high=1),
     size("tailSplit", "1 cuts the blocks of the last round over the idle cores.", low=0, high=1),
 )
+
+
+def _make_variants(task: Task) -> "Variants":
+    from tilewright.analytical.matmul.variants import MatmulVariants
+
+    return MatmulVariants(task)
 
 
 def _make_model(task: Task) -> Model:
@@ -73,5 +82,6 @@ MATMUL = Operator(
     folder=Path(__file__).parent,
     make_problem=make_problem,
     make_space=_make_model,
+    make_variants=_make_variants,
     make_timer=_make_timer,
 )

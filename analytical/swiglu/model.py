@@ -84,9 +84,9 @@ class SwigluModel(Model):
         """
         times_us = self.simulate_rows(rows)
         best = times_us.argmin()
-        if not self._bears_skew(rows[best : best + 1])[0]:
+        if not self.bears_skew(rows[best : best + 1])[0]:
             rivals = np.flatnonzero(times_us <= times_us[0])
-            rivals = rivals[self._bears_skew(rows[rivals])]
+            rivals = rivals[self.bears_skew(rows[rivals])]
             best = rivals[times_us[rivals].argmin()]
         return Tile(*rows[best].tolist()), float(times_us[best])
 
@@ -97,7 +97,7 @@ class SwigluModel(Model):
     def _skewed(self) -> records.Groups | None:
         return records.skewed_groups(self._problem)
 
-    def _bears_skew(self, rows: Rows) -> NDArray[np.bool_]:
+    def bears_skew(self, rows: Rows) -> NDArray[np.bool_]:
         """Times are for even groups, but the tiling will serve every routing of its shape."""
         if self._skewed is None:
             return np.ones(len(rows), bool)
@@ -154,7 +154,7 @@ class SwigluModel(Model):
         rows = np.vstack([self._baseline, rows[(rows != self._baseline).any(axis=1)]])
         times_us = self.simulate_rows(rows)
         order = np.argsort(times_us, kind="stable")
-        order = order[self._bears_skew(rows[order])][:limit]
+        order = order[self.bears_skew(rows[order])][:limit]
         order = order[times_us[order] <= times_us[order[0]] * (1 + margin)]
         stages = {"legal": max(len(legal), len(rows)), "simulated": len(rows), "shortlist": len(order)}
         return Shortlist(rows[order], times_us[order], stages)
@@ -162,14 +162,14 @@ class SwigluModel(Model):
     def neighbours(self, tiling: Tiling) -> NDArray[np.int64]:
         t = self._tile(tiling)
         rows = self._space.distinct(self._space.around(t))
-        return cast(Rows, rows[(rows != t).any(axis=1) & self._bears_skew(rows)])
+        return cast(Rows, rows[(rows != t).any(axis=1) & self.bears_skew(rows)])
 
     def refit(self, tiling: Tiling) -> Tiling | None:
         try:
             t = self._nearest(self._tile(tiling))
         except NoTilingError:
             return None
-        return self._tiling(t if self._bears_skew(np.array([t]))[0] else self._baseline)
+        return self._tiling(t if self.bears_skew(np.array([t]))[0] else self._baseline)
 
     def complete(self, partial: Tiling) -> Tiling:
         """Fill blank fields with the vendor's values, so that a row with no tiling means its default."""

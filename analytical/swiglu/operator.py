@@ -1,6 +1,7 @@
 """The swiglu operator, as the rest of Tilewright sees it."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tilewright.analytical.fields import size
 from tilewright.analytical.model import Model
@@ -10,12 +11,21 @@ from tilewright.analytical.swiglu.constants import CONSTANTS
 from tilewright.analytical.swiglu.fields import FIELDS
 from tilewright.analytical.swiglu.problem import make_problem
 
+if TYPE_CHECKING:
+    from tilewright.analytical.variants import Variants
+
 TILING_FIELDS = (
     size("cores", "Blocks launched: usedCoreNum and maxCoreNum."),
     size("UbFactorDimx", "Rows per tile; baseRowLen on A2 without groups."),
     size("UbFactorDimy", "Columns of y per tile; baseColLen on A2 without groups."),
     size("isSpecialCoreCut", "1 gives each group to one core; 0 spreads its rows over all.", low=0, high=1),
 )
+
+
+def _make_variants(task: Task) -> "Variants":
+    from tilewright.analytical.swiglu.variants import SwigluVariants
+
+    return SwigluVariants(task)
 
 
 def _make_model(task: Task) -> Model:
@@ -38,4 +48,5 @@ SWIGLU = Operator(
     folder=Path(__file__).parent,
     make_problem=make_problem,
     make_space=_make_model,
+    make_variants=_make_variants,
 )

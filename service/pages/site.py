@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.staticfiles import StaticFiles
 
-from tilewright.service.pages import capacity, jobs, kernels, login, reference, results, shape
+from tilewright.service.pages import capacity, dispatch, jobs, kernels, login, reference, results, shape
 from tilewright.service.pages.rendering import PageRoute
 from tilewright.service.workspace import Workspace
 
@@ -22,7 +22,7 @@ class _VersionedFiles(StaticFiles):
 
 def install(app: FastAPI, workspace: Workspace) -> None:
     routes = APIRouter(include_in_schema=False, route_class=PageRoute)
-    for page in (shape, results, kernels, jobs, capacity, reference, login):
+    for page in (shape, results, kernels, jobs, dispatch, capacity, reference, login):
         page.add_routes(routes, workspace)
     app.include_router(routes)
     app.mount("/static", _VersionedFiles(directory=Path(__file__).with_name("static")))

@@ -18,7 +18,7 @@ COOKIE = "tilewright_token"
 _SAFE_METHODS = frozenset(("GET", "HEAD", "OPTIONS"))
 _OPEN_PATHS = re.compile(r"/(healthz|login|logout|static/.*)")
 # These are POSTs only because their question does not fit in a URL.
-_QUESTIONS = re.compile(r"/v1/(tilings/[\w-]+|plans|export)|/capacity")
+_QUESTIONS = re.compile(r"/v1/(tilings/[\w-]+|plans|export|dispatch)|/(capacity|dispatch)")
 
 _Headers = Mapping[bytes, bytes]
 

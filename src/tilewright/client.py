@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
 from tilewright._client.backend import Backend
 from tilewright._client.record import Document
 from tilewright._client.values import Problem, Values, listed, named, parse_request, plain, to_text
+from tilewright.dispatch import Dispatch
 from tilewright.errors import InputError, NoTilingError, StoreError
 from tilewright.jobs import Jobs
 from tilewright.results import (
@@ -223,6 +224,29 @@ class Client:
         except OSError as error:
             raise InputError(f"cannot read {load}: {error.strerror}") from None
         return Plan(self._backend().plan(content, plain(named(options))))
+
+    def dispatch(
+        self,
+        op: str,
+        shapes: object = None,
+        *,
+        variants: int | None = None,
+        weights: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None = None,
+        run: Benchmark | None = None,
+        runs: int | None = None,
+        **options: Any,
+    ) -> Any:
+        """Return a `Dispatch`: at most so many variants, and the ranges of shapes that each serves.
+
+        A size may be a `range`, or text as in `"1..8192x7168x2048"`. `shapes` may also be a list, a file's
+        path or a model's config; several kinds of problem give a list of tables. `weights` is `"even"`,
+        `"misses"`, a profile's path, or problems with their `calls`. `run` confirms it in `runs` runs.
+        """
+        from tilewright._client.dispatching import dispatch
+
+        values = named(options, op=op, variants=variants)
+        tables = list(map(Dispatch, dispatch(self._backend(), values, shapes, weights, run, runs)))
+        return tables[0] if len(tables) == 1 else tables
 
     def history(self, op: str, problem: Problem | None = None, **options: Any) -> History:
         """Return every stored result of one problem, with its id, and every withdrawal."""

@@ -1,5 +1,6 @@
 """What a client asks of the place where its store is."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tilewright._client.record import Document
@@ -31,6 +32,9 @@ class Backend(Protocol):
     def export(self, values: Values) -> Document: ...
 
     def plan(self, content: bytes, values: Values) -> Document: ...
+
+    def dispatch(self, values: Mapping[str, Any]) -> list[Any]:
+        """Return a table for each kind of problem."""
 
     def history(self, op: str, values: Values) -> Document: ...
 

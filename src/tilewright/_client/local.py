@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from time import monotonic
@@ -80,6 +81,11 @@ class LocalBackend:
         from tilewright.service.planning.answering import answer
 
         return dict(answer(self._fresh(), io.BytesIO(content), "the workload", values))
+
+    def dispatch(self, values: Mapping[str, Any]) -> list[Any]:
+        from tilewright.service.dispatch.tables import dispatch
+
+        return dispatch(self._fresh(), values)
 
     def history(self, op: str, values: Values) -> Document:
         from tilewright.service.history import history

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -75,6 +76,10 @@ class RemoteBackend:
             if "kind" in (document := dict(json.loads(response.data))):
                 return document
         return dict(json.loads(self._server.checked(response).data))
+
+    def dispatch(self, values: Mapping[str, Any]) -> list[Any]:
+        tables = self._server.call("POST", "/v1/dispatch", values)
+        return tables if isinstance(tables, list) else [tables]
 
     def history(self, op: str, values: Values) -> Document:
         return self._document("GET", f"/v1/history/{path_part(op)}", query=values)

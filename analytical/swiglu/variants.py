@@ -1,0 +1,49 @@
+"""DequantSwigluQuant's variants: a tile and a cut, on the operator's own cores or on a set number."""
+
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.analytical.operator import Task
+from tilewright.analytical.swiglu import rules, vendor
+from tilewright.analytical.swiglu.model import SwigluModel
+from tilewright.analytical.swiglu.problem import Swiglu
+from tilewright.analytical.variants import OPEN, Floats, Rows, Variants
+
+
+class SwigluVariants(Variants):
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.can_be_fragile = cast(Swiglu, task.problem).assumes_even_groups
+
+    def of_tilings(self, task: Task, rows: Rows) -> Rows:
+        """Return each tiling with its cores left open, and also with them: the operator's may be too many."""
+        if "cores" in dict(task.pins):
+            return rows
+        opened = rows.copy()
+        opened[:, 0] = OPEN
+        return np.vstack([opened, rows])
+
+    def tilings(self, shapes: Rows, variants: Rows) -> Rows:
+        return np.array([_whole(task, [row])[0] for task, row in self._each_shape(shapes, variants.tolist())])
+
+    def times_us(self, shapes: Rows, variants: Rows) -> Floats:
+        times_us = np.full(variants.shape[:2], np.inf)
+        for task, rows, found in self._each_shape(shapes, variants, times_us):
+            tiles, problem = _whole(task, rows.tolist()), cast(Swiglu, task.problem)
+            legal = np.array([next(rules.violations(problem, each), None) is None for each in tiles])
+            if legal.any():
+                found[legal] = task.model().simulate_rows(np.array(tiles)[legal])
+        return times_us
+
+    def are_robust(self, task: Task, rows: Rows) -> NDArray[np.bool_]:
+        return cast(SwigluModel, task.space()).bears_skew(rows)
+
+
+def _whole(task: Task, variants: list[list[int]]) -> list[rules.Tile]:
+    problem = cast(Swiglu, task.problem)
+    return [
+        rules.Tile(vendor.default_cores(problem, rows, cut) if cores == OPEN else cores, rows, cols, cut)
+        for cores, rows, cols, cut in variants
+    ]

@@ -1,0 +1,84 @@
+"""Variants: the part of a tiling that is fixed at compile time, and what it gives at many shapes.
+
+A variant is a row of codes in which the fields that are worked out for each shape are `OPEN`. Its tiling at
+a shape is what `Space.complete` makes of the other fields, so `predict` shows what a dispatch table runs.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.analytical.errors import InputError
+from tilewright.analytical.model import Tiling
+from tilewright.analytical.operator import Task
+
+Rows = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+OPEN = np.iinfo(np.int64).min
+"""The code of a field that a variant leaves to be worked out for the exact shape."""
+
+
+class Variants:
+    """The variants of one kind of task, whatever its shape. `shapes` always has one row of sizes for each.
+
+    This class takes every field as fixed at compile time, and asks each shape's own space. An operator
+    whose tilings depend on the shape, or that can be quicker, gives a subclass in `Operator.make_variants`.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.can_be_fragile = False
+        """Whether `are_robust` can find fault with any tiling."""
+
+    def task_at(self, sizes: Any) -> Task:
+        """Return the task with these sizes. Raises `InputError` if no such problem exists."""
+        task, operator = self.task, self.task.operator
+        given = {each.name: task.problem.value(each.name) for each in operator.setting_fields}
+        given = {name: value for name, value in given.items() if value is not None}
+        try:
+            given |= dict(zip(operator.shape_fields, map(int, sizes), strict=True))
+            problem = operator.make_problem(task.problem.chip, given)
+        except InputError as error:
+            raise InputError(
+                f"at {'x'.join(map(str, sizes))}, {error}. A range may have a step, as in 64..8192:64"
+            ) from None
+        return Task(operator, problem, task.pins, task.allow)
+
+    def fixed_fields(self, variant: Rows) -> Tiling:
+        """Return the values of the fields that a variant fixes."""
+        pairs = zip(self.task.parameters.fields, variant.tolist(), strict=True)
+        return {field.name: field.decode(code) for field, code in pairs if code != OPEN}
+
+    def of_tilings(self, task: Task, rows: Rows) -> Rows:
+        """Return the variants that some tilings of one task belong to, in any number and order."""
+        return rows
+
+    def tilings(self, shapes: Rows, variants: Rows) -> Rows:
+        """Return the whole tiling of each variant at the shape in the same row."""
+        return variants
+
+    def times_us(self, shapes: Rows, variants: Rows) -> Floats:
+        """Return the simulated times of `variants[i]`, which holds several rows, at `shapes[i]`.
+
+        The time is infinite where a variant is illegal, and otherwise 1 if the task has no cost model.
+        """
+        times_us = np.full(variants.shape[:2], np.inf)
+        for task, rows, found in self._each_shape(shapes, variants, times_us):
+            if (legal := task.space().legal(rows)).any():
+                found[legal] = cost.simulate_rows(rows[legal]) if (cost := task.cost()) else 1.0
+        return times_us
+
+    def are_robust(self, task: Task, rows: Rows) -> NDArray[np.bool_]:
+        """Return which legal tilings stand up to what the problem leaves open, such as skewed groups."""
+        return np.ones(len(rows), bool)
+
+    def _each_shape(self, shapes: Rows, *others: NDArray[Any]) -> Iterator[tuple[Any, ...]]:
+        return zip(map(self.task_at, shapes.tolist()), *others, strict=True)
+
+
+def variants_of(task: Task) -> Variants:
+    """Return the variants of a task's kind. Raises `InputError` for a kernel that cannot have any."""
+    return (task.operator.make_variants or Variants)(task)

@@ -1,0 +1,192 @@
+"""Dispatch tables, judged from outside: by `predict`, by the rules and by each shape's own search."""
+
+import csv
+from itertools import product
+
+import numpy as np
+import pytest
+
+import tilewright
+from tests.support.dispatch import ROWSUM, rowsum_us, served, tiling_at
+from tests.support.model_configs import saved, sizes
+from tests.support.profiles import linear, profile_text
+from tilewright.analytical.catalogue import Catalogue
+
+SMALL = sizes("llama", 4096, 512, 1024, 2, 8, torch_dtype="bfloat16")
+
+
+@pytest.fixture
+def tw(sqlite_url):
+    with tilewright.connect(sqlite_url) as client:
+        yield client
+
+
+def predicted(cli, tmp_path, table):
+    """Return what `predict` says of each shape with its variant."""
+    rows = [
+        table["problem"] | dict(zip(table["sizes"], shape, strict=True)) | table["variants"][number]
+        for shape, number in served(table).items()
+    ]
+    with (tmp_path / "rows.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list({name: 0 for row in rows for name in row}))
+        writer.writeheader()
+        writer.writerows(rows)
+    return cli("predict", tmp_path / "rows.csv", "--json").json
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "1..700x1024x768 --kernel tiles",
+        "1..500x1000x1000 --kernel api --chip 910B4 --bias",
+        "1..300x512x8192 --kernel tiles --dtype int8 --allow split-k,tail-split,deep-l1",
+        "1..450x512x512 --groups 8 --dtype bf16",
+        "1..20x496..515x512 --kernel api --dtype fp16 --a-layout km",
+        "1..450x4096 --op swiglu",
+        "1..200x2048 --op swiglu --chip 910B4 --groups 4",
+    ],
+)
+def test_predict_finds_every_shape_legal_and_gives_the_tiling_that_the_table_runs(cli, tmp_path, arguments):
+    table = cli("dispatch", *arguments.split(), "--variants", 4, "--json").json
+    results = predicted(cli, tmp_path, table)
+    assert len(table["variants"]) <= 4
+    assert len(results) == table["shapes"]
+    for shape, result in zip(served(table), results, strict=True):
+        assert result["violations"] == []
+        assert result["tiling"] == tiling_at(table, shape)
+
+
+def test_the_table_has_the_documented_form_and_its_loss_is_the_real_one(cli, tmp_path):
+    table = cli("dispatch", "1..1024x7168x2048", "--kernel", "tiles", "--variants", 8, "--json").json
+    assert list(served(table)) == [(m,) for m in range(1, 1025)]
+    assert {tuple(each) for each in table["ranges"]} == {("from", "to", "variant")}
+    assert not {"cores", "singleCoreM", "singleCoreN"} & {name for each in table["variants"] for name in each}
+    losses = [
+        each["time_us"] / Catalogue().task(each["problem"], {}, ()).model().prune(0.0, 1).times_us[0] - 1
+        for each in predicted(cli, tmp_path, table)[5::31]
+    ]
+    assert np.mean(losses) == pytest.approx(table["mean_loss"], abs=0.005)
+    assert max(losses) < table["worst_loss"] + 0.01
+    means = [each["mean_loss"] for each in table["by_variants"]]
+    assert means[0] > 2 * means[7]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ("1..64x512x512", 2, "use --kernel tiles"),
+        ("1..64x512x512 --kernel stock --chip 910B4", 2, "--format bank"),
+        ("1..8192x1..8192x512 --kernel tiles", 2, "262,144"),
+        ("64..1x512x512 --kernel tiles", 2, "empty"),
+        ("1..x512x512 --kernel tiles", 2, "FIRST..LAST"),
+        ("0..8x512x512 --kernel tiles", 2, "M must be"),
+        ("1..8:0x512x512 --kernel tiles", 2, "step"),
+        ("1..8x512x512 --kernel tiles --variants 0", 2, "variants must be"),
+        ("1..8x512x512 --kernel api --set singleCoreM=16", 2, "cannot be pinned"),
+        ("1..8x512x512 --kernel tiles --runs 4", 2, "--runner"),
+        ("1..8x512x512 --kernel tiles --weights misses", 2, "none of the counted misses"),
+        ("1..8x512x512 --kernel tiles --weights absent.csv", 2, "no such file"),
+        ("8x64..128 --op swiglu", 2, "may have a step"),
+        ("1..8x512x500..501 --kernel tiles", 1, "x501"),
+        ("--kernel tiles", 2, "give the shapes"),
+    ],
+)
+def test_what_cannot_be_served_is_refused_with_its_cause(cli, arguments, status, words):
+    run = cli("dispatch", *arguments.split())
+    assert (run.status, run.out) == (status, "")
+    assert words in run.err
+
+
+def test_a_profile_or_the_misses_decide_which_shapes_count(cli, tw, tmp_path):
+    def variant(*more):
+        table = cli("dispatch", "1..2048x4096x1024", *options, "--variants", 1, "--json", *more).json
+        return table["weights"], table["variants"][0]
+
+    def time_us(tiling):
+        model = tw.task("matmul", "24x4096x1024", kernel="tiles", dtype="bf16").model()
+        return model.simulate(model.complete(tiling)).task_us
+
+    options = ("--kernel", "tiles", "--dtype", "bf16")
+    (tmp_path / "profile.csv").write_text(profile_text([linear(24, 4096, 1024)] * 3))
+    even, profiled = variant(), variant("--weights", tmp_path / "profile.csv")
+    tw.best("matmul", "24x4096x1024", kernel="tiles", dtype="bf16")
+    tw.close()
+    missed = variant()
+    assert [even[0], profiled[0], missed[0]] == ["even", "calls", "misses"]
+    assert max(time_us(profiled[1]), time_us(missed[1])) < 0.97 * time_us(even[1])
+    assert variant("--weights", "even") == even
+
+
+def test_a_config_gives_every_layer_all_sizes_from_one(cli, tmp_path):
+    run = cli(
+        "dispatch", saved(tmp_path, SMALL), "--prompt", 64, "--batch-sizes", 2, "--variants", 3, "--json"
+    )
+    tables = run.json if isinstance(run.json, list) else [run.json]
+    shapes = served(next(each for each in tables if each["sizes"] == ["M", "N", "K"]))
+    assert {(m, 512, 1024) for m in range(1, 65)} <= shapes.keys()
+    assert all(len(each["variants"]) <= 3 for each in tables)
+
+
+@pytest.mark.parametrize("fault", ["withdrawn", "wrong"])
+def test_a_tiling_that_is_refused_at_one_unsampled_shape_is_not_served(workspace, database_url, fault):
+    from tests.support.devices import SETTING
+    from tilewright.analytical.evidence import Measurement, Outcome
+
+    with tilewright.connect(database_url) as tw:
+        before = tw.dispatch("matmul", "1..900x1024x512", kernel="tiles", variants=2).to_dict()
+        task, tiling = tw.task("matmul", "777x1024x512", kernel="tiles"), tiling_at(before, (777,))
+        if fault == "withdrawn":
+            workspace.store.withdraw(task, tiling, "it hangs")
+        else:
+            workspace.store.add_measurement(task, SETTING, Measurement(tiling, Outcome.WRONG, checked=True))
+        after = tw.dispatch("matmul", "1..900x1024x512", kernel="tiles", variants=2).to_dict()
+    assert before["variants"][served(before)[777,]] not in after["variants"]
+
+
+def test_runs_overturn_a_choice_that_the_device_disagrees_with(tw):
+    options = {"kernel": "tiles", "dtype": "bf16", "variants": 2}
+    first = tw.dispatch("matmul", "512..1024x2048x1024", **options)
+    favourite, calls = first.variants[int(np.argmax(first.shares))], []
+
+    def device(problem, tiling):
+        calls.append(tiling)
+        time_us = Catalogue().task(problem, {}, ()).model().simulate(tiling).task_us
+        return time_us * (3.0 if favourite.items() <= tiling.items() else 1.1)
+
+    confirmed = tw.dispatch("matmul", "512..1024x2048x1024", run=device, runs=20, **options)
+    assert 0 < len(calls) == confirmed.known_runs <= 20
+    assert favourite not in confirmed.variants
+    assert favourite not in tw.dispatch("matmul", "512..1024x2048x1024", **options).variants
+
+
+def test_a_declared_kernel_is_legal_between_its_tuned_shapes_and_uses_their_runs(tw):
+    tw.add_kernel(ROWSUM)
+    with pytest.raises(tilewright.NoTilingError, match="tune a few"):
+        tw.dispatch("rowsum", "1..600x256")
+    tw.tune("rowsum", ["8x256", "64x256", "512x256"], run=rowsum_us, trials=20)
+    table = tw.dispatch("rowsum", rows=range(1, 601), cols=256, variants=4).to_dict()
+    for (rows,), number in served(table).items():
+        assert rows % table["variants"][number]["TALL"] == 0
+    fastest = min(rowsum_us({"rows": 512}, {"TALL": r, "WIDE": c}) for r, c in product((4, 8), (64, 128)))
+    assert rowsum_us({"rows": 512}, table["variants"][served(table)[512,]]) <= 1.05 * fastest
+    assert table["evidence"] == "estimated"
+
+
+def test_a_rule_that_one_unsampled_shape_breaks_is_seen(tw):
+    rules = ["(rows == 1237) == (TALL == 2)"]
+    tw.add_kernel(ROWSUM | {"rules": rules, "cost": "1 + rows / TALL"})
+    table = tw.dispatch("rowsum", "1..2000x256", variants=2).to_dict()
+    assert [shape for shape, number in served(table).items() if table["variants"][number]["TALL"] == 2] == [
+        (1237,)
+    ]
+    with pytest.raises(tilewright.NoTilingError, match="1237x256"):
+        tw.dispatch("rowsum", "1..2000x256", variants=1)
+
+
+def test_a_command_gives_a_declared_kernel_its_first_runs(cli, tw):
+    tw.add_kernel(ROWSUM)
+    command = "sh -c 'echo $(( 10 + {rows} / {TALL} + 256 / {WIDE} ))'"
+    run = cli("dispatch", "8..512:8x256", "--op", "rowsum", "--runner", "command", "--command", command,
+              "--runs", 32, "--variants", 1, "--json")  # fmt: skip
+    assert run.json["variants"][0]["TALL"] == 8
+    assert 0 < run.json["known_runs"] <= 32

@@ -1,0 +1,1 @@
+"""Covering ranges of shapes with a few compiled variants. `table.make_table` is the way in."""

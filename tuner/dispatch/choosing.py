@@ -1,0 +1,62 @@
+"""Choosing a few columns of a matrix of losses, whose rows are shapes and whose columns are variants."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.analytical.variants import Floats
+from tilewright.tuner.dispatch.shapes import Places
+
+UNSERVED = 1e9
+"""The loss that stands for a variant that may not run at a shape."""
+
+_WORST_WEIGHT = 0.15
+"""How much the worst loss counts beside the mean."""
+_LEAST_GAIN = 2e-5
+"""A variant that gains less than this is not worth its compile time."""
+_SWITCH_LOSS = 0.001
+"""A range is kept going while its variant loses no more than this to the table's best for the shape."""
+
+
+def choose(losses: Floats, weights: Floats, concern: Floats, most: int) -> list[list[int]]:
+    """Return the best columns found for one variant, for two and so on, until more would gain nothing.
+
+    `concern` says from 0 to 1 how much a shape's loss counts as the worst. Each choice adds the best column
+    to the one before, and then swaps columns for as long as that gains.
+    """
+    columns = np.ascontiguousarray(np.minimum(losses, UNSERVED).T)
+
+    def best_addition(kept: list[int]) -> tuple[int, float]:
+        served = np.minimum(columns, columns[kept].min(axis=0, initial=UNSERVED))
+        costs = served @ weights + _WORST_WEIGHT * (served * concern).max(axis=1)
+        return int(costs.argmin()), float(costs.min())
+
+    choices: list[list[int]] = []
+    chosen, cost = list[int](), np.inf
+    while len(chosen) < most:
+        column, lower = best_addition(chosen)
+        chosen, settled = [*chosen, column], 1
+        while settled < len(chosen):
+            column, swapped = best_addition(chosen[1:])
+            gains = swapped < lower * (1 - 1e-9)
+            chosen = [*chosen[1:], column if gains else chosen[0]]
+            lower, settled = (swapped, 1) if gains else (lower, settled + 1)
+        if lower > cost - _LEAST_GAIN:
+            break
+        choices.append(chosen)
+        cost = lower
+    return choices
+
+
+def assign(losses: Floats) -> Places:
+    """Return a column for each shape, in long runs of one column. Every shape needs a finite loss."""
+    count = len(losses)
+    unfit = losses > losses.min(axis=1, keepdims=True) + _SWITCH_LOSS
+    stops = np.where(unfit, np.arange(count, dtype=np.int32)[:, None], np.int32(count))
+    ends: NDArray[np.int32] = np.minimum.accumulate(stops[::-1])[::-1]
+    assigned, start = np.empty(count, np.intp), 0
+    while start < count:
+        end = int(ends[start].max())
+        longest = np.flatnonzero(ends[start] == end)
+        assigned[start:end] = longest[losses[start:end, longest].sum(axis=0).argmin()]
+        start = end
+    return assigned
