@@ -149,6 +149,14 @@ def test_trouble_with_another_problem_of_the_key_removes_the_entry(measure, expo
     assert "removed" in run.err and "12x512x16384 bf16" in run.err and entries(file) == []
 
 
+def test_a_gain_that_the_model_does_not_carry_to_another_size_stays_out(measure, export, file, monkeypatch):
+    measure(stock(3))
+    model = type(stock().model())
+    usual = model.library_us
+    monkeypatch.setattr(model, "library_us", lambda self: usual(self) / (2 if self.task.sizes[0] > 8 else 1))
+    assert "for 15x512x16384" in export().err and not file.exists()
+
+
 def test_a_tiling_for_one_exact_size_stays_out(measure, export, file):
     measure(replace(stock(k=16380), pins=(("tilingEnable", 0),)))
     assert "illegal for 16x512x" in export().err and not file.exists()

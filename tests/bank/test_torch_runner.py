@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +14,7 @@ from tests.support.profiles import launch, linear, profile_text
 from tests.support.shared import ROOT
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence, Outcome
-from tilewright.tuner.runners.base import HostFault
+from tilewright.tuner.runners.base import HostFault, Interrupted
 
 TUNE = ("--chip", "910B3", "--runner", "torch", "--trials", 4, "--json")
 
@@ -61,6 +62,13 @@ def test_a_bad_entry_is_an_outcome_with_a_reason_and_no_time(npu, fault, outcome
     npu.fail(fault)
     run = npu.run(stock(), "torch")
     assert (run.outcome, run.time_us) == (outcome, None) and run.reason
+
+
+def test_a_stop_ends_a_hung_entry_and_leaves_nothing(npu):
+    npu.fail("hang")
+    with pytest.raises(Interrupted):
+        npu.run(stock(), "torch", should_stop=lambda: len(npu.events("matmul")) == 2)
+    assert not Path(f"/proc/{npu.events('matmul')[1]['pid']}").exists() and not list(npu.scratch.iterdir())
 
 
 def test_no_tiling_is_blamed_for_the_library_or_the_host(npu, monkeypatch):
@@ -143,7 +151,7 @@ def test_the_guide_leads_from_a_profile_to_a_bank_that_cann_reads(npu, tmp_path)
     guide = re.search(r"```console\n(.*?)```", (ROOT / "docs/stock.md").read_text(), re.DOTALL)[1]
     commands = re.findall(r"^\$ (.*)", guide, re.MULTILINE)
     assert len(commands) == 3
-    env = {**os.environ, "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}  # noqa: PTH120
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     script = re.sub(r"--trials \d+", "--trials 4", "\n".join(commands))
     done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0 and "1.250x" in done.stdout and "MatMulV2" in done.stderr, done.stderr
