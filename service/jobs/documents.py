@@ -41,6 +41,8 @@ class Job(TypedDict):
     created_at: str
     started_at: str | None
     finished_at: str | None
+    notes: list[str]
+    """What was left out of its file or assumed about it, such as ignored columns and a profile's chip."""
 
 
 class Submitted(Job):
@@ -48,8 +50,6 @@ class Submitted(Job):
 
     merged: bool
     """Whether it is an identical job that was open already."""
-    notes: list[str]
-    """Of a profile: how many rows hold nothing to tune and why, and any doubt about its chip."""
 
 
 class Worker(TypedDict):

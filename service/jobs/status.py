@@ -117,6 +117,7 @@ def _describe(workspace: Workspace, jobs: Sequence["StoredJob"]) -> list[Job]:
             created_at=_moment(job.created_at),
             started_at=None if job.started_at is None else _moment(job.started_at),
             finished_at=None if job.finished_at is None else _moment(job.finished_at),
+            notes=job.notes,
         )
         for job in jobs
     ]

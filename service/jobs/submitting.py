@@ -29,7 +29,10 @@ _TOO_MANY = f"a job holds at most {MAX_SHAPES:,} shapes; split them among severa
 
 
 def submit(
-    workspace: Workspace, items: Iterable[Task | Wanted | Failure], submission: Submission = _DEFAULTS
+    workspace: Workspace,
+    items: Iterable[Task | Wanted | Failure],
+    submission: Submission = _DEFAULTS,
+    notes: Sequence[str] = (),
 ) -> Submitted:
     """Store a job with a row for each distinct task and each failure. It is durable once this returns.
 
@@ -51,13 +54,13 @@ def submit(
         cause = json.loads(str(ordered[0].document))["reason"] if ordered else "no shape was given"
         raise InputError(f"nothing to tune: {cause}")
     job_id, merged = workspace.store.jobs.add(
-        submission.name, submission.settings, submission.priority, ordered
+        submission.name, submission.settings, submission.priority, ordered, notes
     )
-    return {**job_status(workspace, job_id), "merged": merged, "notes": []}
+    return {**job_status(workspace, job_id), "merged": merged, "notes": list(notes)}
 
 
 def submit_workload(workspace: Workspace, workload: Workload, submission: Submission) -> Submitted:
-    return {**submit(workspace, workload.items, submission), "notes": workload.notes()}
+    return submit(workspace, workload.items, submission, workload.notes())
 
 
 def submit_shapes(workspace: Workspace, shapes: Sequence[object], values: Mapping[str, object]) -> Submitted:

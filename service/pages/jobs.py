@@ -3,7 +3,6 @@
 import json
 from dataclasses import replace
 from typing import Annotated
-from urllib.parse import quote, unquote
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -22,8 +21,6 @@ from tilewright.service.request import text_field
 from tilewright.service.web.requests import query_values
 from tilewright.service.workspace import Workspace
 
-_NOTES_COOKIE = "tilewright_notes"
-_NOTES_KEPT_S = 3600
 _PAGE_ROWS = 100
 
 _COMMON = (OP_FIELD, *(text_field(name, "For the rows that name none.") for name in ("dtype", "kernel")))
@@ -67,7 +64,11 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
 
     @routes.get("/jobs/{id}")
     def job(
-        request: Request, id: str, row: Annotated[int, Query(ge=0, lt=2**31)] = 0, failed: bool = False
+        request: Request,
+        id: str,
+        row: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+        failed: bool = False,
+        merged: bool = False,
     ) -> Response:
         found = status.job_status(workspace, id)
         rows = next(status.result_pages(workspace, id, row, _PAGE_ROWS + 1, failed))
@@ -81,7 +82,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
             first_row=row,
             next_row=documents[-1]["row"] if len(rows) > _PAGE_ROWS else None,
             failed_only=failed,
-            notes=unquote(request.cookies.get(_NOTES_COOKIE, "")).splitlines(),
+            notes=found["notes"] + ["An identical job was open already; this is it."] * merged,
         )
 
     @routes.post("/jobs/{id}/cancel")
@@ -94,10 +95,5 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
 
 
 def _show(job: Submitted) -> Response:
-    """Redirect to the job's page. The store keeps no notes, so they travel there in a cookie."""
-    path = f"/jobs/{job['id']}"
-    response = redirect(path)
-    if notes := job["notes"] + ["An identical job was open already; this is it."] * job["merged"]:
-        text = quote("\n".join(notes), errors="replace")[:3500]
-        response.set_cookie(_NOTES_COOKIE, text, _NOTES_KEPT_S, path=path, httponly=True)
-    return response
+    """Redirect to the job's page."""
+    return redirect(f"/jobs/{job['id']}" + "?merged=true" * job["merged"])

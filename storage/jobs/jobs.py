@@ -48,6 +48,7 @@ class StoredJob(NamedTuple):
     created_at: float
     started_at: float | None
     finished_at: float | None
+    notes: list[str]
 
 
 _JOB = jobs.c[StoredJob._fields]
@@ -60,7 +61,12 @@ class Jobs:
         self._database = database
 
     def add(
-        self, name: str, settings: Mapping[str, Any], priority: int, new_rows: Sequence[NewRow]
+        self,
+        name: str,
+        settings: Mapping[str, Any],
+        priority: int,
+        new_rows: Sequence[NewRow],
+        notes: Sequence[str] = (),
     ) -> tuple[str, bool]:
         """Return the job's id, and whether an identical open job took it in, at the higher priority."""
         hasher = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
@@ -74,6 +80,7 @@ class Jobs:
             "state": "queued",
             "priority": priority,
             "settings": settings,
+            "notes": list(notes),
             "queues": sorted({each.queue for each in new_rows if each.queue}),
             "digest": digest,
             "open_digest": digest,

@@ -49,6 +49,7 @@ jobs = Table(
     Column("created_at", Double, nullable=False, index=True),
     Column("started_at", Double),
     Column("finished_at", Double),
+    Column("notes", JSON, nullable=False, server_default="[]"),
 )
 
 rows = Table(
