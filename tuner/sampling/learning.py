@@ -30,6 +30,8 @@ _LEAST_GAIN, _LEAST_GAIN_UNMODELLED = 1e-4, 1e-6
 """The expected share of time saved below which a run is not worth making."""
 _BOLD_AFTER, _BOLD_CHANGE, _BOLD_BONUS = 4, 0.15, 8.0
 """After so many tilings, changing an untried field by this share counts as so much more promising."""
+_MISLED = 0.15
+"""The chance, with no model, that the process misjudges an untried neighbour of a task's best tiling."""
 _BUILT_BONUS, _PREPARED = 1.2, 2
 """A tiling that needs no new build counts as so much more promising. So many are built ahead."""
 _NOVELTY = 4.0
@@ -234,7 +236,23 @@ class LearningProposer(Proposer):
                     forecast, int(np.where((chance > 0.6) & (worth > 0), mean, np.inf).argmin())
                 )
                 gain = lesson if (lesson * worth).max() >= self._least_gain else gain
+            if not self._sampler.experience.describer.prior.is_modelled:
+                gain = gain + self._second_opinion(forecast)
         return np.where(worth > 0, gain * worth, -1)
+
+    def _second_opinion(self, forecast: Forecast) -> Floats:
+        """Return what the best tiling's untried neighbours may gain if the process is wrong about them.
+
+        A belief that rests on a few confounded runs is never put right unless some run goes against it.
+        """
+        leader, pool = self.record.ranked[0], self._pool
+        alike = [each for each in self._sampler.experience.records if each.ranked[:1] == [leader]]
+        is_near = (pool.rows != leader).sum(axis=1) == 1
+        is_near[pool.places(point for each in alike for point in each.history.timed)] = False
+        gain = _expected_gain(
+            np.minimum(self.record.best - forecast.mean, 0) / 2, 2 * np.sqrt(forecast.variance)
+        )
+        return np.asarray(_MISLED * np.sqrt(sum(not each.is_related for each in alike)) * is_near * gain)
 
     def _lesson(self, forecast: Forecast, favourite: int) -> Floats:
         """Return how much a run of each candidate is expected to improve the best prediction."""
