@@ -2,7 +2,7 @@
 
 from tilewright.analytical.jit import ceil_div, entry, jit
 from tilewright.analytical.matmul.costs import RunCosts, copy_cycles, run_costs, scalar_costs, task_cycles
-from tilewright.analytical.matmul.plan import Pipeline, Schedule
+from tilewright.analytical.matmul.plan import Pipeline, Schedule, is_serial
 from tilewright.analytical.matmul.records import BASIC, Tiling, Workload
 from tilewright.analytical.matmul.schedule import schedule
 
@@ -46,6 +46,7 @@ def _run(w: Workload, p: Pipeline, costs: RunCosts) -> tuple[float, float, float
     chunk_steps = min(steps, a.steps, b.steps)
     chunks, depth = ceil_div(steps, chunk_steps), p.a.buffers if a.steps <= b.steps else p.b.buffers
     drain = max(chunk_steps * costs.load, (chunk_steps - p.l0Buffers) * step + costs.load)
+    drain += is_serial(p) * (costs.mmad + w.mmad_latency_cycles)
     refills = ceil_div(chunks, 2) if w.kernel == BASIC else chunks / depth
     buffers = refills * (copies / chunks + latency + drain)
     ahead = (depth - 1) * chunk_steps + p.l0Buffers

@@ -122,6 +122,12 @@ def make_run(m: int, n: int, k: int, base_m: int, base_n: int, a: Hold, b: Hold)
 
 
 @jit
+def is_serial(p: Pipeline) -> bool:
+    """Return whether a copy waits for the last Mmad, as in hand-written kernels with no second buffers."""
+    return p.a.buffers == 1 and p.l0Buffers == 1 and not p.interpreted
+
+
+@jit
 def shared_traffic(cores: float, miss: float, sharers: float) -> Traffic:
     """Return the traffic of a matrix whose blocks `sharers` cores read at once: all wait for one miss."""
     return Traffic(cores, miss, min(1.0, miss * sharers))

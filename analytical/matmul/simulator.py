@@ -21,7 +21,7 @@ from tilewright.analytical.matmul.costs import (
     scalar_costs,
     task_cycles,
 )
-from tilewright.analytical.matmul.plan import Pipeline, Schedule
+from tilewright.analytical.matmul.plan import Pipeline, Schedule, is_serial
 from tilewright.analytical.matmul.records import BASIC, Tiling, Workload
 from tilewright.analytical.matmul.schedule import schedule
 
@@ -217,7 +217,7 @@ def _run(
             ring = rings[stream]
             ring.steps_left -= stop - step
             if not ring.steps_left or stop == steps:
-                ring["free"][ring.reading] = core.mte1_free
+                ring["free"][ring.reading] = core.mac_done if is_serial(p) else core.mte1_free
                 ring.reading = ring.reading + 1 if ring.reading + 1 < ring.buffers else 0
                 if ring.prefetched and ring.copies_left:
                     _copy(core, ring, costs, stream, 0.0, trace)
