@@ -78,11 +78,11 @@ def test_dequantisation_is_charged_to_our_tilings_as_to_the_library():
 
 def test_the_matmul_api_reads_an_input_once_for_a_slab_if_one_copy_covers_k():
     model = matmul(32768, 256, 256, chip="910B2", dtype="bf16", kernel="api").model()
-    block = {"baseM": 128, "baseN": 256, "baseK": 64, "stepKa": 2}
+    block = {"singleCoreM": 2048, "baseM": 128, "baseN": 256, "baseK": 64, "stepKa": 2}
     streamed, held = (model.explain(model.complete(block | {"stepKb": step})) for step in (2, 4))
     a_bytes, b_bytes = 32768 * 256 * 2, 256 * 256 * 2
     assert streamed.traffic_bytes["read"] == a_bytes + 256 * b_bytes
-    assert held.traffic_bytes["read"] == a_bytes + 24 * b_bytes
+    assert held.traffic_bytes["read"] == a_bytes + 16 * b_bytes
     assert held.simulated.task_us < streamed.simulated.task_us
 
 
