@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from typing import Any
 
 from tilewright.analytical.capacity.costs import Price
 from tilewright.analytical.capacity.work import Call
@@ -102,7 +103,7 @@ class Prices:
             first = self._kinds[kind] = options.call_task(call)
             if (kernel := options.values.get("kernel")) not in (None, first.problem.kernel_name):
                 self._unfit.add(str(kernel))
-        sizes = dict(zip(MATMUL.shape_fields, call.sizes, strict=True))
+        sizes: dict[str, Any] = dict(zip(MATMUL.shape_fields, call.sizes, strict=True))
         return Task(MATMUL, type(first.problem)(**vars(first.problem) | sizes), first.pins, first.allow)
 
     def of_task(self, task: Task) -> Price:
