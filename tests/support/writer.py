@@ -3,7 +3,7 @@
 import alembic.command  # noqa: F401 - whichever writer migrates the store needs it
 
 from tests.support.matmul_tasks import matmul
-from tilewright.analytical.evidence import Evidence, Setting
+from tests.support.results import put
 from tilewright.storage.store import Store
 
 TASK = matmul(1, 512, 512)
@@ -11,7 +11,7 @@ TASK = matmul(1, 512, 512)
 
 def write(url, times_us, start, acknowledgements):
     start.wait()
-    store, setting = Store(url), Setting(Evidence.MEASURED, "9.0", "", "cold")
+    store = Store(url)
     for time_us in times_us:
-        store.add_result(TASK, setting, {"tiling": {}, "time_us": time_us, "checked": False})
+        put(store, TASK, time_us=time_us)
         acknowledgements.send(time_us)
