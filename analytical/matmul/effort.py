@@ -59,7 +59,8 @@ _EFFORT = record_dtype(Effort)
 
 
 def _effort(column: int) -> Any:
-    return np.array([tuple(_EFFORTS[name][column] for name in _EFFORT.names or ())], _EFFORT)[0]
+    """Return an array of one `Effort`."""
+    return np.array([tuple(_EFFORTS[name][column] for name in _EFFORT.names or ())], _EFFORT)
 
 
 INSTANT, THOROUGH = _effort(0), _effort(1)

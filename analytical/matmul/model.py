@@ -114,8 +114,8 @@ class MatmulModel(Model):
         return rows[self.legal(rows)][:count]
 
     def estimate(self) -> Pick:
-        p = self._problem
-        row, cycles, _, _ = pruning.search(self._w, self._pins, INSTANT, p.M, p.N, p.K, pruning.NO_ROOM)
+        p, w, pins = self._problem, self._w[None], self._pins[None]
+        row, cycles, _, _ = pruning.search(w, pins, INSTANT, p.M, p.N, p.K, pruning.NO_ROOM)
         if cycles == math.inf:
             pruned = self._prune(THOROUGH)
             row, cycles = pruned.tilings[0].item(), float(pruned.cycles[0])
@@ -125,7 +125,8 @@ class MatmulModel(Model):
         problem = self._problem
         if problem.groups or "singleCoreK" in dict(self.task.pins):
             return None
-        w, pins, mhz, search, no_room = self._w, self._pins, self._mhz, pruning.search, pruning.NO_ROOM
+        w, pins, mhz = self._w[None], self._pins[None], self._mhz
+        search, no_room = pruning.search, pruning.NO_ROOM
         limit = min(MAX_SIZE, math.isqrt(MAX_ELEMENTS // problem.batch))
         kinds = {
             fixes: tiling_type(self._names, fix_names(problem, *fixes))

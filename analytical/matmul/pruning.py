@@ -78,16 +78,23 @@ def _most_simulated(effort: Any) -> int:
 
 @entry
 def search(
-    like: Workload, like_pins: Tiling, effort: Effort, m: int, n: int, k: int, report: NDArray[Any]
+    like: NDArray[Any],
+    like_pins: Tilings,
+    efforts: NDArray[Any],
+    m: int,
+    n: int,
+    k: int,
+    report: NDArray[Any],
 ) -> tuple[tuple[int, ...], float, tuple[bool, bool], tuple[int, int, int, int]]:
     """Search the problem that is `like` but for its shape. A pin on the whole of K moves with the shape.
 
     Returns the best tiling, its simulated cycles, the fixes that it needs, and the counts of `STAGES`. With
     no tiling, the cycles are infinite. A `report` that has room gets every tiling that was simulated.
+    The workload, the pins and the effort each come in an array, which numba takes far sooner than a record.
     """
     workloads, tilings = zeros_on_stack(1, WORKLOAD), zeros_on_stack(2, TILING)
-    workloads[0], tilings[0] = like, like_pins
-    w, pins, least = workloads[0], tilings[0], tilings[1]
+    workloads[0], tilings[0] = like[0], like_pins[0]
+    w, pins, least, effort = workloads[0], tilings[0], tilings[1], efforts[0]
     pins.singleCoreK = k if pins.singleCoreK == w.K else pins.singleCoreK
     if (m, n, k) != (w.matrix_m, w.N, w.K):
         set_shape(w, m, n, k)
@@ -129,8 +136,8 @@ def prune(w: Any, pins: Any, *efforts: Any) -> Pruned:
     """Return all that searches with these efforts simulated, and the stages of the last search."""
     reports, counts = [], (0, 0, 0, 0)
     for effort in efforts:
-        report = np.empty(_most_simulated(effort), _FOUND)
-        *_, counts = search(w, pins, effort, w["matrix_m"], w["N"], w["K"], report)
+        report = np.empty(_most_simulated(effort[0]), _FOUND)
+        *_, counts = search(w[None], pins[None], effort, w["matrix_m"], w["N"], w["K"], report)
         reports.append(report[: counts[-1]])
     found = np.concatenate(reports)
     found = found[first_occurrences(np.ascontiguousarray(found["tiling"]))]

@@ -13,6 +13,7 @@ from tilewright.analytical.model import (
     Explanation,
     Model,
     Pick,
+    Shortcut,
     Shortlist,
     Span,
     Tiling,
@@ -20,20 +21,18 @@ from tilewright.analytical.model import (
     Violation,
 )
 from tilewright.analytical.operator import Task
-from tilewright.analytical.swiglu import records, roofline, rules, vendor
+from tilewright.analytical.swiglu import estimating, records, roofline, rules, vendor
 from tilewright.analytical.swiglu.coverage import coverage
 from tilewright.analytical.swiglu.keys import tiling_key
 from tilewright.analytical.swiglu.problem import Swiglu, Variant
 from tilewright.analytical.swiglu.rules import Tile
 from tilewright.analytical.swiglu.schedule import Launch, schedule, traffic
+from tilewright.analytical.swiglu.search import MOST_SKEW_LOSS
 from tilewright.analytical.swiglu.simulator import TRACE, Outcome, simulate, task_cycles
-from tilewright.analytical.swiglu.space import Grid, Rows, spread
+from tilewright.analytical.swiglu.space import Grid, Rows, cuts
 
 _INSTRUCTIONS = (("mte2", "copy parameters"), ("mte2", "copy x"), ("vec", "compute"), ("mte3", "store"))
 _NO_TRACE = np.empty(0, TRACE)
-_COARSE_CORES, _COARSE_TILES, _FINE_TILES = 3, 8, 128
-_MOST_SKEW_LOSS = 0.05
-"""How much slower than the baseline a tiling may be on skewed groups, when their sizes are unknown."""
 
 
 class SwigluModel(Model):
@@ -42,9 +41,13 @@ class SwigluModel(Model):
         self._names = task.parameters.names
         self._problem = p = cast(Swiglu, task.problem)
         self._mhz = p.chip.mhz
-        self._w = records.workload(p, task.operator.calibration(p.chip).constants)
-        self._groups = records.groups(p.group_rows)
-        self._default = vendor.default_tile(p)
+        self._pins = Tile(*map(dict(task.pins).get, self._names))
+        self._layer = estimating.layer_of(p, self._pins)
+        self._w, self._default = self._layer.w, vendor.default_tile(p)
+
+    @cached_property
+    def _groups(self) -> records.Groups:
+        return records.groups(self._problem.group_rows)
 
     def _tile(self, tiling: Tiling) -> Tile:
         return Tile(*(tiling[name] for name in self._names))
@@ -62,8 +65,7 @@ class SwigluModel(Model):
     def _space(self) -> Grid:
         if hopeless := rules.problem_violation(self._problem):
             raise NoTilingError(hopeless.message)
-        pins = dict(self.task.pins)
-        space = Grid(self._problem, Tile(*map(pins.get, self._names)), self._default)
+        space = Grid(self._problem, self._pins, self._default)
         if not len(space.combine(space.cores[-1:], space.tiles[:1], space.cuts)):
             raise NoTilingError(self._why_nothing_fits())
         return space
@@ -77,41 +79,29 @@ class SwigluModel(Model):
         pinned = ", ".join(f"{name}={value}" for name, value in pins.items())
         return f"no legal tiling has {pinned}: {reasons or 'free one of them'}" if pins else reasons
 
-    def _fastest(self, rows: Rows) -> tuple[Tile, float]:
-        """Return the fastest row that copes with skewed groups, and its time.
-
-        The first row must cope with them.
-        """
-        times_us = self.simulate_rows(rows)
-        best = times_us.argmin()
-        if not self.bears_skew(rows[best : best + 1])[0]:
-            rivals = np.flatnonzero(times_us <= times_us[0])
-            rivals = rivals[self.bears_skew(rows[rivals])]
-            best = rivals[times_us[rivals].argmin()]
-        return Tile(*rows[best].tolist()), float(times_us[best])
-
     def _times_us(self, groups: records.Groups, rows: Rows) -> NDArray[np.float64]:
         return task_cycles(self._w, groups, np.array(self._launch(Tile(*rows.T)))) / self._mhz
 
     @cached_property
     def _skewed(self) -> records.Groups | None:
-        return records.skewed_groups(self._problem)
+        p = self._problem
+        return records.skewed_groups(p.rows, p.groups or 1) if p.assumes_even_groups else None
 
     def bears_skew(self, rows: Rows) -> NDArray[np.bool_]:
         """Times are for even groups, but the tiling will serve every routing of its shape."""
         if self._skewed is None:
             return np.ones(len(rows), bool)
         times_us = self._times_us(self._skewed, np.vstack([self._baseline, rows]))
-        return np.asarray(times_us[1:] <= times_us[0] * (1 + _MOST_SKEW_LOSS))
+        return np.asarray(times_us[1:] <= times_us[0] * (1 + MOST_SKEW_LOSS))
 
     def _nearest(self, t: Tile) -> Tile:
-        space = self._space
-        if t.by_group in space.cuts and self._is_allowed(t):
+        if t.by_group in cuts(self._problem, self._pins) and self._is_allowed(t):
             return t
-        cuts = [t.by_group] if t.by_group in space.cuts else space.cuts
-        rows = space.combine([min(space.cores, key=lambda each: abs(each - t.cores))], space.tiles, cuts)
+        space = self._space
+        ways = [t.by_group] if t.by_group in space.cuts else space.cuts
+        rows = space.combine([min(space.cores, key=lambda each: abs(each - t.cores))], space.tiles, ways)
         if not len(rows):  # so few cores that the scales of their rows overflow the buffer
-            rows = space.combine(space.cores[-1:], space.tiles, cuts)
+            rows = space.combine(space.cores[-1:], space.tiles, ways)
         return Tile(*rows[np.abs(rows[:, 1] * rows[:, 2] - t.rows * t.cols).argmin()].tolist())
 
     def _is_allowed(self, t: Tile) -> bool:
@@ -135,16 +125,11 @@ class SwigluModel(Model):
         return rows[rng.choice(len(rows), min(count, len(rows)), replace=False)]
 
     def estimate(self) -> Pick:
-        """Search a coarse grid, then every core count for its best tile, then the tiles for those cores."""
-        space = self._space
-        cores = [space.cores[(len(space.cores) - 1) >> halvings] for halvings in range(_COARSE_CORES)]
-        coarse = space.combine(cores, space.tiles[spread(len(space.tiles), _COARSE_TILES)], space.cuts)
-        best, _ = self._fastest(np.vstack([self._baseline, coarse]))
-        tile = np.array([(best.rows, best.cols)])
-        best, _ = self._fastest(np.vstack([best, space.combine(space.cores, tile, [best.by_group])]))
-        tiles = space.tiles[:: rules.ceil_div(len(space.tiles), _FINE_TILES)]
-        best, time_us = self._fastest(np.vstack([best, space.combine([best.cores], tiles, [best.by_group])]))
-        return Pick(self._tiling(best), time_us)
+        row, time_us = self._layer.estimate(self._problem, self._baseline)
+        return Pick(self._tiling(Tile(*row)), time_us)
+
+    def shortcut(self) -> Shortcut | None:
+        return estimating.shortcut(self.task, self._problem)
 
     def prune(self, margin: float, limit: int) -> Shortlist:
         """Simulate the whole space, which is small enough, and return the best of it."""

@@ -18,7 +18,7 @@ MAX_FULL_ROW = 5120
 """The widest row of y that the 950 handles in one piece."""
 MAX_A2_GROUPED_COLS = 7232
 
-_MAX_ELEMENTS = 2**40
+MAX_ELEMENTS = 2**40
 _GLU_DEFAULTS = {"clamp_limit": 7.0, "glu_alpha": 1.702, "glu_bias": 1.0}
 _GLU_CONSTANTS = ((), tuple(_GLU_DEFAULTS), tuple(_GLU_DEFAULTS), ("clamp_limit",))
 """Those that each swiglu_mode reads."""
@@ -136,16 +136,21 @@ def make_problem(chip: Chip, given: Mapping[str, Any]) -> Swiglu:
         )
     values["activate_dim"] = values["activate_dim"] % rank - rank
     problem = Swiglu(chip=chip, **values)
-    for check in (_check_shape, _check_inputs, _check_quantisation, _check_activation, _check_groups):
-        check(problem)
-    if chip.traits.has_vector_registers:
-        _check_950(problem)
-    else:
-        _check_a2(problem)
+    check(problem)
     unused: dict[str, Any] = dict.fromkeys(_GLU_DEFAULTS.keys() - _GLU_CONSTANTS[problem.swiglu_mode])
     if problem.activate_dim == -1 or rank == 2:
         unused["row_shape"] = None
     return replace(problem, **unused)
+
+
+def check(problem: Swiglu) -> None:
+    """Raise `InputError` if the operator refuses the problem."""
+    for each in (_check_shape, _check_inputs, _check_quantisation, _check_activation, _check_groups):
+        each(problem)
+    if problem.chip.traits.has_vector_registers:
+        _check_950(problem)
+    else:
+        _check_a2(problem)
 
 
 def _with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -180,7 +185,7 @@ def _with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
 def _check_shape(p: Swiglu) -> None:
     if math.prod(p.x_shape[:-1]) != p.rows:
         raise InputError(f"row_shape {p.row_shape} does not multiply to rows, {p.rows}")
-    if p.rows * p.cols > _MAX_ELEMENTS:
+    if p.rows * p.cols > MAX_ELEMENTS:
         raise InputError("x may have at most 2^40 elements")
     if (halved := p.x_shape[p.activate_dim]) % 2:
         axis = "cols" if p.activate_dim == -1 else f"axis {p.activate_dim} of x"

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tilewright.analytical.jit import record_dtype
+from tilewright.analytical.jit import entry, jit, record_dtype
 from tilewright.analytical.swiglu import rules, vector_work
 from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
 from tilewright.analytical.swiglu.problem import Swiglu, Variant
@@ -115,9 +115,31 @@ def groups(counts: ArrayLike) -> Groups:
     return np.column_stack([order, rows[order]])
 
 
-def skewed_groups(p: Swiglu) -> Groups | None:
-    """Return groups of which the nth has rows in proportion to 1/n, or None if their real sizes are known."""
-    if not p.assumes_even_groups:
-        return None
-    ends = np.cumsum(1 / np.arange(1, len(p.group_rows) + 1))
-    return groups(np.diff(np.rint(p.rows * ends / ends[-1]), prepend=0))
+@jit
+def even_groups(rows: int, count: int) -> Groups:
+    """Return `count` groups that share the rows evenly."""
+    found = np.empty((min(rows, count), 2), np.int64)
+    share, more = divmod(rows, count)
+    for index in range(len(found)):
+        found[index, 0], found[index, 1] = index, share + (index < more)
+    return found
+
+
+@entry
+def skewed_groups(rows: int, count: int) -> Groups:
+    """Return `count` groups of which the nth has rows in proportion to 1/n."""
+    found, total, reached = np.empty((count, 2), np.int64), 0.0, 0.0
+    for index in range(count):
+        total += 1 / (index + 1)
+    start = kept = 0
+    for index in range(count):
+        reached += 1 / (index + 1)
+        size = round(rows * reached / total) - start
+        # Rounding can make a group a row larger than those before it.
+        place = kept
+        while size and place and found[place - 1, 1] < size:
+            found[place, 0], found[place, 1] = found[place - 1, 0], found[place - 1, 1]
+            place -= 1
+        found[place, 0], found[place, 1] = index, size
+        start, kept = start + size, kept + (size > 0)
+    return found[:kept]

@@ -1,6 +1,6 @@
 """The tilings of one task: the values that each field may take, and their legal combinations."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -15,6 +15,42 @@ Rows = NDArray[np.int64]
 """Tilings, one to a row."""
 
 
+def core_counts(p: Swiglu, pins: Tile) -> Sequence[int]:
+    """Return the numbers of cores worth launching, in ascending order."""
+    counts = range(1, p.chip.vector_cores + 1)
+    if p.kernel is Variant.NON_LAST:
+        return _pinned(sorted(set(rules.slab(p, np.array(counts))[2].tolist())), pins.cores)
+    # By group, a core more than there are rows can still part two groups.
+    return _pinned(counts, pins.cores) if pins.cores else counts[: max(p.rows, p.groups or 0)]
+
+
+def cuts(p: Swiglu, pins: Tile) -> Sequence[int]:
+    """Return the values that `by_group` may take, in ascending order."""
+    # Giving large groups a core each wins a little if they are even, and loses severalfold if not.
+    is_safe = pins.by_group or p.group_index or has_small_groups(p)
+    return _pinned((0, 1) if is_safe and rules.can_cut_by_group(p) else (0,), pins.by_group)
+
+
+def tiles(p: Swiglu, pins: Tile) -> Rows:
+    """Return the tiles that fit the buffer when all cores are used, as (rows, cols) in ascending order."""
+    cores = p.chip.vector_cores
+    widest, unit = rules.widest_piece(p), rules.piece_unit(p)
+    one, two = (rules.ub_bytes(p, Tile(cores, rows, widest, 0)) for rows in (1, 2))
+    most = min(rules.row_limit(p)[0], 1 + (p.chip.ub_bytes - one) // max(1, two - one))
+    pieces = np.arange(0)
+    if unit:
+        # Every kernel takes over 16 bytes for each column.
+        pieces = np.arange(unit, min(widest, p.chip.ub_bytes // 16), unit)
+        pieces = pieces[rules.ub_bytes(p, Tile(cores, 1, pieces, 0)) <= p.chip.ub_bytes]
+    found = np.empty((len(pieces) + max(0, most), 2), np.int64)
+    found[: len(pieces), 0], found[: len(pieces), 1] = 1, pieces
+    found[len(pieces) :, 0], found[len(pieces) :, 1] = np.arange(1, most + 1), widest
+    found = found[found[:, 0] >= rules.fewest_rows(p)]
+    for column, pin in enumerate((pins.rows, pins.cols)):
+        found = found[found[:, column] == pin] if pin else found
+    return found
+
+
 class Grid:
     """The values that each field may take.
 
@@ -23,42 +59,10 @@ class Grid:
 
     def __init__(self, problem: Swiglu, pins: Tile, default: Tile) -> None:
         self._problem = problem
-        self.cores = _pinned(self._core_counts(pins), pins.cores)
-        self.cuts = _pinned(self._cuts(pins), pins.by_group)
-        self.tiles = self._tiles(pins)
+        self.cores = core_counts(problem, pins)
+        self.cuts = cuts(problem, pins)
+        self.tiles = tiles(problem, pins)
         self._default_rows = default.rows
-
-    def _core_counts(self, pins: Tile) -> Iterable[int]:
-        p = self._problem
-        counts = range(1, p.chip.vector_cores + 1)
-        if p.kernel is Variant.NON_LAST:
-            return sorted(set(rules.slab(p, np.array(counts))[2].tolist()))
-        # By group, a core more than there are rows can still part two groups.
-        return counts if pins.cores else counts[: max(p.rows, p.groups or 0)]
-
-    def _cuts(self, pins: Tile) -> Iterable[int]:
-        # Giving large groups a core each wins a little if they are even, and loses severalfold if not.
-        p = self._problem
-        is_safe = pins.by_group or p.group_index or has_small_groups(p)
-        return (0, 1) if is_safe and rules.can_cut_by_group(p) else (0,)
-
-    def _tiles(self, pins: Tile) -> Rows:
-        p, cores = self._problem, self._problem.chip.vector_cores
-        widest, unit = rules.widest_piece(p), rules.piece_unit(p)
-        one, two = (rules.ub_bytes(p, Tile(cores, rows, widest, 0)) for rows in (1, 2))
-        most = min(rules.row_limit(p)[0], 1 + (p.chip.ub_bytes - one) // max(1, two - one))
-        pieces = np.arange(0)
-        if unit:
-            # Every kernel takes over 16 bytes for each column.
-            pieces = np.arange(unit, min(widest, p.chip.ub_bytes // 16), unit)
-            pieces = pieces[rules.ub_bytes(p, Tile(cores, 1, pieces, 0)) <= p.chip.ub_bytes]
-        tiles = np.empty((len(pieces) + max(0, most), 2), np.int64)
-        tiles[: len(pieces), 0], tiles[: len(pieces), 1] = 1, pieces
-        tiles[len(pieces) :, 0], tiles[len(pieces) :, 1] = np.arange(1, most + 1), widest
-        tiles = tiles[tiles[:, 0] >= rules.fewest_rows(p)]
-        for column, pin in enumerate((pins.rows, pins.cols)):
-            tiles = tiles[tiles[:, column] == pin] if pin else tiles
-        return tiles
 
     def combine(self, cores: Sequence[int], tiles: Rows, cuts: Sequence[int]) -> Rows:
         """Return the legal tilings among all combinations."""
@@ -98,12 +102,5 @@ class Grid:
         return self.combine(cores, self.tiles[max(0, tile - 1) : tile + 2], self.cuts)
 
 
-def _pinned(values: Iterable[int], pin: Any) -> list[int]:
-    return [each for each in values if pin is None or each == pin]
-
-
-def spread(count: int, most: int) -> list[int]:
-    """Return up to `most` places among `count`, with both ends, and denser near the start."""
-    if count <= most:
-        return list(range(count))
-    return sorted({round(count ** (step / (most - 1))) - 1 for step in range(most)})
+def _pinned(values: Sequence[int], pin: Any) -> Sequence[int]:
+    return values if pin is None else [each for each in values if each == pin]
