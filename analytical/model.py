@@ -7,7 +7,7 @@ inheriting from them in the same class. An instance serves one task, and `Task` 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -265,6 +265,12 @@ class Model(Space, Cost, Explainer, Library):
     @abstractmethod
     def baseline(self) -> Tiling:
         """Return the tiling that gains are quoted against. An empty space raises `NoTilingError`."""
+
+    def refitted(self, tilings: Sequence[Tiling]) -> list[Pick | None]:
+        """Return `refit` of each tiling, with its simulated time."""
+        return [
+            Pick(each, self.simulate(each).task_us) if each else None for each in map(self.refit, tilings)
+        ]
 
     def prior_us(self, rows: NDArray[np.int64]) -> NDArray[np.float64]:
         return self.simulate_rows(rows)

@@ -15,7 +15,7 @@ from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fields import Value
 from tilewright.analytical.fixes import ranking_time
-from tilewright.analytical.model import Pick, Tiling
+from tilewright.analytical.model import Model, Pick, Tiling
 from tilewright.analytical.operator import Task
 from tilewright.service.prior_runs import learnt_estimate
 from tilewright.service.results import Result, Withheld, result, subject, untimed_result
@@ -190,15 +190,19 @@ def _tuned_with(workspace: Workspace, task: Task) -> list[dict[str, Value]]:
     return sorted(found, key=len)
 
 
-def _neighbours(workspace: Workspace, task: Task) -> Iterator[Task]:
-    operator = task.operator
-    for sizes in workspace.store.nearby.shapes(task)[:_NEIGHBOURS]:
-        values: dict[str, Any] = task.fields() | dict(zip(operator.shape_fields, sizes, strict=True))
+def _neighbours(workspace: Workspace, task: Task) -> Iterator[tuple[str, Record]]:
+    """Yield the nearest tuned shapes with their judged records. Only a missing verdict needs their tasks."""
+    operator, store = task.operator, workspace.store
+    shapes = ["x".join(map(str, sizes)) for sizes in store.nearby.shapes(task)[:_NEIGHBOURS]]
+    kind = task.problem_key.rpartition("|")[0]
+    records = store.records.read([f"{kind}|{shape}" for shape in shapes]) if shapes else []
+    for shape, record in zip(shapes, records, strict=True):
         # It was valid when it was stored, but today's checks may refuse it.
         with suppress(InputError):
-            yield operator.task(values, workspace.catalogue, dict(task.pins), task.allow).on_chip(
-                task.problem.chip
-            )
+            if not record.is_judged(operator.rules_version):
+                other = operator.task(task.fields() | operator.parse_shape(shape), workspace.catalogue)
+                (record,) = store.judged([(other.on_chip(task.problem.chip), record)])
+            yield shape, record
 
 
 def _lent(
@@ -224,11 +228,25 @@ def _lent(
 
 
 def _borrowed(workspace: Workspace, task: Task, filters: Filters) -> Iterator[_Borrowed]:
-    others = list(_neighbours(workspace, task))
-    for other, record in zip(others, workspace.store.records_of(others) if others else (), strict=True):
-        if best := nearest_of(servable(record, narrowing(other), filters), task.model_version, filters):
-            tiling = json.loads(best.document)["tiling"]
-            yield _Borrowed(other.shape, Evidence(best.evidence), tuple(tiling.items()))
+    request = narrowing(task)
+    for shape, record in _neighbours(workspace, task):
+        theirs = servable(record, request._replace(key=f"{task.kind}|{shape}"), filters)
+        if best := nearest_of(theirs, task.model_version, filters):
+            yield _Borrowed(shape, Evidence(best.evidence), _tiling_of(best.document))
+
+
+@lru_cache(maxsize=1024)
+def _tiling_of(document: str) -> _Frozen:
+    return tuple(json.loads(document)["tiling"].items())
+
+
+def _refitted(task: Task, tilings: list[Tiling]) -> list[Pick | None]:
+    """Return each tiling re-fitted to the task, with its time. An unknown time counts as infinite."""
+    space, cost = task.space(), task.cost()
+    if isinstance(space, Model):
+        return space.refitted(tilings)
+    found = map(space.refit, tilings)
+    return [Pick(each, cost.simulate(each).task_us if cost else math.inf) if each else None for each in found]
 
 
 # A fleet that starts up asks for the same untuned shapes from every machine.
@@ -237,11 +255,13 @@ def _estimate(
     task: Task, borrowed: tuple[_Borrowed, ...], suspects: frozenset[_Frozen]
 ) -> tuple[Pick, Answer]:
     """Choose among the operator's own pick and the neighbours' tilings. Raises `NoTilingError`."""
-    space, cost = task.space(), task.cost()
-    candidates: list[tuple[Pick, _Borrowed | None]] = []
-    for each in borrowed:
-        if (tiling := space.refit(dict(each.tiling))) and _frozen(tiling) not in suspects:
-            candidates.append((Pick(tiling, cost.simulate(tiling).task_us if cost else math.inf), each))
+    cost = task.cost()
+    refitted = _refitted(task, [dict(each.tiling) for each in borrowed]) if borrowed else []
+    candidates: list[tuple[Pick, _Borrowed | None]] = [
+        (pick, each)
+        for pick, each in zip(refitted, borrowed, strict=True)
+        if pick and not (suspects and _frozen(pick.tiling) in suspects)
+    ]
     candidates += ((pick, None) for pick in _own_picks(task, suspects))
     if not candidates and (cost or suspects):
         raise NoTilingError("the model's picks were all withdrawn, or failed on a device; see their history")

@@ -2,7 +2,8 @@
 
 import json
 import math
-from functools import cache
+from functools import cache, lru_cache
+from operator import sub
 from typing import Any
 
 from sqlalchemy import Select, Text, bindparam, cast, select, union_all
@@ -52,14 +53,16 @@ class Nearby:
 
     def shapes(self, task: Task) -> list[tuple[int, ...]]:
         """Return some tuned shapes of problems that have all the task's other fields, nearest first."""
-        own = task.sizes[::-1]
-        lows, highs = [-(-size // _REACH) for size in own], [size * _REACH for size in own]
-        parameters = {"kind": task.problem_kind, "start": pack_sizes(own)}
-        parameters |= {"lowest": pack_sizes(lows), "highest": pack_sizes(highs)}
-        for at, (low, high) in enumerate(zip(lows, highs, strict=True)):
-            parameters |= {f"low_{at}": pack_sizes([low]), f"high_{at}": pack_sizes([high])}
-        found = {unpack_sizes(text)[::-1] for (text,) in self._walk(len(own))(parameters)}
-        return sorted(found, key=lambda sizes: (distance(sizes, task.sizes), sizes))
+        sizes = task.sizes
+        own = sizes[::-1]
+        parameters = {"kind": task.problem_kind, "start": pack_sizes(own), "lowest": "", "highest": ""}
+        for at, size in enumerate(own):
+            low, high = pack_sizes([-(-size // _REACH)]), pack_sizes([size * _REACH])
+            parameters[f"low_{at}"], parameters[f"high_{at}"] = low, high
+            parameters["lowest"] += low
+            parameters["highest"] += high
+        logs, found = _logs(sizes), {_unpacked(text) for (text,) in self._walk(len(own))(parameters)}
+        return [each for _, each in sorted((_apart(logs, theirs), each) for each, theirs in found)]
 
     def variants(self, task: Task) -> list[dict[str, Any]]:
         """Return the definitions of tuned tasks that have this one's operator, hardware and shape."""
@@ -68,6 +71,21 @@ class Nearby:
         return [json.loads(text) for (text,) in rows]
 
 
+def _logs(sizes: tuple[int, ...]) -> tuple[float, ...]:
+    return tuple(math.log(max(1, size)) for size in sizes)
+
+
+@lru_cache(maxsize=1 << 14)
+def _unpacked(text: str) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    """Return the sizes of a place in the index, and their logarithms."""
+    sizes = unpack_sizes(text)[::-1]
+    return sizes, _logs(sizes)
+
+
+def _apart(logs: tuple[float, ...], others: tuple[float, ...]) -> float:
+    return sum(map(abs, map(sub, logs, others)))
+
+
 def distance(sizes: tuple[int, ...], others: tuple[int, ...]) -> float:
     """Return the distance between two shapes: the sum of the logarithms of their sizes' ratios."""
-    return sum(abs(math.log(max(a, 1) / max(b, 1))) for a, b in zip(sizes, others, strict=False))
+    return _apart(_logs(sizes), _logs(others))

@@ -5,7 +5,7 @@ such a block reads a hot expert's weights many times over. So the search also ru
 what it finds is timed on the real groups or, if those are unknown, has to stand up to skewed ones.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -19,7 +19,7 @@ from tilewright.analytical.matmul.local_search import score
 from tilewright.analytical.matmul.model import MatmulModel
 from tilewright.analytical.matmul.problem import MAX_GROUPS
 from tilewright.analytical.matmul.records import as_records, uneven_workload
-from tilewright.analytical.model import Explanation, Pick, Shortlist, Tiling
+from tilewright.analytical.model import Explanation, Model, Pick, Shortlist, Tiling
 from tilewright.analytical.operator import Task
 
 Rows = NDArray[np.int64]
@@ -126,6 +126,9 @@ class GroupedModel(MatmulModel):
     def refit(self, tiling: Tiling) -> Tiling | None:
         found = self._even.refit(tiling)
         return found and (found if len(self._ranked(self._rows(found))[0]) else self._reference)
+
+    def refitted(self, tilings: Sequence[Tiling]) -> list[Pick | None]:
+        return Model.refitted(self, tilings)
 
     def explain(self, tiling: Tiling) -> Explanation:
         explanation = super().explain(tiling)

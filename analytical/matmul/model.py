@@ -1,8 +1,10 @@
 """The space, costs, explanations and library time of a matmul."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
+from operator import itemgetter
 from typing import Any, cast
 
 import numpy as np
@@ -21,6 +23,7 @@ from tilewright.analytical.matmul.library import library_task, tiles_to_library_
 from tilewright.analytical.matmul.local_search import score
 from tilewright.analytical.matmul.problem import MAX_ELEMENTS, Matmul
 from tilewright.analytical.matmul.records import FREE, TILING, Tilings, as_records, as_rows, workload
+from tilewright.analytical.matmul.refitting import refit
 from tilewright.analytical.matmul.sample_fixes import fix_names
 from tilewright.analytical.matmul.simulator import TRACE, simulate
 from tilewright.analytical.matmul.stock.model import StockModel
@@ -55,7 +58,7 @@ class MatmulModel(Model):
         self._w = workload(self._problem)
 
     def _records(self, tiling: Tiling) -> Tilings:
-        return np.array([tuple(tiling[name] for name in self._names)], TILING)
+        return np.array([itemgetter(*self._names)(tiling)], TILING)
 
     def _tiling(self, record: Any) -> Tiling:
         return dict(zip(self._names, record.item(), strict=True))
@@ -156,10 +159,16 @@ class MatmulModel(Model):
         return as_rows(found[pruning.first_occurrences(found)[1:]])
 
     def refit(self, tiling: Tiling) -> Tiling | None:
-        if self.legal(as_rows(self._records(tiling)))[0]:
-            return tiling
-        found = space.refits(self._w, self._pins, self._records(tiling))
-        return self._tiling(found[score(self._w, found, True).argmin()]) if len(found) else None
+        (pick,) = MatmulModel.refitted(self, [tiling])
+        return pick.tiling if pick else None
+
+    def refitted(self, tilings: Sequence[Tiling]) -> list[Pick | None]:
+        records = np.array(list(map(itemgetter(*self._names), tilings)), TILING)
+        cycles = refit(self._w[None], self._pins[None], records).tolist()
+        return [
+            Pick(dict(zip(self._names, row, strict=True)), each / self._mhz) if each < math.inf else None
+            for row, each in zip(records.tolist(), cycles, strict=True)
+        ]
 
     def complete(self, partial: Tiling) -> Tiling:
         problem, given = self._problem, _mirror_twins(dict(partial))

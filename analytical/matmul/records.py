@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -171,6 +172,10 @@ WORKLOAD = np.dtype([*record_dtype(Workload).descr, *_GROUPS], align=True)
 CHIP_FIELDS = slice(list(Workload.__annotations__).index("cores"), len(Workload.__annotations__))
 """The 8-byte words of a `Workload` that the chip and the constants decide."""
 
+_SETTINGS = ("chip", "kernel", "dtype", "b_dtype", "out_dtype", "a_layout", "b_layout", "bias", "l2")
+"""The fields of a problem that a `Workload` takes beside its sizes."""
+_settings = attrgetter(*_SETTINGS)
+
 Tilings = NDArray[Any]
 """An array of `Tiling` records."""
 
@@ -233,31 +238,23 @@ def set_shape(w: Workload, m: int, n: int, k: int) -> None:
     w.input_bytes = _input_bytes(w.batch, m, n, k, w.element_bytes, w.b_element_bytes)
 
 
-def workload(problem: Matmul) -> Any:
-    """Return the `Workload` record of a problem."""
+@lru_cache(maxsize=256)
+def _kind_record(*settings: Any) -> NDArray[np.int64]:
+    """Return the words of the `Workload` of the problems that have these fields, with no shape."""
+    problem = SimpleNamespace(**dict(zip(_SETTINGS, settings, strict=True)))
     dtype = DTYPES[problem.dtype]
-    batch = sum(map(bool, problem.group_rows)) or min(problem.groups or 0, problem.M) or problem.batch
     a_km, b_nk = problem.a_layout == "km", problem.b_layout == "nk"
     c0 = 256 // dtype.bits  # elements in the 32 bytes that L1 is addressed in
     catlass, traits = problem.kernel == "tiles", problem.chip.traits
     whole_c0 = catlass and traits.catlass_needs_whole_c0
-    m, b_dtype = -(-problem.rows // batch), DTYPES[problem.b_dtype or problem.dtype]
+    b_dtype = DTYPES[problem.b_dtype or problem.dtype]
     values = {
         "kernel": _KERNELS[problem.kernel],
-        "M": m,
-        "N": problem.N,
-        "K": problem.K,
-        "matrix_m": problem.M,
-        "batch": batch,
-        "rows": batch * m,
         "bits": dtype.bits,
         "b_bits": b_dtype.bits,
         "mx": dtype.mx,
         "element_bytes": dtype.element_bytes,
         "b_element_bytes": b_dtype.element_bytes,
-        "input_bytes": _input_bytes(
-            batch, m, problem.N, problem.K, dtype.element_bytes, b_dtype.element_bytes
-        ),
         "dequantises": problem.dtype == "int8" and problem.out_dtype != "int32",
         "out_bytes": DTYPES[problem.out_dtype].bits // 8,
         "a_km": a_km,
@@ -273,11 +270,21 @@ def workload(problem: Matmul) -> Any:
         "unit_k": 64 if dtype.mx else c0 if b_nk and not a_km else max(FRACTAL, c0),
         "cube_k": problem.chip.macs_per_cycle[problem.dtype] // FRACTAL**2,
     }
-    # Copying the bytes is ten times quicker than copying field by field.
-    record = _chip_record(problem.chip).view(np.int64).copy().view(WORKLOAD)[0]
+    record = _chip_record(problem.chip).copy()
     for name, value in values.items():
         record[name] = value
-    return record
+    return record.view(np.int64)
+
+
+def workload(problem: Matmul) -> Any:
+    """Return the `Workload` record of a problem."""
+    # Copying the bytes is ten times quicker than copying field by field.
+    w = _kind_record(*_settings(problem)).copy().view(WORKLOAD)[0]
+    batch = sum(map(bool, problem.group_rows)) or min(problem.groups or 0, problem.M) or problem.batch
+    m, n, k = -(-problem.rows // batch), problem.N, problem.K
+    w["M"], w["N"], w["K"], w["matrix_m"], w["batch"], w["rows"] = m, n, k, problem.M, batch, batch * m
+    w["input_bytes"] = _input_bytes(batch, m, n, k, float(w["element_bytes"]), float(w["b_element_bytes"]))
+    return w
 
 
 def uneven_workload(problem: Matmul, group_rows: Sequence[int] | NDArray[Any]) -> Any:

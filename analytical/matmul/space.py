@@ -83,7 +83,7 @@ def whole_block_slabs(w: Workload, base_m: int, base_n: int, cores: int) -> tupl
 
 
 @jit
-def _carry_over(w: Workload, pins: Tiling, t: Tiling) -> bool:
+def carry_over(w: Workload, pins: Tiling, t: Tiling) -> bool:
     """Keep what fits of `t`'s block and pipeline, and share the blocks anew among all cores."""
     cut_block(w, pins, t)
     if has_no_tails(w):
@@ -107,7 +107,7 @@ def _other_slab(side: int, block: int, parts: int) -> int:
 def set_baseline(w: Workload, pins: Tiling, t: Tiling) -> bool:
     """Make `t` the sample's tiling, cut to this problem. Returns whether that is legal."""
     _sample_tiling(w, t)
-    return _carry_over(w, pins, t)
+    return carry_over(w, pins, t)
 
 
 @entry
@@ -118,20 +118,6 @@ def baseline(w: Workload, pins: Tiling) -> Tilings:
     """
     found = np.empty(1, TILING)
     return found[: int(set_baseline(w, pins, found[0]))]
-
-
-@entry
-def refits(w: Workload, pins: Tiling, foreign: Tilings) -> Tilings:
-    """Return the legal readings of another shape's tiling.
-
-    It does not say whether it split that shape's K.
-    """
-    found, count = np.empty(2, TILING), 0
-    for k in (w.K, foreign[0].singleCoreK):
-        found[count] = foreign[0]
-        found[count].singleCoreK = k
-        count += _carry_over(w, pins, found[count])
-    return found[:count]
 
 
 @jit

@@ -1,7 +1,7 @@
 """Instant estimates, which share all that does not depend on the number of rows."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -29,9 +29,13 @@ class Layer:
             {name: each for name, each in vars(one_row).items() if name != "group_rows"},
             pins,
         )
-        self._workloads, self._tiles = self.w[None], space.tiles(one_row, pins)
+        self._workloads, self._one_row = self.w[None], one_row
         self._cores = np.zeros((one_row.chip.vector_cores, 3), np.int64)
         self._cores[:, 0] = np.arange(1, len(self._cores) + 1)
+
+    @cached_property
+    def _tiles(self) -> space.Rows:
+        return space.tiles(self._one_row, self._pins)
 
     def problem(self, rows: int) -> Swiglu:
         """Return the problem with this many rows, twenty times sooner than `replace` does."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -16,6 +17,9 @@ from tilewright.storage.errors import StoreError
 from tilewright.storage.serving import Record
 
 _counter = cache(LOOKUPS.labels)
+_QUICK_S = 0.001
+"""A shorter miss would hold the interpreter's lock as long in a thread, and the hop would double its cost."""
+_MOST_KINDS = 1000
 
 
 class AsyncLookups:
@@ -28,6 +32,8 @@ class AsyncLookups:
         self._waiting: list[tuple[str, asyncio.Future[Record]]] = []
         self._reading: asyncio.Task[None] | None = None
         self._stopping = threading.Event()
+        self._is_all_judged = False
+        self._quick_kinds: set[str] = set()
 
     def start(self) -> None:
         """Start loading the models in the background. Misses wait for them, and stored lookups do not."""
@@ -40,6 +46,8 @@ class AsyncLookups:
         with suppress(StoreError, RuntimeError):
             if self._workspace.judge_some():
                 self._estimator.submit(self._judge_some)
+            else:
+                self._is_all_judged = True
 
     def close(self) -> None:
         for executor in (self._estimator, self._reader):
@@ -64,15 +72,24 @@ class AsyncLookups:
         record = self._store.records.recalled(record, task.operator.rules_version)
         is_judged = record.is_judged(task.operator.rules_version)
         if not (is_judged and (answer := stored_answer(task, record, filters))):
-            answer = await asyncio.wrap_future(
-                self._estimator.submit(self._with_model, task, record, filters)
-            )
+            if is_judged and task.kind in self._quick_kinds:
+                answer = self._with_model(task, record, filters)
+            else:
+                miss = self._estimator.submit(self._with_model, task, record, filters)
+                answer = await asyncio.wrap_future(miss)
         count_miss(self._workspace, task, record, answer)
         _counter(task.operator.name, answer.source).inc()
         return answer.text
 
     def _with_model(self, task: Task, record: Record, filters: Filters) -> Answer:
-        return wanted_answer(self._workspace, task, self._store.judged([(task, record)])[0], filters)
+        """Answer a miss, and note whether the next one of its kind may stay on the event loop."""
+        started = time.thread_time()
+        answer = wanted_answer(self._workspace, task, self._store.judged([(task, record)])[0], filters)
+        if time.thread_time() - started > _QUICK_S or len(self._quick_kinds) > _MOST_KINDS:
+            self._quick_kinds.discard(task.kind)
+        elif self._is_all_judged and self._store.is_local and task.cost():
+            self._quick_kinds.add(task.kind)
+        return answer
 
     def _read_with_others(self, key: str) -> asyncio.Future[Record]:
         """Queue a read. The lookups that arrive during one round trip share the next."""
