@@ -9,17 +9,24 @@ import gc
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, wraps
+from contextvars import ContextVar, copy_context
+from functools import cache, partial, wraps
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.core import cgutils, compiler
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import CPUDispatcher, cpu_target
-from numba.extending import intrinsic, lower_builtin, type_callable
+from numba.extending import lower_builtin, type_callable
+
+from tilewright.analytical.interpreting import MAY_INTERPRET
 
 _log = logging.getLogger(__name__)
+_IS_OPTIONAL = ContextVar("is_optional", default=False)
+"""Whether the function that is being looked up could be interpreted instead of compiled."""
+_IS_INTERPRETING = ContextVar("is_interpreting", default=False)
 
 
 class _Part(JITCodeLibrary):  # type: ignore[misc]
@@ -67,13 +74,15 @@ def _borrowed(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     return value
 
 
-@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
-def stack_array(_: Any, count: Any, dtype: Any) -> Any:
-    """Type and lower `jit.zeros_on_stack`."""
-    kind = types.Array(dtype.dtype, 1, "C")
+def lower_to_stack(function: Callable[..., Any]) -> None:
+    """Make compiled calls of `function(count, dtype)` give zeroed records in the caller's frame."""
 
-    def allocate(context: Any, builder: Any, *_: Any) -> Any:
-        size, item_bytes = count.literal_value, context.get_abi_sizeof(context.get_data_type(kind.dtype))
+    def signature(count: Any, dtype: Any) -> Any:
+        return types.Array(dtype.dtype, 1, "C")(count, dtype) if isinstance(count, types.Literal) else None
+
+    def allocate(context: Any, builder: Any, called: Any, _: Any) -> Any:
+        kind, size = called.return_type, called.args[0].literal_value
+        item_bytes = context.get_abi_sizeof(context.get_data_type(kind.dtype))
         words = cgutils.alloca_once(builder, cgutils.intp_t, size=1 + size * item_bytes // 8)
         cgutils.memset(builder, words, cgutils.intp_t(size * item_bytes), 0)
         array = context.make_array(kind)(context, builder)
@@ -82,7 +91,8 @@ def stack_array(_: Any, count: Any, dtype: Any) -> Any:
         context.populate_array(array, data=data, shape=shape, strides=[stride], itemsize=stride, meminfo=None)
         return array._getvalue()
 
-    return kind(count, dtype), allocate
+    type_callable(function)(lambda _: signature)
+    lower_builtin(function, types.IntegerLiteral, types.Any)(allocate)
 
 
 def make_callable(function: Callable[..., Any]) -> None:
@@ -118,9 +128,15 @@ def _say_once(level: int, message: str) -> None:
     _log.log(level, message)
 
 
+class _NotCompiled(BaseException):
+    """No machine code is on disk. This is no `Exception`, so that it passes numba's handlers."""
+
+
 class _ProgramCompiler(compiler.Compiler):  # type: ignore[misc]
     def compile_extra(self, function: Any) -> Any:
-        _say_once(logging.INFO, "Compiling the model. That takes about 10 s, and is done once.")
+        if _IS_OPTIONAL.get():
+            raise _NotCompiled
+        _say_once(logging.INFO, "Compiling the model. That takes about 15 s, and is done once.")
         self.state.library = _Program(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         # Compiling makes millions of objects that all stay alive, so the collector would only waste time.
@@ -159,6 +175,25 @@ class _HealingCache(FunctionCache):  # type: ignore[misc]
             _warn_uncached()
 
 
+def with_attributes(value: Any) -> Any:
+    """Return an array of records as one whose fields are attributes, as they are in compiled code."""
+    is_records = isinstance(value, np.ndarray) and value.dtype.names
+    return value.view(np.dtype((np.record, value.dtype))) if is_records else value
+
+
+def _boxed(value: Any) -> Any:
+    """Return a result with Python's own numbers, as compiled code gives them."""
+    if type(value) is tuple:
+        return tuple(map(_boxed, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _interpret(function: Callable[..., Any], *arguments: Any) -> Any:
+    _IS_INTERPRETING.set(True)
+    with np.errstate(all="ignore"):
+        return _boxed(function(*map(with_attributes, arguments)))
+
+
 class EntryPoint(CPUDispatcher):  # type: ignore[misc]
     """A compiled function that Python can call. Its machine code is kept on disk, if that is possible."""
 
@@ -170,6 +205,19 @@ class EntryPoint(CPUDispatcher):  # type: ignore[misc]
             self._cache = _HealingCache(function)
         except RuntimeError:  # none of numba's folders can be written
             _warn_uncached()
+
+    def _compile_for_args(self, *arguments: Any, **named: Any) -> Any:
+        """Return what to call for arguments that have no machine code in memory: perhaps the source."""
+        if _IS_INTERPRETING.get():
+            return self.py_func
+        # A bare record may be written to, which a copy with attributes would hide.
+        token = _IS_OPTIONAL.set(MAY_INTERPRET.get() and isinstance(arguments[0], np.ndarray))
+        try:
+            return super()._compile_for_args(*arguments, **named)
+        except _NotCompiled:
+            return partial(copy_context().run, _interpret, self.py_func)
+        finally:
+            _IS_OPTIONAL.reset(token)
 
     @property
     def _numba_type_(self) -> Any:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar, cast, get_type_hints
 
 import numpy as np
+from numba.extending import overload
 from numpy.typing import NDArray
 
-from tilewright.analytical.compiler import EntryPoint, make_callable, stack_array
+from tilewright.analytical.compiler import EntryPoint, lower_to_stack, make_callable, with_attributes
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,8 +38,18 @@ def jit(function: F) -> F:
     return function
 
 
-zeros_on_stack: Callable[[int, np.dtype[Any]], NDArray[Any]] = stack_array
-"""In compiled code, makes a constant number of zeroed records, which last until the function returns."""
+def empty_records(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return `np.empty` for records, whose fields are attributes whether the caller is compiled or not."""
+    return cast(NDArray[Any], with_attributes(np.empty(count, dtype)))
+
+
+def zeros_on_stack(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return a constant number of zeroed records. In compiled code, they last until the caller returns."""
+    return cast(NDArray[Any], with_attributes(np.zeros(count, dtype)))
+
+
+overload(empty_records, strict=False)(lambda count, dtype: lambda count, dtype: np.empty(count, dtype))
+lower_to_stack(zeros_on_stack)
 
 
 def record_dtype(fields: type) -> np.dtype[np.void]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.analytical.jit import jit, record_dtype
+from tilewright.analytical.jit import empty_records, jit, record_dtype
 
 
 class Rank:
@@ -25,7 +25,7 @@ Ranking = NDArray[Any]
 @jit
 def new_ranking(size: int) -> Ranking:
     """Return a ranking with room for `size` values, and at least one."""
-    ranking = np.empty(max(1, size), _RANK)
+    ranking = empty_records(max(1, size), _RANK)
     for slot in range(len(ranking)):
         ranking[slot].value, ranking[slot].slot = np.inf, slot
     return ranking

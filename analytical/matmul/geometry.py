@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.fixes import FIX_MARGIN
-from tilewright.analytical.jit import ceil_div, jit, record_dtype, round_up
+from tilewright.analytical.jit import ceil_div, empty_records, jit, record_dtype, round_up
 from tilewright.analytical.matmul.costs import HBM_BURST_BYTES, load_cycles
 from tilewright.analytical.matmul.effort import Effort
 from tilewright.analytical.matmul.legalize import pinned
@@ -261,14 +261,17 @@ def geometries(w: Workload, pins: Tiling, least: Tiling, effort: Effort) -> tupl
     base_ks = _base_ks(w, pins, int(max(side_m.l0_units, side_n.l0_units)) // FRACTAL)
     search = _Search(w, pins, effort, least, base_ks)
     room = max(2 * w.cores, max(side_m.longest, side_n.longest) // FRACTAL)
-    cuts = np.empty(4 * room, CUT)
+    cuts = empty_records(4 * room, CUT)
     usual_m = min(side_m.longest, max(w.unit_m, largest_block(w, least.l0cBuffers) // USUAL_SIDE))
     slabs_m = cuts[: _cut_side(search, side_m, usual_m, cuts)]
     slabs_n = cuts[room : room + _cut_side(search, side_n, min(side_n.longest, USUAL_SIDE), cuts[room:])]
     pairs = new_ranking(min(effort.slabs, len(slabs_m) * len(slabs_n)))
     _rank_slabs(search, slabs_m, slabs_n, pairs)
 
-    found, weighed = Geometries(new_ranking(effort.geometries), np.empty(effort.geometries, _GEOMETRY)), 0
+    found, weighed = (
+        Geometries(new_ranking(effort.geometries), empty_records(effort.geometries, _GEOMETRY)),
+        0,
+    )
     blocks_m, blocks_n = cuts[2 * room :], cuts[3 * room :]
     for place in range(close(pairs)):
         row, column = divmod(pairs[place].slot, len(slabs_n))

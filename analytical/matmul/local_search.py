@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.fixes import FIX_MARGIN
-from tilewright.analytical.jit import entry, jit, zeros_on_stack
+from tilewright.analytical.jit import empty_records, entry, jit, zeros_on_stack
 from tilewright.analytical.matmul.closed_form import estimated_cycles
 from tilewright.analytical.matmul.effort import Effort
 from tilewright.analytical.matmul.geometry import Geometries
@@ -63,7 +63,7 @@ def new_pool(room: int, simulated: bool) -> Pool:
     table = np.empty(slots + 1, np.int64)
     for slot in range(slots + 1):
         table[slot] = 0
-    return Pool(np.empty(room + 1, TILING), np.empty(room + 1), table, simulated)
+    return Pool(empty_records(room + 1, TILING), np.empty(room + 1), table, simulated)
 
 
 @jit

@@ -56,6 +56,7 @@ class MatmulModel(Model):
         self._mhz = self._problem.chip.mhz
         self._mx = DTYPES[self._problem.dtype].mx
         self._w = workload(self._problem)
+        self._library_pick: Pick | None = None
 
     def _records(self, tiling: Tiling) -> Tilings:
         return np.array([itemgetter(*self._names)(tiling)], TILING)
@@ -118,7 +119,9 @@ class MatmulModel(Model):
 
     def estimate(self) -> Pick:
         p, w, pins = self._problem, self._w[None], self._pins[None]
-        row, cycles, _, _ = pruning.search(w, pins, INSTANT, p.M, p.N, p.K, pruning.NO_ROOM)
+        row, cycles, _, counts = pruning.search(w, pins, INSTANT, p.M, p.N, p.K, pruning.NO_ROOM)
+        if counts[0] == pruning.HOPELESS:
+            raise NoTilingError(self._why_nothing_fits())
         if cycles == math.inf:
             pruned = self._prune(THOROUGH)
             row, cycles = pruned.tilings[0].item(), float(pruned.cycles[0])
@@ -224,16 +227,18 @@ class MatmulModel(Model):
         return model
 
     def library_tiling(self) -> Tiling:
-        library = self._library
-        return library.library_tiling() if isinstance(library, StockModel) else library.estimate().tiling
+        if isinstance(library := self._library, StockModel):
+            return library.library_tiling()
+        self._library_pick = self._library_pick or library.estimate()
+        return dict(self._library_pick.tiling)
 
     def library_us(self, tiling: Tiling | None = None) -> float:
-        time_us = self._library.simulate(tiling or self.library_tiling()).task_us
+        tiling, pick = tiling or self.library_tiling(), self._library_pick
+        time_us = pick.time_us if pick and pick.tiling == tiling else self._library.simulate(tiling).task_us
         if isinstance(self._library, StockModel):
             return time_us
-        return float(
-            tiles_to_library_us(self.task.operator.calibration(self._problem.chip).constants, time_us)
-        )
+        constants = self.task.operator.calibration(self._problem.chip).constants
+        return float(tiles_to_library_us(constants, time_us))
 
     def explain(self, tiling: Tiling) -> Explanation:
         record, timing = self._timeable(tiling), self.simulate(tiling)

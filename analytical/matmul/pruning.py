@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.analytical.interpreting import interpreting
 from tilewright.analytical.jit import entry, jit, zeros_on_stack
 from tilewright.analytical.matmul.effort import Effort
 from tilewright.analytical.matmul.geometry import Geometries, geometries
@@ -39,6 +40,8 @@ from tilewright.analytical.matmul.space import set_baseline
 
 STAGES = ("geometries", "promising", "estimated", "simulated")
 """The stages whose tilings `search` counts."""
+HOPELESS = -1
+"""The count of geometries when the problem and the pins leave no tiling, whatever the effort."""
 _FOUND = np.dtype([("tiling", TILING), ("cycles", np.float64), ("ranking_cycles", np.float64)], align=True)
 NO_ROOM = np.empty(0, _FOUND)
 """Makes `search` report only its best tiling."""
@@ -99,7 +102,7 @@ def search(
     if (m, n, k) != (w.matrix_m, w.N, w.K):
         set_shape(w, m, n, k)
     if not set_least(w, pins, least):
-        return as_tuple(least), math.inf, (False, False), (0, 0, 0, 0)
+        return as_tuple(least), math.inf, (False, False), (HOPELESS, 0, 0, 0)
     found, weighed = geometries(w, pins, least, effort)
     pool = new_pool(effort.first_tilings + effort.walks * effort.most_length, False)
     finals = new_pool(_most_simulated(effort), True)
@@ -137,7 +140,8 @@ def prune(w: Any, pins: Any, *efforts: Any) -> Pruned:
     reports, counts = [], (0, 0, 0, 0)
     for effort in efforts:
         report = np.empty(_most_simulated(effort[0]), _FOUND)
-        *_, counts = search(w[None], pins[None], effort, w["matrix_m"], w["N"], w["K"], report)
+        with interpreting(False):
+            *_, counts = search(w[None], pins[None], effort, w["matrix_m"], w["N"], w["K"], report)
         reports.append(report[: counts[-1]])
     found = np.concatenate(reports)
     found = found[first_occurrences(np.ascontiguousarray(found["tiling"]))]

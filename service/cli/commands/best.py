@@ -4,6 +4,7 @@ from functools import partial
 
 import click
 
+from tilewright.analytical.interpreting import FEW_ESTIMATES, interpreting
 from tilewright.service.cli.options import (
     exit_status,
     filter_options,
@@ -35,6 +36,8 @@ def command(
     to be faster, and joins the list that `tilewright misses` shows.
     """
     find = partial(lookup, workspace, filters=filters, counted=True)
-    documents = [attempt(find, item) for item in read_sources(sources, options)]
+    items = list(read_sources(sources, options))
+    with interpreting(len(items) <= FEW_ESTIMATES):
+        documents = [attempt(find, item) for item in items]
     show_results(documents, as_json)
     return exit_status(documents)
