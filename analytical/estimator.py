@@ -51,7 +51,7 @@ class Estimator:
             return found
         return self._estimate(sizes, named_sizes)
 
-    def _estimate(self, sizes: tuple[object, ...], named_sizes: Mapping[str, object]) -> Any:
+    def _estimate(self, sizes: tuple[object, ...], named_sizes: Mapping[str, object]) -> tuple[Any, Any]:
         if (
             len(sizes) + len(named_sizes) != len(self._names)
             or named_sizes.keys() - self._names[len(sizes) :]

@@ -1,6 +1,7 @@
 """`tilewright.estimator`: its speed beside nvMatmulHeuristics, its quality, and its slow corners."""
 
 import argparse
+import http.client
 import os
 import random
 import subprocess
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 import tilewright
+from benchmarks import lookups
 from benchmarks.search_quality import Shape, read_shapes
 from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.fixes import ranking_time
@@ -38,6 +40,7 @@ SWIGLUS = (
 )
 NO_TILING = ((1048576, 14414400, 65521), {"dtype": "int8", "kernel": "api", "pins": {"stepKb": 1000}})
 PASSES = 3
+STORED, REQUESTS = 2000, 600
 
 
 def _logarithmic(rng: random.Random, low: int, high: int) -> int:
@@ -140,16 +143,43 @@ def show_corners() -> None:
             arguments = [sys.executable, "-m", "tilewright", command, "128x7168x2048"]
             subprocess.run(arguments, env=env, check=True, capture_output=True)
             seconds = sum(getrusage(RUSAGE_CHILDREN)[:2]) - before
-            print(f"The first `{command}` after an install: {seconds:.1f} s of CPU time (target 8 s)")
+            print(f"The first `{command}` after an install: {seconds:.1f} s of CPU time")
+
+
+def show_misses() -> None:
+    """Time requests on one connection, in turns: stored shapes, and new ones far from them and among them."""
+    shapes = lookups.random_shapes(STORED + 2 * REQUESTS)
+    kinds = {
+        "stored": shapes[:REQUESTS],
+        "a miss": [(m, n, 64) for m, n, _ in shapes[-REQUESTS:]],
+        "a miss with four tuned neighbours": shapes[STORED : STORED + REQUESTS],
+    }
+    times_us: dict[str, list[float]] = {name: [] for name in kinds}
+    with tempfile.TemporaryDirectory() as folder:
+        lookups.fill(url := f"sqlite:///{folder}/store.db", shapes[:STORED])
+        with lookups.running("tilewright", "serve", "--port", "0", url=url) as server:
+            connection = http.client.HTTPConnection("127.0.0.1", server.port)
+
+            def ask(*shape: int) -> None:
+                path = "/v1/tilings/matmul?M={}&N={}&K={}".format(*shape)
+                connection.request("GET", path, headers={"Authorization": f"Bearer {lookups.TOKEN}"})
+                assert b'"status":"ok"' in connection.getresponse().read()
+
+            for start in range(0, REQUESTS, 20):
+                for name, asked in kinds.items():
+                    times_us[name] += _pass_us(ask, asked[start : start + 20])
+    stored_us = np.median(times_us["stored"])
+    for name, each in times_us.items():
+        print(f"Over REST, {name}: {np.median(each):.0f} us, {np.median(each) / stored_us:.1f}x (target 2x)")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", type=int, default=100, help="of each kind, on each chip")
     parser.add_argument("--seed", type=int, default=0, help="chooses the shapes")
-    parser.add_argument("--only", nargs="+", choices=(*MATMULS, "swiglu", "corners"))
+    parser.add_argument("--only", nargs="+", choices=(*MATMULS, "swiglu", "corners", "rest"))
     options = parser.parse_args()
-    rng, chosen = random.Random(options.seed), options.only or (*MATMULS, "swiglu", "corners")
+    rng, chosen = random.Random(options.seed), options.only or (*MATMULS, "swiglu", "corners", "rest")
     matmuls, swiglus = matmul_shapes(options.shapes, rng), swiglu_shapes(options.shapes, rng)
     print("Targets: 2x the peer's speed, p99 within 5x the median; 99% of tune's speed, and 94% at worst.")
     with peer() as theirs:
@@ -163,6 +193,8 @@ def main() -> None:
             report("swiglu", "swiglu", list(SWIGLUS), swiglus["real"], timed)
     if "corners" in chosen:
         show_corners()
+    if "rest" in chosen:
+        show_misses()
 
 
 if __name__ == "__main__":

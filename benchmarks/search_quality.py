@@ -1,4 +1,4 @@
-"""How near `tune` and the instant estimate come to the simulator's true best, and how fast they are."""
+"""How near `tune` and the instant estimate come to the simulator's true best, and how long `tune` takes."""
 
 import argparse
 import csv
@@ -74,17 +74,15 @@ def _cpu_ms(action: Callable[[], object]) -> float:
     return 1e3 * (time.process_time() - started)
 
 
-def report(tasks: dict[Shape, Task], chosen: list[Task], rounds: int) -> None:
+def report(chosen: list[Task], rounds: int) -> None:
     found = np.array([(_tuned_us(task), _estimate_us(task)) for task in chosen])
     long_us = np.array([true_best(task, rounds=rounds).time_us for task in chosen])
     # Where the product beats the long search, its own time is the best known.
     shares = np.minimum(long_us, found.min(axis=1))[:, None] / found
-    for name, share, target in zip(("tune", "estimate"), shares.T, ("99.5%, 98%", "98%, 95%"), strict=True):
+    for name, share, target in zip(("tune", "estimate"), shares.T, ("99.5%, 98%", "99%, 94%"), strict=True):
         worst = chosen[share.argmin()].shape
         print(f"  {name:9} mean {share.mean():.2%}, worst {share.min():.2%} at {worst} (target {target})")
     print(f"  the long search is within 0.1% of tune, or ahead, on {np.sum(long_us <= 1.001 * found[:, 0])}")
-    median, p99 = np.percentile([_cpu_ms(partial(_estimate_us, task)) for task in tasks.values()], (50, 99))
-    print(f"  estimate  median {median:.2f} ms, p99 {p99:.2f} ms on {len(tasks)} shapes (target 1 ms, 10 ms)")
     print(f"  tune      median {np.median([_cpu_ms(partial(_tuned_us, task)) for task in chosen]):.0f} ms")
 
 
@@ -100,7 +98,7 @@ def main() -> None:
             tasks = runnable(shapes, dtype, chip, kernel, allow)
             chosen = [tasks[shape] for shape in sample(list(tasks), options.shapes, options.seed)]
             print(f"{dtype} on {chip}, {name}: {len(chosen)} shapes", flush=True)
-            report(tasks, chosen, options.rounds)
+            report(chosen, options.rounds)
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def _unpacked(text: str) -> tuple[tuple[int, ...], tuple[float, ...]]:
 
 
 def _apart(logs: tuple[float, ...], others: tuple[float, ...]) -> float:
-    return sum(map(abs, map(sub, logs, others)))
+    return math.fsum(map(abs, map(sub, logs, others)))
 
 
 def distance(sizes: tuple[int, ...], others: tuple[int, ...]) -> float:

@@ -12,8 +12,7 @@ class Effort:
     slabs: int
     """The pairs of slabs that are cut into blocks."""
     patience: int
-    block_patience: int
-    """How many ever wider slabs, and ever narrower blocks, may disappoint before the rest are left out."""
+    """How many ever wider slabs may disappoint before the rest are left out."""
     small_block: float
     """The share of the largest block below which a block counts as small."""
     small_blocks: float
@@ -41,7 +40,6 @@ _EFFORTS = {
     # field: (instant, thorough)
     "slabs": (3, 64),
     "patience": (3, 1000),
-    "block_patience": (8, 1000),
     "small_block": (0.4, 0.03),
     "small_blocks": (2, 16),
     "splittings": (1, 4),

@@ -23,6 +23,7 @@ from tilewright.analytical.matmul.rules import (
     buffer_rules,
     has_no_tails,
     largest_block,
+    longest_k,
     longest_side,
     shortest_block,
 )
@@ -102,7 +103,7 @@ def _base_ks(w: Workload, pins: Tiling, most_units: int) -> NDArray[np.int64]:
 
 
 @jit
-def _set_cut(search: _Search, side: Side, cut: Cut, block: int, blocks: int) -> None:
+def _set_cut(search: _Search, side: Side, cut: Cut, block: int, blocks: float) -> None:
     cut.block, cut.blocks = block, blocks
     cut.base_k = search.base_ks[min(len(search.base_ks) - 1, int(side.l0_units / block))]
     price(search.w, side, cut)
@@ -110,7 +111,10 @@ def _set_cut(search: _Search, side: Side, cut: Cut, block: int, blocks: int) -> 
 
 @jit
 def _cut_side(search: _Search, side: Side, usual: int, cuts: Cuts) -> int:
-    """Fill `cuts` with the slabs of a side, fewest first, in usual blocks. Returns their number."""
+    """Fill `cuts` with the slabs of a side, fewest first, and return their number.
+
+    Their blocks are not chosen yet, so each counts as a fractional number of usual blocks.
+    """
     w, count = search.w, 0
     is_free, usual = w.kernel != TILES and side.slab_pin == FREE, pinned(side.block_pin, usual)
     for grid in range(1, (min(w.cores, ceil_div(side.length, FRACTAL)) if is_free else 1) + 1):
@@ -127,7 +131,7 @@ def _cut_side(search: _Search, side: Side, usual: int, cuts: Cuts) -> int:
             cut, previous, count = cuts[count], slab, count + 1
             cut.slab, cut.parts = slab, grid if is_free else ceil_div(side.length, slab)
             block = pinned(side.block_pin, min(usual, (slab + side.unit - 1) & -side.unit))
-            _set_cut(search, side, cut, block, ceil_div(slab, block))
+            _set_cut(search, side, cut, block, max(1.0, slab / block))
     return count
 
 
@@ -146,7 +150,7 @@ def _cut_slab(search: _Search, side: Side, slab: Cut, shortest: float, cuts: Cut
             best_edge = edge if blocks < fewest else max(edge, best_edge)
             cut, count, fewest = cuts[count], count + 1, blocks
             cut.slab, cut.parts, cut.shortest = slab.slab, slab.parts, edge
-            _set_cut(search, side, cut, block, blocks)
+            _set_cut(search, side, cut, block, float(blocks))
     return count
 
 
@@ -222,7 +226,8 @@ def _least_area(search: _Search, m: Cut, n: Cut) -> float:
     sizes are legal, or where only a small block leaves room for a baseK that divides K.
     """
     w, effort = search.w, search.effort
-    if has_no_tails(w) or 3 * min(m.base_k, n.base_k) < min(w.K, longest_side(w, w.l0b_bytes, USUAL_SIDE, 2)):
+    room = min(w.K, longest_k(w, m.block, n.block, search.least.l0Buffers))
+    if has_no_tails(w) or (w.kernel == BASIC and 2 * min(m.base_k, n.base_k) <= room):
         return 0.0
     largest = min(1.0, m.slab / USUAL_SIDE) * min(1.0, n.slab / USUAL_SIDE) * largest_block(w, 1)
     sharers = w.cores / w.batch if w.kernel == TILES else 1.0
@@ -238,15 +243,12 @@ def _offer_blocks(search: _Search, along_m: Cuts, along_n: Cuts, least_area: flo
         m = along_m[row]
         while last + 1 < len(along_n) and m.block * along_n[last + 1].block <= most_area:
             last += 1
-        patience = search.effort.block_patience
         for column in range(last, -1, -1):
             n = along_n[column]
-            if not patience or (count and m.extent * n.extent < least_area):
+            if count and m.extent * n.extent < least_area:
                 break
-            limit = worst(found.ranking)
             _offer_splits(search, m, n, found)
-            disappoints = worst(found.ranking) == limit < math.inf
-            count, patience = count + 1, patience - 1 if disappoints else search.effort.block_patience
+            count += 1
     return count
 
 

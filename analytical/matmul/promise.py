@@ -12,7 +12,7 @@ from tilewright.analytical.jit import jit, record_dtype
 from tilewright.analytical.matmul import costs
 from tilewright.analytical.matmul.closed_form import step_period
 from tilewright.analytical.matmul.pipeline import can_hold
-from tilewright.analytical.matmul.plan import Output, Traffic, launch_cycles, stride
+from tilewright.analytical.matmul.plan import Output, Traffic, launch_cycles, spill, stride
 from tilewright.analytical.matmul.records import BASIC, FRACTAL, TILES, Tiling, Workload
 from tilewright.analytical.matmul.rules import largest_block, needs_barrier
 from tilewright.analytical.matmul.schedule import BAND, reduction_cycles
@@ -196,7 +196,13 @@ def _memory(w: Workload, m: Cut, n: Cut, deal: Deal, per_round: float, stall: fl
     own = deal.rounds * (deal.k * (rows * a + columns * b) * short + waits)
     l2 = w.M * n.blocks * n.parts * reads_a * m.l2 + w.N * m.blocks * m.parts * reads_b * n.l2
     l2 = l2 * w.batch * w.K + w.store_read_share * w.rows * w.N * w.out_bytes / w.l2_rate
-    hbm = cold * w.batch * w.K * (w.M * m.hbm + w.N * n.hbm) * short
+    hbm_a, hbm_b = w.M * m.hbm, w.N * n.hbm
+    if w.input_bytes > w.l2_kept_share * w.l2_bytes:
+        # If what the cores work on at once overflows L2, each sweep reads the other input from HBM again.
+        along_n, along_m = (min(1.0, waiting_a), waiting_b) if w.kernel == TILES else (n.per_slab, m.per_slab)
+        gone = spill(w, (w.M * along_m + w.N * along_n) * deal.k * w.element_bytes)
+        hbm_a, hbm_b = hbm_a * (1 + gone * (1 / along_n - 1)), hbm_b * (1 + gone * (1 / along_m - 1))
+    hbm = cold * w.batch * w.K * (hbm_a + hbm_b) * short
     held = deal.rounds * deal.k * ((reads_a < 1) * rows * a + (reads_b < 1) * columns * b)
     return costs.queued(w, costs.queued(w, own, l2), hbm), held
 

@@ -57,7 +57,7 @@ class Layer:
             # Only here does the buffer also hold something for each of a core's rows.
             if p.kernel is not Variant.A2_UNGROUPED or rules.ub_bytes(p, Tile(*row)) <= p.chip.ub_bytes:
                 return row, cycles / p.chip.mhz
-            fitting = tiles[rules.ub_bytes(p, Tile(row[0], *tiles.T, 0)) <= p.chip.ub_bytes]
+            fitting = tiles[rules.ub_bytes(p, Tile(row[0], tiles[:, 0], tiles[:, 1], 0)) <= p.chip.ub_bytes]
             cores, tiles = (cores, fitting) if len(fitting) else (cores[cores[:, 0] > row[0]], tiles)
 
 
