@@ -16,6 +16,7 @@ RUNS = (
     "device_search --full --peers 4",
     "device_search --chips banks power blend harsh channels ports foreign",
     "retuning",
+    "dispatch",
     "numerics",
     "swiglu",
     "lookups",

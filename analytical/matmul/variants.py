@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 KERNELS = ("tiles", "api")
 WORKED_OUT = ("cores", "singleCoreM", "singleCoreN")
 
-_AREA_SLACK = 1.13
-"""A grid of slabs is timed only if its slab is at most this much larger than the smallest grid's."""
+_SLACK, _ROW_ELEMENTS = 1.035, 48.0
+"""A grid is timed only if its `_rough_work` is within this factor of the least."""
 _LINE_ELEMENTS = 64
 _MOST_LAUNCHES = 48
 
@@ -60,21 +60,27 @@ def _slab(side: int, parts: int, block: int, multiple: int) -> int:
 
 
 @jit
+def _rough_work(t: Tiling, slab_m: int, slab_n: int) -> float:
+    """Return a slab's elements, and as many again as the rows that its blocks read are worth."""
+    rows_read = slab_m * ceil_div(slab_n, t.baseN) + slab_n * ceil_div(slab_m, t.baseM)
+    return float(slab_m) * slab_n + _ROW_ELEMENTS * rows_read
+
+
+@jit
 def _slab_launches(w: Workload, t: Tiling, found: Tilings) -> int:
-    """List the grids with the smallest slabs, also with rows that start on a line. Return their number."""
+    """List the most promising grids, also with rows that start on a line. Return their number."""
     count, least = 0, np.inf
     for listing in (False, True):
         grid_m = 0
         while grid_m < w.cores:
             grid_n = w.cores // (grid_m + 1)
             grid_m = w.cores // grid_n
-            slab_m, slab_n = _slab(w.M, grid_m, t.baseM, FRACTAL), _slab(w.N, grid_n, t.baseN, FRACTAL)
-            least = min(least, float(slab_m) * slab_n)
-            previous = 0
+            slab_m, previous = _slab(w.M, grid_m, t.baseM, FRACTAL), 0
             for multiple in (FRACTAL, _LINE_ELEMENTS):
-                slab_n = round_up(slab_n, multiple) if round_up(slab_n, multiple) < w.N else w.N
-                is_wanted = listing and slab_n != previous and float(slab_m) * slab_n <= _AREA_SLACK * least
-                if is_wanted and count < len(found):
+                slab_n = _slab(w.N, grid_n, t.baseN, multiple)
+                work = _rough_work(t, slab_m, slab_n)
+                least = min(least, work)
+                if listing and slab_n != previous and work <= _SLACK * least and count < len(found):
                     found[count] = t
                     each, count = found[count], count + 1
                     each.singleCoreM, each.singleCoreN = slab_m, slab_n

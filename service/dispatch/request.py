@@ -169,10 +169,10 @@ def _call_rows(workload: Workload) -> list[Values]:
 
 def _layers(tasks: list[Task]) -> list[Values]:
     """Return each distinct layer, with its first size as a range from 1 to the largest that is served."""
-    largest: dict[tuple[object, ...], Task] = {}
+    largest: dict[tuple[object, ...], Values] = {}
     for task in sorted(tasks, key=lambda each: each.sizes[0]):
-        largest[task.problem_kind, *task.sizes[1:]] = task
-    return [
-        task.fields() | {task.operator.shape_fields[0]: f"1..{task.sizes[0]}"}
-        for _, task in sorted(largest.items())
-    ]
+        fields, first = task.fields(), task.operator.shape_fields[0]
+        # A small batch reaches only some of a layer's experts, and the largest one reaches most.
+        layer = fields | {first: None, "groups": bool(fields.get("groups"))}
+        largest[tuple(layer.items())] = fields | {first: f"1..{task.sizes[0]}"}
+    return list(largest.values())

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 import tilewright
+from tests.support.devices import SETTING
 from tests.support.dispatch import ROWSUM, rowsum_us, served, tiling_at
 from tests.support.model_configs import saved, sizes
 from tests.support.profiles import linear, profile_text
 from tilewright.analytical.catalogue import Catalogue
+from tilewright.analytical.evidence import Measurement, Outcome
 
 SMALL = sizes("llama", 4096, 512, 1024, 2, 8, torch_dtype="bfloat16")
 
@@ -99,21 +101,21 @@ def test_what_cannot_be_served_is_refused_with_its_cause(cli, arguments, status,
 
 def test_a_profile_or_the_misses_decide_which_shapes_count(cli, tw, tmp_path):
     def variant(*more):
-        table = cli("dispatch", "1..2048x4096x1024", *options, "--variants", 1, "--json", *more).json
+        table = cli("dispatch", "1..2048x1536x7168", *options, "--variants", 1, "--json", *more).json
         return table["weights"], table["variants"][0]
 
     def time_us(tiling):
-        model = tw.task("matmul", "24x4096x1024", kernel="tiles", dtype="bf16").model()
+        model = tw.task("matmul", "24x1536x7168", kernel="tiles", dtype="bf16").model()
         return model.simulate(model.complete(tiling)).task_us
 
     options = ("--kernel", "tiles", "--dtype", "bf16")
-    (tmp_path / "profile.csv").write_text(profile_text([linear(24, 4096, 1024)] * 3))
+    (tmp_path / "profile.csv").write_text(profile_text([linear(24, 1536, 7168)] * 3))
     even, profiled = variant(), variant("--weights", tmp_path / "profile.csv")
-    tw.best("matmul", "24x4096x1024", kernel="tiles", dtype="bf16")
+    tw.best("matmul", "24x1536x7168", kernel="tiles", dtype="bf16")
     tw.close()
     missed = variant()
     assert [even[0], profiled[0], missed[0]] == ["even", "calls", "misses"]
-    assert max(time_us(profiled[1]), time_us(missed[1])) < 0.97 * time_us(even[1])
+    assert max(time_us(profiled[1]), time_us(missed[1])) < 0.9 * time_us(even[1])
     assert variant("--weights", "even") == even
 
 
@@ -129,9 +131,6 @@ def test_a_config_gives_every_layer_all_sizes_from_one(cli, tmp_path):
 
 @pytest.mark.parametrize("fault", ["withdrawn", "wrong"])
 def test_a_tiling_that_is_refused_at_one_unsampled_shape_is_not_served(workspace, database_url, fault):
-    from tests.support.devices import SETTING
-    from tilewright.analytical.evidence import Measurement, Outcome
-
     with tilewright.connect(database_url) as tw:
         before = tw.dispatch("matmul", "1..900x1024x512", kernel="tiles", variants=2).to_dict()
         task, tiling = tw.task("matmul", "777x1024x512", kernel="tiles"), tiling_at(before, (777,))

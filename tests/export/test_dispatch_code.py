@@ -59,7 +59,7 @@ def test_both_exports_give_our_answer_for_every_shape(run_cpp, tmp_path, op, sha
         variants, expected = served(table.to_dict()), {}
         for shape, number in variants.items():
             fields = {**table.problem, **dict(zip(table.sizes, shape, strict=True))}
-            task = tilewright_task(tw, fields)
+            task = tw.task(fields.pop("op"), fields)
             expected[shape] = number, task.space().complete(table.variants[number])
     sides = [
         sorted({size + step for size in each for step in (-1, 0, 1)}) for each in zip(*variants, strict=True)
@@ -91,10 +91,6 @@ def test_both_exports_give_our_answer_for_every_shape(run_cpp, tmp_path, op, sha
     for shape, line in zip(asked, lines, strict=True):
         number, tiling = expected.get(shape, ("outside", None))
         assert line.split() == [str(number), *(str(tiling[name]) for name in [compiled, *fields] if tiling)]
-
-
-def tilewright_task(tw, fields):
-    return tw.task(fields.pop("op"), fields)
 
 
 def test_a_model_gives_one_file_with_a_table_for_each_kind(cli, run_cpp, tmp_path):

@@ -9,8 +9,8 @@ from tilewright.tuner.dispatch.shapes import Places
 UNSERVED = 1e9
 """The loss that stands for a variant that may not run at a shape."""
 
-_WORST_WEIGHT = 0.15
-"""How much the worst loss counts beside the mean."""
+_WORST_WEIGHT = 0.06
+"""How much the worst losses count beside the mean."""
 _LEAST_GAIN = 2e-5
 """A variant that gains less than this is not worth its compile time."""
 _SWITCH_LOSS = 0.001
@@ -21,17 +21,20 @@ def choose(losses: Floats, weights: Floats, concern: Floats, most: int) -> list[
     """Return the best columns found for one variant, for two and so on, until more would gain nothing.
 
     `concern` says from 0 to 1 how much a shape's loss counts as the worst. Each choice adds the best column
-    to the one before, and then swaps columns for as long as that gains.
+    to the one before, and then swaps columns for as long as that gains. The mean loss never rises.
     """
     columns = np.ascontiguousarray(np.minimum(losses, UNSERVED).T)
 
     def best_addition(kept: list[int]) -> tuple[int, float]:
         served = np.minimum(columns, columns[kept].min(axis=0, initial=UNSERVED))
-        costs = served @ weights + _WORST_WEIGHT * (served * concern).max(axis=1)
+        feared, means = served * concern, served @ weights
+        # The maximum alone would see no gain in helping one of two equally bad shapes.
+        costs = means + _WORST_WEIGHT * (feared.max(axis=1) + _norm(feared))
+        costs[means > last_mean * (1 + 1e-9)] = np.inf
         return int(costs.argmin()), float(costs.min())
 
     choices: list[list[int]] = []
-    chosen, cost = list[int](), np.inf
+    chosen, cost, last_mean = list[int](), np.inf, np.inf
     while len(chosen) < most:
         column, lower = best_addition(chosen)
         chosen, settled = [*chosen, column], 1
@@ -43,8 +46,14 @@ def choose(losses: Floats, weights: Floats, concern: Floats, most: int) -> list[
         if lower > cost - _LEAST_GAIN:
             break
         choices.append(chosen)
-        cost = lower
+        cost, last_mean = lower, float(columns[chosen].min(axis=0) @ weights)
     return choices
+
+
+def _norm(losses: Floats) -> Floats:
+    """Return each row's 4-norm, scaled as a mean: it follows the row's few greatest values."""
+    squares = losses * losses
+    return np.asarray((np.einsum("ij,ij->i", squares, squares) / losses.shape[1]) ** 0.25)
 
 
 def assign(losses: Floats) -> Places:

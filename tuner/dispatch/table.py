@@ -20,12 +20,12 @@ from tilewright.tuner.dispatch.times import Stored, Times
 
 _SAMPLED, _SAMPLED_WITHOUT_MODEL, _SCREENED = 384, 128, 96
 """How many shapes the variants are chosen on, and on how many of those the candidates are first screened."""
-_SEARCHED, _SEARCH_MARGIN, _SEARCH_KEPT = 12, 0.01, 12
+_SEARCHED, _SEARCH_MARGIN, _SEARCH_KEPT = 32, 0.015, 8
 """How many shapes get a thorough search, and how slow and how many of its tilings are candidates."""
 _DRAWN, _MOST_TRIED = 256, 1024
 _WALKS, _ROUNDS, _JOINING, _MORE_COUNTS = 2, 12, 8, 4
-_SURPRISE = 0.005
-"""A shape joins the sample if it loses this much more than the sample's worst."""
+_SURPRISE, _REFINEMENTS = 0.005, 3
+"""Shapes that lose this much more than the sample's worst join it, in up to so many rounds."""
 _UNSEEN_SHARE = 0.005
 """The weight that all shapes share evenly, so that spare variants go to shapes that nobody has called."""
 _LAST_RESORT = 100.0
@@ -78,9 +78,11 @@ class _Search:
         self._calls, self._weights = weights, (1 - _UNSEEN_SHARE) * weights + _UNSEEN_SHARE / len(weights)
         self._concern = np.minimum(1.0, self._weights * len(weights) * 1.01)
         self._own: dict[int, Rows] = {}
-        """For each sampled shape: its own best tiling, and that tiling's variant."""
+        """For each sampled shape: its own best tiling, and its best variant."""
         self._best = np.full(len(shapes), np.inf)
         """The least time that any tiling has shown at each shape."""
+        self._checked: dict[int, Floats] = {}
+        """The times at every shape of some variants, by their places in the pool, which only grows."""
         self._is_ranked = True
 
     def table(self) -> Table:
@@ -98,17 +100,20 @@ class _Search:
             if np.isinf(losses[:, chosen].min(axis=1)).any():
                 raise NoTilingError(self._why_unserved(sample, losses, choices))
             penalties, every = self._check_all(sample, pool, chosen, extra)
-            least = every.min(axis=1)
-            limit = (losses[:, chosen].min(axis=1) * self._concern[sample]).max() + _SURPRISE
+            least = every[np.arange(len(every)), (every + penalties).argmin(axis=1)]
+            limit = (least * self._concern)[sample].max() + _SURPRISE
             surprising = np.setdiff1d(np.flatnonzero(least * self._concern > limit), sample)
-            if np.isfinite(least).all() and (attempt or not len(surprising)):
+            if np.isfinite(least).all() and (attempt >= _REFINEMENTS or not len(surprising)):
                 break
             unserved = np.flatnonzero(np.isinf(least))
             joining = _thinned(unserved if len(unserved) else surprising, _JOINING)
-            sample, pool = np.union1d(sample, joining), _distinct([pool, *self._candidates(joining, pool)])
+            joining = np.union1d(joining, [(least * self._concern).argmax()])
+            found = self._candidates(joining, pool, thorough=True)
+            sample, pool = np.union1d(sample, joining), _distinct([pool, *found])
         else:
             raise NoTilingError(self._too_few(int(np.isinf(least).argmax())))
-        curve = [(len(each), losses[:, each].min(axis=1)) for each in choices]
+        picks = ((each, (losses + extra)[:, each].argmin(axis=1)) for each in choices)
+        curve = [(len(each), losses[:, each][np.arange(len(sample)), columns]) for each, columns in picks]
         calls = self._sample_weights(sample, self._calls)
         losses_by_count = [
             Loss(n, float(np.nan_to_num(each) @ calls), float(each.max())) for n, each in curve
@@ -165,7 +170,7 @@ class _Search:
         pool = None
         if ranked:
             pool = _distinct(row for _, row in sorted(ranked, key=lambda each: each[0]))[:_MOST_TRIED]
-        found = self._candidates(sample if ranked else _thinned(sample, _SEARCHED), pool)
+        found = self._candidates(sample if ranked else _thinned(sample, _JOINING), pool)
         self._is_ranked = bool(ranked) or first.space().prior_us(found[0]) is not None
         return _distinct(found)
 
@@ -190,7 +195,7 @@ class _Search:
             pool, times_us = np.vstack([pool, new]), np.hstack([times_us, times.of(few, new)])
         kept = np.union1d(np.concatenate(choices), costs.argmin(axis=1))
         fastest = [self._variants.of_tilings(task, rows[[us.argmin()]]) for task, rows, us in times.timed]
-        return _distinct([pool[kept], *fastest])
+        return _distinct([pool[kept], *fastest, *(each[1] for each in self._own.values())])
 
     def _neighbours(self, places: Places, pool: Rows, costs: Floats, chosen: list[int]) -> list[Rows]:
         """Return the variants one move from each chosen one, at the largest shape that it serves."""
@@ -212,32 +217,41 @@ class _Search:
         if not self._own:
             return None
         known, sizes = np.array(sorted(self._own)), self._shapes.sizes
-        return np.array([self._own[each] for each in known]).take(
-            nearest(sizes[places], sizes[known]), axis=0
-        )
+        rows: Rows = np.array([self._own[each] for each in known])[nearest(sizes[places], sizes[known])]
+        return rows
 
     def _losses(self, sample: Places, pool: Rows) -> tuple[Floats, Floats]:
         """Return each variant's loss at each sampled shape, and what else counts against choosing it."""
-        times_us = self._times.of(sample, pool, self._own_rows(sample))
-        self._best[sample] = np.minimum(self._best[sample], times_us.min(axis=1))
-        losses = _relative(times_us[:, : len(pool)], self._best[sample])
+        times_us, own_us = np.hsplit(self._times.of(sample, pool, self._own_rows(sample)), [len(pool)])
         penalties = np.tile(self._suspicion(pool), (len(sample), 1))
         if self._variants.can_be_fragile:
             for row, place in enumerate(sample):
-                legal = np.flatnonzero(np.isfinite(losses[row]))
-                tilings = self._variants.tilings(self._shapes.sizes[[place] * len(legal)], pool[legal])
-                is_robust = self._variants.are_robust(self._task(place), tilings)
-                penalties[row, legal[~is_robust]] += _LAST_RESORT
-        return losses, penalties
+                if len(legal := np.flatnonzero(np.isfinite(times_us[row]))):
+                    tilings = self._variants.tilings(self._shapes.sizes[[place] * len(legal)], pool[legal])
+                    is_robust = self._variants.are_robust(self._task(place), tilings)
+                    penalties[row, legal[~is_robust]] += _LAST_RESORT
+        trusted_us = np.where(penalties > penalties.min(axis=1, keepdims=True), np.inf, times_us)
+        self._best[sample] = np.hstack([self._best[sample, None], trusted_us, own_us[:, :1]]).min(axis=1)
+        for place, column in zip(
+            sample.tolist() if self._own else (), trusted_us.argmin(axis=1), strict=False
+        ):
+            self._own[place][1] = pool[column]
+        return _relative(times_us, self._best[sample]), penalties
 
     def _check_all(
         self, sample: Places, pool: Rows, chosen: list[int], extra: Floats
     ) -> tuple[Floats, Floats]:
         """Return the chosen variants' penalties and losses at every shape."""
         every, sizes = np.arange(len(self._shapes)), self._shapes.sizes
+        penalties = extra[:, chosen][nearest(sizes, sizes[sample])]
         if self._times.is_modelled:
-            times_us = self._times.of(every, pool[chosen], self._own_rows(every))
-            self._best, times_us = np.minimum(self._best, times_us.min(axis=1)), times_us[:, : len(chosen)]
+            # A later round mostly keeps its variants, and a shape's own best does not depend on them.
+            if new := [each for each in chosen if each not in self._checked]:
+                times_us = self._times.of(every, pool[new], None if self._checked else self._own_rows(every))
+                self._best = np.minimum(self._best, times_us[:, len(new) :].min(axis=1, initial=np.inf))
+                self._checked.update(zip(new, times_us.T, strict=False))
+            times_us = np.column_stack([self._checked[each] for each in chosen])
+            self._best = np.minimum(self._best, np.where(penalties > 0, np.inf, times_us).min(axis=1))
         else:
             parts = []
             for part in np.array_split(every, -(-len(every) // 4096)):
@@ -245,7 +259,7 @@ class _Search:
                 self._best[part] = found.min(axis=1)
                 parts.append(found[:, chosen])
             times_us = np.vstack(parts)
-        return extra[:, chosen][nearest(sizes, sizes[sample])], _relative(times_us, self._best)
+        return penalties, _relative(times_us, self._best)
 
     def _finished(
         self,
@@ -313,4 +327,5 @@ class _Search:
 
 def _relative(times_us: Floats, best_us: Floats) -> Floats:
     """Return each time over its shape's best, less 1. It is infinite where the time is."""
-    return np.asarray(times_us / np.where(np.isfinite(best_us), best_us, 1.0)[:, None] - 1)
+    best_us = np.where(np.isfinite(best_us), best_us, times_us.min(axis=1))
+    return np.asarray(np.maximum(0.0, times_us / np.nan_to_num(best_us, posinf=1.0)[:, None] - 1))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tilewright.tuner.exporters.text import comments, literal
+from tilewright.tuner.exporters.text import comments, identifier, literal
 
 Document = Mapping[str, Any]
 
@@ -17,7 +17,7 @@ namespace detail {
 // A row holds its first value of each key, and then its last value of the last key.
 template <std::size_t Count, std::size_t Width, std::size_t Rank>
 constexpr std::size_t find_row(
-    const std::int32_t (&rows)[Count][Width], const std::int64_t (&key)[Rank], std::int64_t step)
+    const std::int64_t (&rows)[Count][Width], const std::int64_t (&key)[Rank], std::int64_t step)
 {
     std::size_t low = 0, high = Count;
     while (low < high) {
@@ -142,7 +142,7 @@ def _cpp_variants(table: Document) -> Iterator[str]:
     types = {name: _TYPES[type(value)] for each in variants for name, value in each.items()}
     yield "// What is fixed at compile time. A field is 0 in a variant that leaves it to the launch."
     yield "struct Variant {"
-    yield from (f"    {kind} {name};" for name, kind in types.items())
+    yield from (f"    {kind} {identifier(name, ['Variant'])};" for name, kind in types.items())
     yield f"}};\n\ninline constexpr std::size_t variant_count = {len(variants)};"
     yield "inline constexpr Variant variants[variant_count] = {"
     yield from (f"    {{{', '.join(literal(each.get(name, 0)) for name in types)}}}," for each in variants)
@@ -156,10 +156,10 @@ def _cpp_selector(table: Document) -> Iterator[str]:
     yield "struct Launch {\n    int variant;  // Its index in `variants`, or -1 outside the ranges."
     yield from (f"    std::int64_t {name};" for name in launches["fields"])
     yield "    constexpr explicit operator bool() const { return variant >= 0; }\n};\n"
-    yield f"inline constexpr std::int32_t launch_rows[{len(rows)}][{len(rows[0])}] = {{"
+    yield f"inline constexpr std::int64_t launch_rows[{len(rows)}][{len(rows[0])}] = {{"
     yield from (f"    {{{', '.join(map(str, row))}}}," for row in rows)
     yield "};\n"
-    values = ", ".join([f"row[{rank + 1}]", *_field_values(table, "{0} ? {0} : {1}")])
+    values = ", ".join([f"static_cast<int>(row[{rank + 1}])", *_field_values(table, "{0} ? {0} : {1}")])
     yield f"""\
 // Returns the launch of a shape. Outside the ranges it is false: no variant was checked for such a shape.
 constexpr Launch select({declared})
