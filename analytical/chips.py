@@ -123,6 +123,7 @@ class ChipData(NamedTuple):
     families: dict[str, Family]
     chips: tuple[Chip, ...]
     aliases: dict[str, str]
+    series: dict[str, str]
     ini_clock_corrections: dict[str, dict[object, int]]
 
 
@@ -131,7 +132,7 @@ def parse_chip_data(text: str) -> ChipData:
     data = tomllib.loads(text)
     known = {name: Family(**row) for name, row in data["families"].items()}
     chips = (Chip(name, name, **known[row["family"]].figures, **row) for name, row in data["chips"].items())
-    return ChipData(known, tuple(chips), data["aliases"], data["ini_clock_corrections"])
+    return ChipData(known, tuple(chips), data["aliases"], data["series"], data["ini_clock_corrections"])
 
 
 @cache
@@ -179,6 +180,11 @@ class Chips:
         spelling = _spelling(name)
         chip = self._chips.get(self._aliases.get(spelling, spelling))
         if chip is None:
+            start = _spelling(shipped().series.get(spelling.upper().split(" ")[-1], spelling))
+            variants = [each.name for key, each in self._chips.items() if start and key.startswith(start)]
+            if len(variants) > 1:
+                names = ", ".join(each.removeprefix("Ascend") for each in variants)
+                raise InputError(f"chip {quote(name)} stands for several SoCs; name one of: {names}")
             allowed = [*shipped().aliases, *(each.name.removeprefix("Ascend") for each in self)]
             raise InputError(f"unknown chip {quote(name)}; allowed: {', '.join(allowed)}")
         return chip

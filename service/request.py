@@ -116,13 +116,17 @@ class Options:
         named = str(self.values.get("op", "")).strip().lower()
         return sorted(self.catalogue.operators.values(), key=lambda each: each.name.lower() == named)
 
+    def operator_of(self, row: Mapping[str, object]) -> Operator:
+        """Return the operator of a table's row. Raises `InputError`."""
+        return self.catalogue.operator_of({**self.values, **row})
+
     def task(self, row: Mapping[str, object]) -> Task:
         if self.config_values:
             raise InputError(f"{', '.join(self.config_values)}: only for a model's config.json")
         given = {name: raw for name, raw in row.items() if not is_blank(raw)}
         if "shape" in given:
             # A plain list, or a column of SHAPEs. Columns of sizes win over it.
-            operator = self.catalogue.operator_of({**self.values, **given})
+            operator = self.operator_of(given)
             if not given.keys() >= set(operator.shape_fields):
                 given = operator.parse_shape(str(given["shape"])) | given
         return self.catalogue.task({**self.values, **given}, self.pins, self.allow)

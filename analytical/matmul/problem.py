@@ -17,7 +17,7 @@ MAX_GROUPS = 4096
 MAX_ELEMENTS = 2**48
 """The most elements of one matrix, which keeps counts of blocks within 64 bits."""
 _FLOATS = ("fp16", "bf16", "fp32")
-_NARROW_WEIGHTS = {
+NARROW_WEIGHTS = {
     "int8": ("int4",),
     **dict.fromkeys(("mxfp8", "fp8"), ("mxfp4_e2m1",)),
     **dict.fromkeys(("fp16", "bf16"), ("int8", "int4", "mxfp4_e2m1")),
@@ -179,7 +179,7 @@ def _check_groups(problem: Matmul) -> None:
 
 
 def _check_weights(problem: Matmul) -> None:
-    allowed = _NARROW_WEIGHTS.get(problem.dtype, ())
+    allowed = NARROW_WEIGHTS.get(problem.dtype, ())
     if problem.b_dtype not in allowed:
         choices = ", ".join((problem.dtype, *allowed))
         raise InputError(

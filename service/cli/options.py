@@ -169,7 +169,7 @@ def existing_file(name: str) -> Path:
 def file_rows(name: str, options: Options) -> Iterator["Row"]:
     from tilewright.tuner.readers.table import read_rows
 
-    return read_rows(existing_file(name), name, operators=options.operators)
+    return read_rows(existing_file(name), name, operators=options.operators, operator_of=options.operator_of)
 
 
 def names_file(source: str) -> bool:
@@ -178,7 +178,7 @@ def names_file(source: str) -> bool:
     return exists or _FILE_NAME.search(source) is not None
 
 
-def read_workload(sources: Sequence[str], options: Options, *, profiled_chip: bool = False) -> "Workload":
+def read_workload(sources: Sequence[str], options: Options) -> "Workload":
     """Return the distinct problems of shapes and files. Raises `InputError` if one cannot be read."""
     from tilewright.service.sources import Workload, read_source
 
@@ -187,7 +187,7 @@ def read_workload(sources: Sequence[str], options: Options, *, profiled_chip: bo
         workload.add(Wanted(single_task(None, options)))
     for source in sources:
         if names_file(source):
-            read_source(existing_file(source), source, options, into=workload, profiled_chip=profiled_chip)
+            read_source(existing_file(source), source, options, into=workload)
         else:
             workload.add(Wanted(options.shape_task(source)))
     return workload

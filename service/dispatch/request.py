@@ -46,7 +46,7 @@ def with_files(values: Mapping[str, Any], shapes: Workload | None, calls: Worklo
     if shapes is None:
         return request
     rows = _call_rows(shapes)
-    if shapes.config_notes:
+    if shapes.is_config:
         items = _layers([each.task for each in shapes.wanted])
         for name in (*(each.name for each in CONFIG_FIELDS), "batch"):
             request.pop(name, None)

@@ -29,6 +29,6 @@ def answer(
 
     def read(options: Options) -> Workload:
         file.seek(0)
-        return read_source(file, name, options, limit=limit, profiled_chip=True)
+        return read_source(file, name, options, limit=limit)
 
     return plan_workload(workspace, read, request)

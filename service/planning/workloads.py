@@ -52,7 +52,7 @@ class _Priced:
     """The workload on one chip and dtype."""
 
     def __init__(self, workload: Workload, known: Catalogue, request: PlanRequest, prices: Prices) -> None:
-        self.failures, self.notes = workload.failures, list[str]()
+        self.failures, self.notes = workload.failures, list(workload.reading_notes)
         self._workload, self._prices = workload, prices
         self._rated = any(workload.load(each.task).calls_per_second is not None for each in workload.wanted)
         if self._rated:

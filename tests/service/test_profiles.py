@@ -21,7 +21,7 @@ def read(text, options=OPTIONS, **more):
 
 
 def problem_of(row):
-    workload = read(profile_text([row]))
+    workload = read(profile_text([row]), Options(Catalogue(), {"chip": "950PR"}))
     assert workload.failures == []
     (wanted,) = workload.wanted
     return {
@@ -75,6 +75,41 @@ NZ = "ND;FRACTAL_NZ"
         (
             launch("GroupedMatmul", "96,64;8,64,128;;;;;;8", "96,128"),
             {"shape": "96x128x64", "groups": 8, "kernel": "tiles", "b_layout": "kn"},
+        ),
+        (
+            launch(
+                "GroupedMatmulSwigluQuant",
+                "96,64;8,4,4,16,32;8,128;96;8",
+                "96,64;96",
+                types="INT8;INT8;FLOAT;FLOAT;INT64",
+                formats=NZ,
+            ),
+            {
+                "shape": "96x128x64",
+                "groups": 8,
+                "dtype": "int8",
+                "out_dtype": "int32",
+                "b_layout": "nz",
+                "bias": False,
+            },
+        ),
+        (
+            launch(
+                "GroupedMatmul",
+                "96,64;8,64,16;;8,128;;;;8",
+                "96,128",
+                types="INT8;INT32",
+                out_types="FLOAT16",
+            ),
+            {"shape": "96x128x64", "dtype": "int8", "b_dtype": "int4", "b_layout": "kn"},
+        ),
+        (
+            launch("WeightQuantBatchMatmulV2", "32,64;128,64;128;128;;;", "32,128", types="DT_BF16;INT8"),
+            {"shape": "32x128x64", "dtype": "bf16", "b_dtype": "int8", "b_layout": "nk", "bias": False},
+        ),
+        (
+            launch("WeightQuantBatchMatmulV2", "32,64;64,16;2,128;;;;128", "32,128", types="FLOAT16;INT32"),
+            {"shape": "32x128x64", "dtype": "fp16", "b_dtype": "int4", "b_layout": "kn", "bias": True},
         ),
     ],
 )
@@ -170,7 +205,7 @@ def test_every_row_is_either_a_call_or_skipped_with_its_reason():
         launch("MatMulV2", "32,64;100,65", "32,100"),
         launch("MatMulV2", "0,64;128,64", "0,128"),
         launch("MatMulV2", "32,64;128,64", "32,128", types="DT_INT4;DT_INT4"),
-        launch("WeightQuantBatchMatmulV2", "32,64;128,64", "32,128"),
+        launch("WeightQuantBatchMatmulV2", "32,64;128,64", "32,128", types="DT_BF16;HIFLOAT8"),
         launch("MatmulAllReduce", "32,64;128,64", "32,128"),
         linear(32, 128, 64, -0.001),
     ]
@@ -187,7 +222,8 @@ def test_a_column_of_the_profile_wins_over_an_option():
 
 
 def summary(workload):
-    return [(each.task, workload.load(each.task)) for each in workload.wanted], workload.remarks
+    loads = [(each.task, workload.load(each.task)) for each in workload.wanted]
+    return loads, workload.remarks.skipped, workload.remarks.device
 
 
 def _resaved(text, change=lambda cell: cell, **dialect):
@@ -271,7 +307,7 @@ def test_more_shapes_than_the_limit_are_refused():
 @needs_shared
 def test_a_real_profile_gives_its_165_matmuls_and_its_chip():
     path = PROFILES / "kernel_details_msinsight_level2_llm_cut.csv"
-    workload = read_source(path, path.name, OPTIONS, profiled_chip=True)
+    workload = read_source(path, path.name, OPTIONS)
     with path.open() as lines:
         times = [float(row["Duration(us)"]) for row in csv.DictReader(lines) if "MatMul" in row["Type"]]
     loads = [workload.load(each.task) for each in workload.wanted]
@@ -312,9 +348,51 @@ def test_the_top_of_a_ranking_can_be_tuned_and_then_ranks_by_its_result(cli, pro
     assert (first["best_us"], first["best_evidence"]) == (tuned["time_us"], "simulated")
 
 
-def test_using_a_profile_for_another_chip_draws_a_warning(cli, profile):
-    assert "which is not Ascend950PR_9589; it could be Ascend910B4" in cli("best", profile).err
+@pytest.mark.parametrize("command", ["best", "tune", "export"])
+def test_every_command_takes_the_chip_that_a_profile_shows(cli, profile, command):
+    run = cli(command, profile, *(["--format", "json"] if command == "export" else ["--json"]))
+    assert {each["problem"]["chip"] for each in run.json} == {"Ascend910B4"}
+    assert "It is taken as Ascend910B4" in run.err
+
+
+def test_a_job_takes_the_profiles_chip_and_keeps_its_notes(cli, profile):
+    job = cli("jobs", "submit", profile, "--json").json
+    (stored,) = cli("jobs", "list", "--json").json
+    assert stored["notes"] == job["notes"] and "It is taken as Ascend910B4" in stored["notes"][1]
+
+
+def test_naming_another_chip_than_the_profiles_draws_a_warning(cli, profile):
+    assert (
+        "which is not Ascend950PR_9589; it could be Ascend910B4"
+        in cli("best", profile, "--chip", "950PR").err
+    )
     assert "which is not" not in cli("best", profile, "--chip", "910B4").err
+
+
+def test_a_profile_of_an_unknown_chip_is_refused_until_one_is_named():
+    text = profile_text([linear(32, 128, 64)]).replace("330000", "200000")
+    with pytest.raises(InputError, match="at 1000 MHz, which is no chip that we know"):
+        read(text)
+    assert read(text, Options(Catalogue(), {"chip": "910B3"})).wanted
+
+
+def test_skipped_operators_are_ranked_by_their_time(cli, tmp_path):
+    rows = [linear(32, 128, 64), *[launch("Add", "8;8", "8", 1)] * 5, launch("RmsNorm", "8;8", "8", 70)]
+    (tmp_path / "p.csv").write_text(profile_text(rows))
+    lines = [line.split() for line in cli("shapes", tmp_path / "p.csv").out.splitlines()]
+    assert lines[-2:] == [["RmsNorm", "1", "70.0"], ["Add", "5", "5.0"]]
+
+
+@pytest.mark.parametrize(
+    ("mac_us", "task_us", "rows"), [(7, 70, 301), (0, 70, 3008), (191, 250, 8192), (0, 250, 8192)]
+)
+def test_a_grouped_matmuls_rows_are_no_more_than_its_time_allows(mac_us, task_us, rows):
+    # 20 cores at 1650 MHz multiply 4096 pairs a cycle each: 42.97 of these rows a microsecond.
+    row = launch("GroupedMatmul", "8192,2048;16,2048,1536;;;;;;16", "8192,1536", task_us)
+    header, line = profile_text([row]).splitlines()
+    workload = read(f"{header},aic_mac_time(us)\n{line},{mac_us}\n")
+    assert workload.wanted[0].task.shape == f"{rows}x1536x2048"
+    assert any("8192x1536x2048" in note for note in workload.notes()) == (rows < 8192)
 
 
 def test_a_table_of_rates_is_ranked_per_second_against_the_modelled_library(cli, tmp_path):

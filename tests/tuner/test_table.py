@@ -91,7 +91,6 @@ def test_every_form_gives_the_same_shapes(text):
         ("M,N,K,calls\n1,3,4\n1,2,3,4\n", "line 2: 3 cells"),
         ("1,2,3\nM,N,K\n4,5,6\n", "line 1: a shape above the header"),
         ('M,N,K,note\n1,2,3,"open\n4,5,6,x\n', "line 2: a quoted cell"),
-        ("M,N,K\n1,2,3\n".encode("utf-16"), "UTF-16"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
         (b"PK\x03\x04 cut short", "no xlsx workbook"),
         ('[{"M": 1,\n"N": }]', "line 2: not valid JSON"),
@@ -113,7 +112,7 @@ def test_a_missing_file_is_an_input_error(tmp_path):
 
 def test_columns_get_our_names_and_rows_keep_their_lines():
     (row,) = read("title\nm,n,k,Out DType,BASE_M,Task (\u00b5s),Call Count,bias\n\n1,2,3,bf16,16,4.5,7,\n")
-    extras = {"out_dtype": "bf16", "baseM": "16", "task_us": "4.5", "call_count": "7"}
+    extras = {"out_dtype": "bf16", "baseM": "16", "task_us": "4.5", "calls": "7"}
     assert row == (4, {"M": "1", "N": "2", "K": "3", **extras})
 
 

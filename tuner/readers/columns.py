@@ -9,13 +9,17 @@ from tilewright.analytical.operator import Operator
 
 TIME_COLUMNS = ("task_us", "aicore_us", "mac_us", "vec_us", "mte1_us", "mte2_us", "mte3_us", "fixpipe_us")
 
+_MAX_TITLES = 10_000
 _THIRD_SIZES = {"inner", "inner_dim", "depth"}
 _SYNONYMS = {
     "shapes": "shape",
-    "datatype": "dtype",
-    "outputdtype": "out_dtype",
-    "soc": "chip",
-    "socversion": "chip",
+    "形状": "shape",
+    "尺寸": "shape",
+    **{
+        spelling.format(size.lower()): size
+        for size in "MNK"
+        for spelling in ("{}维度", "{}轴", "{}dim", "dim{}", "{}size")
+    },
 }
 
 
@@ -33,7 +37,6 @@ class Columns:
         fields = [field for each in ranked for field in (*each.fields, *each.all_parameters.fields)]
         self.shapes = [each.shape_fields for each in operators]
         self.sizes = {name for shape in self.shapes for name in shape}
-        self.real = {*TIME_COLUMNS, *(each.name for each in fields if each.kind == "number")}
         self.numeric = {*TIME_COLUMNS, *(each.name for each in fields if each.kind != "string")}
         names = [*TIME_COLUMNS, "op", "chip", "shape", "group", "id", *(each.name for each in fields)]
         self.known = set(names)
@@ -53,6 +56,8 @@ class Columns:
         """Declared parameters that are spelt like a problem's field, as ROWS is like rows."""
         self._spellings |= {key: of_problems[key] for key in map("".join, map(words, self._lookalikes))}
         self._column_shapes = [tuple(map(self._name, each)) for each in self.shapes]
+        self.titles: dict[str, str] = {}
+        """By name: the title of each column that has been read, as it was written."""
         self.name = lru_cache(maxsize=1024)(self._name)
         self.expected = (
             f"give the columns {' or '.join(', '.join(each) for each in self.shapes)}, "
@@ -65,13 +70,15 @@ class Columns:
             return ""
         if name := self._spellings.get("".join(words(title))):
             return name
-        # "M (tokens)" is M, but the remark in "shape (KxNxM)" changes the meaning.
+        # "M (tokens)" is M, but the remarks in "shape (KxNxM)" and "task_us (ms)" change the meaning.
         name = self._spellings.get("".join(words(re.sub(r"[(\[][^()\[\]]*[)\]]\s*$", "", title))))
-        return name if name and name != "shape" else "_".join(words(title))
+        return name if name and name not in ("shape", *TIME_COLUMNS) else "_".join(words(title))
 
     def exact_names(self, titles: Sequence[str]) -> list[str]:
         """Return `name` of each title. A parameter that looks like another column's field stays apart."""
         names = list(map(self.name, titles))
+        if len(self.titles) < _MAX_TITLES:
+            self.titles |= zip(names, titles, strict=True)
         if self._lookalikes.isdisjoint(titles):
             return names
         taken = {name for title, name in zip(titles, names, strict=True) if title not in self._lookalikes}
@@ -81,13 +88,13 @@ class Columns:
         ]
 
     def names(self, titles: Iterable[str], where: str) -> list[str]:
-        """Return a name for each column. It is empty if the title is missing, or an unknown repeat."""
+        """Return a name for each column. One with no title, or an unknown repeat, is named by its place."""
         names: list[str] = []
         seen: dict[str, int] = {}
         for position, name in enumerate(self.exact_names([each.strip() for each in titles]), 1):
             if name in seen and name in self.known:
                 raise InputError(f"{where}: columns {seen[name]} and {position} are both {name}; remove one")
-            names.append("" if name in seen else name)
+            names.append(name if name and name not in seen else f"column {position}")
             seen[name] = position
         # Rows and columns alone are a swiglu's; with a third size, a matmul was meant.
         third_sizes = seen.keys() & _THIRD_SIZES - self.known

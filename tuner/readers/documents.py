@@ -76,6 +76,11 @@ def _values(item: dict[str, Any], columns: Columns) -> dict[str, str]:
     for key in _NESTED:
         if isinstance(item.get(key), dict):
             members |= item[key]
+    if "problem" not in item:
+        # Anyone else's nested fields become columns, so that none that changes the problem goes unseen.
+        nested = {key: value for key, value in item.items() if isinstance(value, dict) and key != "tiling"}
+        for key in nested.keys() - columns.known:
+            members |= {f"{key}.{name}": value for name, value in nested[key].items()}
     return {
         key: _shape(value) if key == "shape" else _text(value)
         for key, value in members.items()

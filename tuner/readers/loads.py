@@ -1,19 +1,13 @@
-"""How often a row's problem runs and how long it took, under the many titles that tables give these."""
+"""How often a row's problem runs and how long it took, and how tables write such numbers."""
 
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import quote, real_number, whole_number
 
-_PER_SECOND = r"(calls?|count|invocations|launches|requests)(per)?(s|sec|second)"
-_TITLES = {
-    "calls": r"(num|n|total)?calls|(call)?count|invocations|launches",
-    "calls_per_second": rf"{_PER_SECOND}|(call)?rate(hz|1?s|persecond)?|qps|rps|cps",
-    "task_us": r"taskus|measuredus|(task|avg|average|mean)?durationus",
-}
+LOADS = ("calls", "calls_per_second", "task_us", "total_us")
 NOTHING = frozenset(("", "-", "--", "n/a", "na", "#n/a", "nan", "null", "none"))
 _MAX = 10**15
 
@@ -48,24 +42,13 @@ class Load:
             self.calls_per_second = (self.calls_per_second or 0.0) + other.calls_per_second
 
 
-@lru_cache(maxsize=1024)
-def load_column(name: str) -> str | None:
-    """Return which of `calls`, `calls_per_second` and `task_us` a column is, if any."""
-    bare = name.replace("_", "")
-    return next((ours for ours, titles in _TITLES.items() if re.fullmatch(titles, bare)), None)
-
-
 def row_load(values: Mapping[str, str]) -> Load:
     """Return a row's calls, rate and time. Raises `InputError`."""
-    given: dict[str, str] = {}
-    for name, raw in values.items():
-        if (ours := load_column(name)) and raw.lower() not in NOTHING and given.setdefault(ours, raw) != raw:
-            raise InputError(f"two columns give {ours}, one of them {name}; remove one")
-    load = Load(whole_number("calls", given["calls"], 0, _MAX) if "calls" in given else 1)
-    if "calls_per_second" in given:
-        load.calls_per_second = _amount("calls_per_second", given["calls_per_second"])
-    if "task_us" in given and (time_us := _amount("task_us", given["task_us"])):
-        load.timed_calls, load.timed_us = load.calls, load.calls * time_us
+    load = Load(whole_number("calls", values["calls"], 0, _MAX) if "calls" in values else 1)
+    rate, time_us, total_us = (_amount(name, values[name]) if name in values else None for name in LOADS[1:])
+    load.calls_per_second = rate
+    if timed_us := load.calls * (time_us or 0) or total_us:
+        load.timed_calls, load.timed_us = load.calls, timed_us
     return load
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, islice
 from operator import itemgetter
+from pathlib import PurePath
 from typing import NamedTuple
 
 from tilewright.analytical.chips import DEFAULT_CHIP, Chip, families
@@ -19,6 +20,8 @@ MAX_KERNELS = 1_000_000
 OTHER_OPERATOR = "another operator"
 RAN_AS = "profiled as"
 """The name under which a profile's row gives its operator's type. No table's column is read under it."""
+CUBE_CYCLES = "cube cycles"
+"""The name under which it gives the mean `Tally.cube_cycles` of one call."""
 
 _MAX_TYPES = 1000
 _COLLECTIVE = re.compile(
@@ -27,7 +30,21 @@ _COLLECTIVE = re.compile(
 _TENSORS = tuple(
     f"{side}{part}" for side in ("input", "output") for part in ("shapes", "datatypes", "formats")
 )
-_RENAMED = {"optype": "type", "opname": "name", "taskdurationus": "durationus", "blocknum": "blockdim"}
+_RENAMED = {
+    "optype": "type",
+    "opname": "name",
+    "taskdurationus": "durationus",
+    "averagedurationus": "durationus",
+    "blocknum": "blockdim",
+}
+_CUBE_COUNTERS = ("aictotalcycles", "aicoretimeus", "aicmactimeus", "aicmacratio")
+_PROFILE_MARKS = (
+    {"type", "inputshapes"},
+    {"inputshapes", "inputdatatypes"},
+    {"name", "inputshapes"},
+    {"type", "name", "durationus"},
+    {"count", "totaltimeus", "avgtimeus"},
+)
 _TRANSPOSES = re.compile(r"_((?:true|false)_(?:true|false))(?:_|$)")
 
 
@@ -35,6 +52,8 @@ _TRANSPOSES = re.compile(r"_((?:true|false)_(?:true|false))(?:_|$)")
 class Tally:
     rows: int = 0
     time_us: float = 0.0
+    cube_cycles: float = 0.0
+    """The cycles in which the Cube units multiplied, over all cores; 0 if the profile does not count them."""
 
 
 class Device(NamedTuple):
@@ -43,7 +62,7 @@ class Device(NamedTuple):
     families: tuple[str, ...]
     """Those whose profiles have the same counters."""
     cores: int
-    """The most Cube cores that one of its matmuls used."""
+    """The most Cube cores that one of its kernels shows."""
     mhz: int
 
     def could_be(self, chip: Chip) -> bool:
@@ -69,13 +88,17 @@ class Device(NamedTuple):
 
 @dataclass
 class Remarks:
-    """What a profile tells besides its problems."""
+    """What a file tells besides its problems."""
 
     skipped: dict[str, Tally] = field(default_factory=dict)
     """By reason."""
     untuned: dict[str, Tally] = field(default_factory=dict)
     """The same rows by their operator's type, as far as they have one."""
     device: Device | None = None
+    titles: dict[str, str] = field(default_factory=dict)
+    """By name: the titles of the last table's columns, as they were written."""
+    passed_lines: list[int] = field(default_factory=list)
+    """The lines that might be rows, but were taken as titles, comments or totals."""
 
     def skip(self, reason: str, tally: Tally, op_type: str = "") -> None:
         totals = [self.skipped.setdefault(reason, Tally())]
@@ -87,7 +110,9 @@ class Remarks:
             total.time_us += tally.time_us
 
     def skipped_text(self) -> str:
-        return "; ".join(f"{each.rows:,} ({reason})" for reason, each in self.skipped.items())
+        """Return the number of skipped rows for each reason, the one that took the longest first."""
+        ranked = sorted(self.skipped.items(), key=lambda each: -each[1].time_us)
+        return "; ".join(f"{each.rows:,} ({reason})" for reason, each in ranked)
 
 
 def _titles(cells: list[str]) -> list[str]:
@@ -102,7 +127,7 @@ def is_communication(op_type: str) -> bool:
 
 def is_profile(header: list[str]) -> bool:
     titles = _titles(header)
-    return "type" in titles and ("inputshapes" in titles or {"name", "durationus"} <= set(titles))
+    return any(marks <= set(titles) for marks in _PROFILE_MARKS)
 
 
 def profile_rows(
@@ -113,9 +138,15 @@ def profile_rows(
     if missing := [title for title in (*_TENSORS, "durationus") if title not in titles]:
         lack = "durations" if missing == ["durationus"] else "shapes"
         raise InputError(
-            f"{name} is a profile without {lack}; record it "
+            f"{name} is a profile without {lack}; give op_summary_*.csv or kernel_details.csv, recorded "
             "with torch_npu's ProfilerLevel.Level1 or msprof's --task-time=l1, and keep every column"
         )
+    if "type" not in titles:
+        # msmodeling keeps one file for each operator, and names it after that.
+        op_type = re.sub(r"\W.*", "", PurePath(name).name)
+        if not kernel_reader(op_type):
+            raise InputError(f"{name} has no column Type; add one, or name the file as in MatMulV2.csv")
+        titles, lines = ["type", *titles], (Line(number, [op_type, *cells]) for number, cells in lines)
     found = False
     for (op_type, transposes, *cells), (line, tally) in _tallies(titles, lines, name, remarks).items():
         read = kernel_reader(op_type)
@@ -128,6 +159,7 @@ def profile_rows(
             continue
         found = True
         values |= {"calls": str(tally.rows), "task_us": repr(tally.time_us / tally.rows), RAN_AS: op_type}
+        values[CUBE_CYCLES] = repr(tally.cube_cycles / tally.rows)
         yield line, {key: value for key, value in values.items() if value}
     if not found:
         skipped = f"; rows skipped: {remarks.skipped_text()}" if remarks.skipped else ""
@@ -140,6 +172,7 @@ def _tallies(
     type_at, time_at = titles.index("type"), titles.index("durationus")
     name_at = titles.index("name") if "name" in titles else type_at
     tensor_cells = itemgetter(*map(titles.index, _TENSORS))
+    cube_at = [titles.index(each) for each in _CUBE_COUNTERS if each in titles]
     is_wanted = lru_cache(maxsize=4096)(kernel_reader)
     kernels: dict[tuple[str, ...], tuple[int, Tally]] = {}
     head = list(islice(lines, HEADER_WINDOW))
@@ -172,6 +205,9 @@ def _tallies(
         tally = kernels[key][1]
         tally.rows += 1
         tally.time_us += time_us
+        counters = {titles[at]: _positive(cells[at], mark) for at in cube_at}
+        cycles, core_us, mac_us, ratio = (counters.get(each, 0.0) for each in _CUBE_COUNTERS)
+        tally.cube_cycles += cycles * (mac_us / core_us if mac_us and core_us else ratio)
     return kernels
 
 
@@ -200,12 +236,17 @@ def _positive(cell: str, mark: str) -> float:
 
 def _note_device(row: dict[str, str], mark: str, remarks: Remarks) -> None:
     """Note the device that a row's counters show. Its cycles are summed over the blocks."""
-    blocks, cycles, time_us = (
-        _positive(row.get(each, ""), mark) for each in ("blockdim", "aictotalcycles", "aicoretimeus")
+    blocks, cycles, time_us, vector_cycles, vector_us = (
+        _positive(row.get(each, ""), mark)
+        for each in ("blockdim", "aictotalcycles", "aicoretimeus", "aivtotalcycles", "aivtimeus")
     )
-    if not (blocks and cycles and time_us and "aicmte2timeus" in row):
-        return
-    if remarks.device is None or blocks > remarks.device.cores:
-        has_mte3 = "aicmte3timeus" in row
-        alike = tuple(name for name, each in families().items() if each.profiles_cube_mte3 == has_mte3)
-        remarks.device = Device(alike, int(blocks), int(round(cycles / blocks / time_us, -1)) or 1)
+    cores = int(blocks)
+    if not (cycles and time_us):
+        # A vector kernel's blocks are vector cores, of which each Cube core has two.
+        cores, cycles, time_us = (cores + 1) // 2, vector_cycles, vector_us
+    if cores and cycles and time_us and (remarks.device is None or cores > remarks.device.cores):
+        has_pipes, has_mte3 = "aicmte2timeus" in row, "aicmte3timeus" in row
+        alike = tuple(
+            name for name, each in families().items() if not has_pipes or each.profiles_cube_mte3 == has_mte3
+        )
+        remarks.device = Device(alike, cores, int(round(cycles / blocks / time_us, -1)) or 1)

@@ -1,6 +1,6 @@
 """`tilewright shapes`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -22,7 +22,9 @@ from tilewright.service.workspace import Workspace
 
 if TYPE_CHECKING:
     from tilewright.service.savings import Opportunity, Ranking
+    from tilewright.tuner.readers.profile import Tally
 
+_MOST_SKIPPED = 10
 _NAMED_ELSEWHERE = {"dtype", "kernel", *(name for each in OPERATORS.values() for name in each.shape_fields)}
 
 
@@ -43,7 +45,7 @@ def command(
     """
     from tilewright.service.savings import rank
 
-    workload = read_workload(sources, options, profiled_chip=True)
+    workload = read_workload(sources, options)
     show_remarks(workload)
     ranking = rank(workspace, workload)
     if as_json:
@@ -52,6 +54,7 @@ def command(
         if ranking.ranked:
             _show_table(ranking.ranked[:top])
             _show_totals(ranking, sum(each.time_us for each in workload.remarks.skipped.values()))
+        _show_skipped(workload.remarks.untuned)
         show_failures([*ranking.ranked, *ranking.failures])
     return int(bool(ranking.failures))
 
@@ -98,6 +101,19 @@ def _descriptions(ranked: Sequence["Opportunity"]) -> list[str]:
                 words.append((name if value is True else f"{name}={value}") + "?" * (name in each["assumed"]))
         texts.append(" ".join(words))
     return texts
+
+
+def _show_skipped(operators: Mapping[str, "Tally"]) -> None:
+    """Print the operators whose rows were skipped, the one that took the longest first."""
+    if not operators:
+        return
+    ranked = sorted(operators.items(), key=lambda each: -each[1].time_us)
+    rows = [[name, f"{each.rows:,}", f"{each.time_us:,.1f}"] for name, each in ranked[:_MOST_SKIPPED]]
+    if rest := [each for _, each in ranked[_MOST_SKIPPED:]]:
+        calls, time_us = sum(each.rows for each in rest), sum(each.time_us for each in rest)
+        rows.append([f"{len(rest):,} more", f"{calls:,}", f"{time_us:,.1f}"])
+    say()
+    say_table([["skipped operator", "calls", "total us"], *rows], "<>>")
 
 
 def _show_totals(ranking: "Ranking", skipped_us: float) -> None:

@@ -3,6 +3,7 @@
 import math
 
 from tilewright.analytical.dtypes import DTYPES
+from tilewright.analytical.matmul.problem import NARROW_WEIGHTS
 from tilewright.tuner.readers.kernels import (
     MISFIT,
     NO_SHAPES,
@@ -17,7 +18,7 @@ from tilewright.tuner.readers.kernels import (
 def _operands(kernel: ProfiledKernel) -> tuple[Tensor, Tensor, Tensor]:
     if len(kernel.inputs) < 2:
         raise UnusableError(NO_SHAPES)
-    a, b, out = *kernel.inputs[:2], kernel.outputs[0]
+    a, b, out = kernel.inputs[0], _weight(kernel), kernel.outputs[0]
     if not (a.dims and b.dims and out.dims):
         raise UnusableError(NO_SHAPES)
     if 0 in (*a.dims, *b.dims, *out.dims):
@@ -69,13 +70,22 @@ def _product(kernel: ProfiledKernel, a: tuple[int, ...], b: Tensor, m: int, n: i
 
 
 def _dtypes(kernel: ProfiledKernel) -> Values:
-    a, b, out = *kernel.inputs[:2], kernel.outputs[0]
-    if not {a.dtype, b.dtype, out.dtype} <= DTYPES.keys():
+    a, b, out = kernel.inputs[0], _weight(kernel), kernel.outputs[0]
+    if not {a.dtype, b.dtype, out.dtype} <= DTYPES.keys() or a.dtype == "int4":
         raise UnusableError("a data type that is not modelled, such as int4")
-    if a.dtype != b.dtype:
-        raise UnusableError("A and B differ in data type, which is not modelled")
     scaled = any("e8m0" in each.dtype for each in kernel.inputs)
-    return {"dtype": "mxfp8" if scaled and a.dtype == "fp8" else a.dtype, "out_dtype": out.dtype}
+    dtype = "mxfp8" if scaled and a.dtype == "fp8" else a.dtype
+    if a.dtype != b.dtype and b.dtype not in NARROW_WEIGHTS.get(dtype, ()):
+        raise UnusableError("A and B differ in data type in a way that is not modelled")
+    return {"dtype": dtype, "b_dtype": dtype if a.dtype == b.dtype else b.dtype, "out_dtype": out.dtype}
+
+
+def _weight(kernel: ProfiledKernel) -> Tensor:
+    """Return B. An int32 weight holds eight int4 values in each element of its last axis."""
+    b = kernel.inputs[1]
+    return (
+        b._replace(dims=(*b.dims[:-1], b.dims[-1] * 8), dtype="int4") if b.dtype == "int32" and b.dims else b
+    )
 
 
 def _has_row(inputs: list[Tensor], n: int) -> bool:
@@ -123,14 +133,32 @@ def _grouped(kernel: ProfiledKernel) -> Values:
         raise UnusableError("groups that split K or come as lists of tensors, which are not modelled")
     values = _product(kernel, a.dims, b, *out.dims)
     third = kernel.inputs[2:3]
-    if all(each.dims for each in kernel.inputs) and DTYPES[a.dtype].bits <= 8:
+    if all(each.dims for each in kernel.inputs) and DTYPES[values["b_dtype"]].bits <= 8:
         # With no gaps for absent inputs, the third may be the scale.
         third = [each for each in third if each.dtype == "int32"]
     return values | {"groups": str(b.dims[0]), "bias": str(_has_row(third, out.dims[-1]))}
 
 
+def _grouped_swiglu(kernel: ProfiledKernel) -> Values:
+    """Read the grouped matmul of an operator that then halves its product with SwiGLU and quantises it."""
+    a, _, out = _operands(kernel)
+    product = out._replace(
+        dims=(*out.dims[:-1], 2 * out.dims[-1]), dtype="int32" if a.dtype == "int8" else "bf16"
+    )
+    # Its other inputs are scales and the group list. It has no bias.
+    return _grouped(kernel._replace(outputs=[product])) | {"bias": "False"}
+
+
 def _weight_only(kernel: ProfiledKernel) -> Values:
-    raise UnusableError("A and B differ in data type, which is not modelled")
+    """Read a weight-quantised matmul. Its bias is the seventh input, after four scales and offsets."""
+    values = _matmul(kernel)
+    if len(kernel.inputs) == 7 or len(kernel.inputs) <= 3:
+        return values | {"bias": str(_has_row(kernel.inputs[6:], int(values["N"])))}
+    # With no gaps for absent inputs, an offset has its scale's shape and type, and a bias may have them too.
+    scale, last = kernel.inputs[2], kernel.inputs[-1]
+    is_offset = len(kernel.inputs) == 4 and (last.dims, last.dtype) == (scale.dims, scale.dtype)
+    has_bias = not is_offset and values["out_dtype"] != "int8" and _has_row([last], int(values["N"]))
+    return values | {"bias": str(has_bias), "assumed": values["assumed"] + " bias" * is_offset}
 
 
 def _fused(kernel: ProfiledKernel) -> Values:
@@ -143,6 +171,7 @@ READERS: dict[str, Reader] = {
     r"quantbatchmatmulv4": _matmul,
     r"transposebatchmatmul": _transposed_batch,
     r"groupedmatmul(v\d)?": _grouped,
+    r"groupedmatmulswigluquant(v\d|weightnz\w*)?": _grouped_swiglu,
     r"weightquantbatchmatmul(v\d)?": _weight_only,
     r".*matmul.*|superkernel": _fused,
 }
