@@ -36,6 +36,8 @@ class Workload:
     likely_chips: list[str] = field(default_factory=list)
     """Those that a profile's device could be."""
     chip_guessed: bool = False
+    chipless: str = ""
+    """The name of a profile that shows no chip and for which none was named, if there is one."""
     is_config: bool = False
     """Whether some of its shapes come from a model's config."""
     reading_notes: list[str] = field(default_factory=list)
@@ -70,6 +72,11 @@ class Workload:
                 doubt = f", but could be {', '.join(others)}" if others else ""
                 notes.append(f"{seen}. It is taken as {first}{doubt}.")
         return notes + self.reading_notes
+
+    def require_chip(self) -> None:
+        """Raise `InputError` if tuning would store a profile's results for a chip that nobody chose."""
+        if self.chipless:
+            raise InputError(f"{self.chipless} has no counters that show its chip; name the chip to tune for")
 
     def add(self, item: Wanted, load: Load | None = None) -> None:
         key = item.task.key
@@ -110,7 +117,7 @@ def read_source(
         try:
             # An option can tell what a profile does not show.
             unsure = row.values.get("assumed", "").split()
-            told = {name: options.values[name] for name in unsure if name in options.values}
+            told = {name: str(options.values[name]) for name in unsure if name in options.values}
             values = row.values | told | (_rows_in_use(row, options, workload) if is_profile else {})
             task = options.task(values)
             workload.add(Wanted(task, row.line), row_load(values))
@@ -162,6 +169,7 @@ def _on_profiled_chip(name: str, options: Options, workload: Workload) -> Option
     if "chip" in options.values:
         return options
     if device is None:
+        workload.chipless = name
         workload.reading_notes.append(
             f"{name} has no counters that show its chip; it is taken as {DEFAULT_CHIP}."
         )
@@ -185,7 +193,7 @@ def _rows_in_use(row: Row, options: Options, workload: Workload) -> dict[str, st
     # The bound must hold for the chip that ran the profile, whichever chip the user asks about.
     device = workload.remarks.device
     names = workload.likely_chips or (
-        [options.values["chip"]] if "chip" in options.values and not device else []
+        [str(options.values["chip"])] if "chip" in options.values and not device else []
     )
     chips = [options.catalogue.find(each) for each in names] or list(options.catalogue)
     macs = max(

@@ -60,6 +60,7 @@ def submit(
 
 
 def submit_workload(workspace: Workspace, workload: Workload, submission: Submission) -> Submitted:
+    workload.require_chip()
     return submit(workspace, workload.items, submission, workload.notes())
 
 

@@ -376,6 +376,14 @@ def test_a_profile_of_an_unknown_chip_is_refused_until_one_is_named():
     assert read(text, Options(Catalogue(), {"chip": "910B3"})).wanted
 
 
+@pytest.mark.parametrize("command", [["tune"], ["jobs", "submit"]])
+def test_a_profile_that_shows_no_chip_is_not_tuned_until_one_is_named(cli, profile, command):
+    profile.write_text(profile.read_text().replace("330000", "N/A"))
+    run = cli(*command, profile)
+    assert run.status and "name the chip" in run.err
+    assert cli(*command, profile, "--chip", "910B4").status == 0
+
+
 def test_skipped_operators_are_ranked_by_their_time(cli, tmp_path):
     rows = [linear(32, 128, 64), *[launch("Add", "8;8", "8", 1)] * 5, launch("RmsNorm", "8;8", "8", 70)]
     (tmp_path / "p.csv").write_text(profile_text(rows))

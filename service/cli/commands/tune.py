@@ -12,7 +12,8 @@ from tilewright.service.cli.options import (
     exit_status,
     field_options,
     json_option,
-    read_sources,
+    read_workload,
+    show_remarks,
     sources_argument,
     task_options,
 )
@@ -67,7 +68,10 @@ def command(
     settings = parse_submission(given).settings
     trials, label = settings["trials"], settings["label"]
     runner.check_placeholders(workspace.catalogue)
-    wanted = read_sources(sources, options.with_default_kernel(KINDS[runner.kind].kernel))
+    workload = read_workload(sources, options.with_default_kernel(KINDS[runner.kind].kernel))
+    workload.require_chip()
+    show_remarks(workload)
+    wanted = workload.items
 
     from tilewright.service.study_store import StudyStore
     from tilewright.service.tuning import StoredStudy, finished_part
