@@ -37,7 +37,7 @@ class Workload:
     """Those that a profile's device could be."""
     chip_guessed: bool = False
     chipless: str = ""
-    """The name of a profile that shows no chip and for which none was named, if there is one."""
+    """The name of a profile with no counters whose blocks suggest another chip than the default, if any."""
     is_config: bool = False
     """Whether some of its shapes come from a model's config."""
     reading_notes: list[str] = field(default_factory=list)
@@ -169,7 +169,10 @@ def _on_profiled_chip(name: str, options: Options, workload: Workload) -> Option
     if "chip" in options.values:
         return options
     if device is None:
-        workload.chipless = name
+        default = options.catalogue.find(DEFAULT_CHIP)
+        # With no sign of any chip, a profile is like any other table.
+        if workload.remarks.most_blocks not in (0, default.cube_cores, default.vector_cores):
+            workload.chipless = name
         workload.reading_notes.append(
             f"{name} has no counters that show its chip; it is taken as {DEFAULT_CHIP}."
         )

@@ -88,10 +88,10 @@ def test_the_command_line_adds_tunes_and_explains_it(cli, command, tmp_path):
 
 def test_it_does_not_change_how_a_built_in_operators_table_is_read(cli, tmp_path):
     tilewright.connect().add_kernel(
-        {"name": "g", "shape": ["m", "n", "k", "e"], "tilings": [{"b": 1}], "baseline": {"b": 1}}
+        {"name": "g", "shape": ["m", "n", "k", "r"], "tilings": [{"b": 1}], "baseline": {"b": 1}}
     )
-    (tmp_path / "plain.csv").write_text("M,N,K,e\n64,64,64,2\n")
-    (tmp_path / "mixed.csv").write_text("op,M,N,K,e\ng,64,64,64,2\nmatmul,64,64,64,\n")
+    (tmp_path / "plain.csv").write_text("M,N,K,r\n64,64,64,2\n")
+    (tmp_path / "mixed.csv").write_text("op,M,N,K,r\ng,64,64,64,2\nmatmul,64,64,64,\n")
     found = cli("best", tmp_path / "plain.csv", tmp_path / "mixed.csv", "--json").json
     assert [each["problem"]["op"] for each in found] == ["matmul", "g"]
     assert [each["status"] for each in found] == ["ok", "ok"]

@@ -95,6 +95,8 @@ class Remarks:
     untuned: dict[str, Tally] = field(default_factory=dict)
     """The same rows by their operator's type, as far as they have one."""
     device: Device | None = None
+    most_blocks: int = 0
+    """The most blocks that a kernel used, which hints at the chip even where there are no counters."""
     titles: dict[str, str] = field(default_factory=dict)
     """By name: the titles of the last table's columns, as they were written."""
     passed_lines: list[int] = field(default_factory=list)
@@ -241,6 +243,7 @@ def _note_device(row: dict[str, str], mark: str, remarks: Remarks) -> None:
         for each in ("blockdim", "aictotalcycles", "aicoretimeus", "aivtotalcycles", "aivtimeus")
     )
     cores = int(blocks)
+    remarks.most_blocks = max(remarks.most_blocks, cores)
     if not (cycles and time_us):
         # A vector kernel's blocks are vector cores, of which each Cube core has two.
         cores, cycles, time_us = (cores + 1) // 2, vector_cycles, vector_us
