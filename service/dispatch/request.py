@@ -43,6 +43,9 @@ def with_files(values: Mapping[str, Any], shapes: Workload | None, calls: Worklo
     request = dict(values)
     if calls:
         request["weights"] = _call_rows(calls)
+        if calls.chip_guessed:
+            # The ranges name no chip, so they are for the one that the profile shows.
+            request["chip"] = calls.likely_chips[0]
     if shapes is None:
         return request
     rows = _call_rows(shapes)

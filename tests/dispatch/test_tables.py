@@ -108,8 +108,10 @@ def test_a_profile_or_the_misses_decide_which_shapes_count(cli, tw, tmp_path):
         model = tw.task("matmul", "24x1536x7168", kernel="tiles", dtype="bf16").model()
         return model.simulate(model.complete(tiling)).task_us
 
-    options = ("--kernel", "tiles", "--dtype", "bf16")
+    options = ("--kernel", "tiles", "--dtype", "bf16", "--chip", "950PR")
     (tmp_path / "profile.csv").write_text(profile_text([linear(24, 1536, 7168)] * 3))
+    shown = cli("dispatch", "1..32x1536x7168", *options[:4], "--weights", tmp_path / "profile.csv", "--json")
+    assert "Ascend910B4" in shown.out and "Ascend950PR" not in shown.out
     even, profiled = variant(), variant("--weights", tmp_path / "profile.csv")
     tw.best("matmul", "24x1536x7168", kernel="tiles", dtype="bf16")
     tw.close()
