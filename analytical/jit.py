@@ -6,6 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_type_hints
 
+# The package comes first: threads that start on different submodules can each get it half imported.
+import numba  # noqa: F401
 import numpy as np
 from numba.extending import overload
 from numpy.typing import NDArray

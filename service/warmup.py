@@ -41,6 +41,7 @@ def warm_up(stopping: threading.Event) -> None:
 
 
 def _load_without_compiling() -> None:
+    import numba  # noqa: F401 - before any submodule, for the reason that `analytical/jit.py` gives
     from numba.core import event
 
     ours = threading.current_thread()

@@ -210,7 +210,7 @@ class _Search:
         return found
 
     def _suspicion(self, pool: Rows) -> Floats:
-        return _LAST_RESORT * np.array([self._times.is_suspect(tuple(each)) for each in pool.tolist()])
+        return np.array([_LAST_RESORT * self._times.is_suspect(tuple(each)) for each in pool.tolist()])
 
     def _own_rows(self, places: Places) -> Rows | None:
         """Return the best tiling and its variant of the nearest sampled shape, to be timed at each shape."""

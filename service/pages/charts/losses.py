@@ -20,7 +20,7 @@ def losses(table: Document) -> Chart | None:
     )
     for name, css in _SERIES.items():
         line = [(each["variants"], percent) for each, percent in zip(points, percents[name], strict=True)]
-        plot.lines([line], "grid")
+        plot.lines([line], css)
         for point, each in zip(line, points, strict=True):
             tip = f"{each['variants']} variants: {each[f'{name}_loss']:.2%} {name}"
             plot.dot(point, f"round {css}", tip, 7.0 if each["variants"] == len(table["variants"]) else 4.0)
