@@ -66,8 +66,8 @@ class _Search(NamedTuple):
     effort: Effort
     least: Tiling
     """The tiling that needs the least of every buffer. Blocks are tried in it."""
-    base_ks: NDArray[np.int64]
-    """For each number of units of K that L0 has room for, the baseK that a block would get."""
+    lengths: NDArray[np.int64]
+    """For each number of units of K that there is room for, the K that a step or a copy can span."""
 
 
 @jit
@@ -91,22 +91,32 @@ def _side(w: Workload, least: Tiling, is_n: bool, slab_pin: int, block_pin: int)
 
 
 @jit
-def _base_ks(w: Workload, pins: Tiling, most_units: int) -> NDArray[np.int64]:
-    """Return `_Search.base_ks`. In the samples, baseK has to divide K."""
-    base_ks = np.empty(min(most_units, ceil_div(w.K, w.unit_k)) + 1, np.int64)
-    base_k = w.unit_k
-    for units in range(len(base_ks)):
+def _lengths(w: Workload, l0_units: int) -> NDArray[np.int64]:
+    """Return `_Search.lengths`. In the samples they have to divide K, which may leave only a few."""
+    has_few = w.kernel == BASIC and w.K % (8 * w.unit_k) > 0
+    most = max(l0_units, _l1_units(w, FRACTAL)) if has_few else l0_units
+    lengths, length = np.empty(min(most, ceil_div(w.K, w.unit_k)) + 1, np.int64), w.unit_k
+    for units in range(len(lengths)):
         if units and not (w.kernel == BASIC and w.K % (units * w.unit_k)):
-            base_k = units * w.unit_k
-        base_ks[units] = pinned(pins.baseK, base_k)
-    return base_ks
+            length = units * w.unit_k
+        lengths[units] = length
+    return lengths
+
+
+@jit
+def _l1_units(w: Workload, block: int) -> int:
+    """Return the units of K that one of the samples' four buffers in L1 holds."""
+    return int(w.l1_bytes / (4 * block * w.unit_k * w.element_bytes))
 
 
 @jit
 def _set_cut(search: _Search, side: Side, cut: Cut, block: int, blocks: float) -> None:
-    cut.block, cut.blocks = block, blocks
-    cut.base_k = search.base_ks[min(len(search.base_ks) - 1, int(side.l0_units / block))]
-    price(search.w, side, cut)
+    w, lengths = search.w, search.lengths
+    cut.block, cut.blocks, cut.per_copy_byte = block, blocks, 4 * block / w.l1_bytes
+    cut.base_k = pinned(search.pins.baseK, lengths[min(len(lengths) - 1, int(side.l0_units / block))])
+    if w.kernel == BASIC and w.K % (8 * w.unit_k) and _l1_units(w, block) * w.unit_k < w.K:
+        cut.per_copy_byte = 1 / (lengths[min(len(lengths) - 1, _l1_units(w, block))] * w.element_bytes)
+    price(w, side, cut)
 
 
 @jit
@@ -260,8 +270,8 @@ def geometries(w: Workload, pins: Tiling, least: Tiling, effort: Effort) -> tupl
     """
     side_m = _side(w, least, False, pins.singleCoreM, pins.baseM)
     side_n = _side(w, least, True, pins.singleCoreN, pins.baseN)
-    base_ks = _base_ks(w, pins, int(max(side_m.l0_units, side_n.l0_units)) // FRACTAL)
-    search = _Search(w, pins, effort, least, base_ks)
+    lengths = _lengths(w, int(max(side_m.l0_units, side_n.l0_units)) // FRACTAL)
+    search = _Search(w, pins, effort, least, lengths)
     room = max(2 * w.cores, max(side_m.longest, side_n.longest) // FRACTAL)
     cuts = empty_records(4 * room, CUT)
     usual_m = min(side_m.longest, max(w.unit_m, largest_block(w, least.l0cBuffers) // USUAL_SIDE))

@@ -96,6 +96,8 @@ class Cut:
     """The extent of the smallest edge block, in kernels where that can need a fix."""
     base_k: float
     per_base_k: float
+    per_copy_byte: float
+    """In the samples, one over the bytes of the longest row that a copy can have."""
     load: float
     hit: float
     miss: float
@@ -187,9 +189,9 @@ def _memory(w: Workload, m: Cut, n: Cut, deal: Deal, per_round: float, stall: fl
     b = reads_b * n.hit + cold * min(waiting_b, reads_b) * (n.miss - n.hit)
     rows, columns = (m.extent, n.extent) if w.kernel == TILES else (m.mean_extent, n.mean_extent)
     # The larger the block, the shorter the copies that L1 has room for.
-    buffers_per_byte = (
-        (2 * max(m.block, n.block) if w.kernel == BASIC else m.block + n.block) * 2 / w.l1_bytes
-    )
+    buffers_per_byte = (m.block + n.block) * 2 / w.l1_bytes
+    if w.kernel == BASIC:
+        buffers_per_byte = max(m.per_copy_byte, n.per_copy_byte)
     short = 1 + SHORT_ROWS * max(0.0, buffers_per_byte * costs.HBM_BURST_BYTES - 1)
     copies = BLOCK_COPIES * (1 + w.mx / 2) + BUFFER_COPIES * deal.k * w.element_bytes * buffers_per_byte
     waits = copies * w.copy_start_cycles + BLOCK_LATENCIES * w.copy_latency_cycles + STALLED_COPIES * stall
