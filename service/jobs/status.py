@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import choice, quote
 from tilewright.service.jobs.documents import OPEN_STATES, STATES, Job, JobSettings, State, Worker
+from tilewright.service.jobs.missed import restore_misses
 from tilewright.service.jobs.rows import row_texts
 from tilewright.service.jobs.settings import MAX_SHAPES, PRIORITY_FIELD, SIMULATOR
 from tilewright.service.results import NotFoundError
@@ -53,8 +54,12 @@ def result_pages(
 
 
 def cancel_job(workspace: Workspace, job_id: str) -> Job:
-    """Stop a job, keeping its results and measurements. A job that has ended stays as it is."""
+    """Stop a job, keeping its results and measurements. A job that has ended stays as it is.
+
+    Problems that it took off the list of misses, and has not tuned, go back there.
+    """
     workspace.store.jobs.cancel(_find(workspace, job_id).id)
+    restore_misses(workspace, job_id)
     return job_status(workspace, job_id)
 
 

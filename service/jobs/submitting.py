@@ -33,9 +33,11 @@ def submit(
     items: Iterable[Task | Wanted | Failure],
     submission: Submission = _DEFAULTS,
     notes: Sequence[str] = (),
+    extras: Mapping[Task, Mapping[str, object]] | None = None,
 ) -> Submitted:
     """Store a job with a row for each distinct task and each failure. It is durable once this returns.
 
+    `extras` are further members of a task's stored JSON: its own `label`, or the `miss` that it came from.
     Raises `InputError` if there are too many, or if nothing can be tuned.
     """
     rows: dict[object, NewRow] = {}
@@ -46,7 +48,8 @@ def submit(
             task, line = item if isinstance(item, Wanted) else Wanted(item)
             if (key := task.key) not in rows:
                 queue = queue_name(submission.settings["recipe"], task.problem.chip.one_spelling)
-                rows[key] = NewRow(RowStatus.WAITING, queue, json.dumps(definition(task)), line=line)
+                stored = {**definition(task), **(extras.get(task, {}) if extras else {})}
+                rows[key] = NewRow(RowStatus.WAITING, queue, json.dumps(stored), line=line)
         if len(rows) > MAX_SHAPES:
             raise InputError(_TOO_MANY)
     ordered = list(rows.values())

@@ -98,7 +98,7 @@ class Executor:
                 results.append(result)
                 self.faults.pop(batch.queue, None)
                 if len(rows) > 1 and time.monotonic() - flushed > _FLUSH_S:
-                    retry_on_outage(partial(self._batches.finish, batch, results, last=False))
+                    self._hand_in(batch, results, last=False)
                     results, flushed = [], time.monotonic()
         except Interrupted:
             pass
@@ -106,7 +106,11 @@ class Executor:
             if self.faults.get(batch.queue) != str(fault):
                 _log.error("%s", fault)
             self.faults[batch.queue] = str(fault)
-        retry_on_outage(partial(self._batches.finish, batch, results, last=True))
+        self._hand_in(batch, results, last=True)
+
+    def _hand_in(self, batch: Batch, results: list[RowResult], *, last: bool) -> None:
+        if not retry_on_outage(partial(self._batches.finish, batch, results, last=last)) and results:
+            retry_on_outage(partial(self._batches.finish_cancelled, batch, results))
 
     def _results(self, batch: Batch, rows: list[OpenRow], settings: JobSettings) -> Iterator[RowResult]:
         with ExitStack() as stack:
@@ -122,6 +126,7 @@ class Executor:
 
     def _run_row(self, batch: Batch, row: OpenRow, settings: JobSettings, runner: Runner) -> RowResult:
         definition = json.loads(row.task)
+        settings = {**settings, "label": settings["label"] or definition.get("label", "")}
         try:
             task = self._workspace.task(definition)
             asked = (task, runner, settings["trials"], settings["label"])

@@ -130,16 +130,28 @@ class Batches:
             ).one()
         return started_at, spent_s
 
-    def finish(self, batch: Batch, results: Sequence[RowResult], *, last: bool) -> None:
-        """Store results. After the `last` ones, any other rows wait again."""
+    def finish(self, batch: Batch, results: Sequence[RowResult], *, last: bool) -> bool:
+        """Store results, and return whether they count. After the `last` ones, other rows wait again."""
         with self._database.transaction() as connection:
             job = lock_job(connection, jobs.c.id == batch.job_id)
             if not job or not self._holds(connection, batch):
-                return
+                return False
             if results:
                 self._add_results(connection, job, batch, results)
             if last:
                 dissolve_batches(connection, job.id, batches.c.id == batch.id)
+        return True
+
+    def finish_cancelled(self, batch: Batch, results: Sequence[RowResult]) -> None:
+        """Give cancelled rows the tilings that were stored before their worker heard of the cancellation."""
+        tuned = {each.position: each for each in results if each.status == RowStatus.OK}
+        cancelled = select(rows.c.position).where(
+            rows.c.job_id == batch.job_id, rows.c.status == RowStatus.CANCELLED, rows.c.position.in_(tuned)
+        )
+        with self._database.transaction() as connection:
+            job = lock_job(connection, jobs.c.id == batch.job_id)
+            if job and (late := [tuned[position] for position in connection.scalars(cancelled)]):
+                _end_rows(connection, job, late)
 
     def _add_results(
         self, connection: Connection, job: StoredJob, batch: Batch, results: Sequence[RowResult]
@@ -147,22 +159,28 @@ class Batches:
         unfinished = set(connection.scalars(select(rows.c.position).where(_unfinished(batch))))
         if not (new := [each for each in results if each.position in unfinished]):
             return
-        connection.execute(
-            rows.update().where(rows.c.job_id == job.id, rows.c.position == bindparam("at")),
-            [{"at": at, "status": status, "document": text, "batch_id": None} for at, status, text, _ in new],
-        )
-        counts: dict[str, Any] = {
-            "done": job.done + len(new),
-            "failed": job.failed + sum(each.status != RowStatus.OK for each in new),
-            "skipped": job.skipped + sum(each.skipped for each in new),
-        }
-        connection.execute(jobs.update().where(jobs.c.id == job.id), counts)
-        if counts["done"] == job.total:
-            end_job(self._database, connection, job.id, "failed" if counts["failed"] == job.total else "done")
+        if _end_rows(connection, job, new) == job.total:
+            all_failed = job.failed + sum(each.status != RowStatus.OK for each in new) == job.total
+            end_job(self._database, connection, job.id, "failed" if all_failed else "done")
 
     def _holds(self, connection: Connection, batch: Batch) -> bool:
         holder: str | None = connection.scalar(_HOLDER, {"batch": batch.id})
         return holder == self._worker_id
+
+
+def _end_rows(connection: Connection, job: StoredJob, new: Sequence[RowResult]) -> int:
+    """Write the rows' results, and return how many of the job's rows are now done."""
+    connection.execute(
+        rows.update().where(rows.c.job_id == job.id, rows.c.position == bindparam("at")),
+        [{"at": at, "status": status, "document": text, "batch_id": None} for at, status, text, _ in new],
+    )
+    counts: dict[str, Any] = {
+        "done": job.done + len(new),
+        "failed": job.failed + sum(each.status != RowStatus.OK for each in new),
+        "skipped": job.skipped + sum(each.skipped for each in new),
+    }
+    connection.execute(jobs.update().where(jobs.c.id == job.id), counts)
+    return job.done + len(new)
 
 
 def _unfinished(batch: Batch) -> ColumnElement[bool]:

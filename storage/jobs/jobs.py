@@ -154,6 +154,16 @@ class Jobs:
                 connection.execute(batches.delete().where(batches.c.job_id == job_id))
                 end_job(self._database, connection, job_id, "cancelled")
 
+    def cancelled_tasks(self, job_id: str, member: str) -> list[dict[str, Any]]:
+        """Return the task of each cancelled row whose JSON has this member."""
+        query = select(rows.c.task).where(
+            rows.c.job_id == job_id,
+            rows.c.status == RowStatus.CANCELLED,
+            rows.c.task.contains(f'"{member}":'),
+        )
+        with self._database.transaction() as connection:
+            return [task for task in map(json.loads, connection.scalars(query)) if member in task]
+
     def retry(self, job_id: str) -> int:
         """Queue the failed and the cancelled rows again, and return how many there were."""
         again = rows.update().where(rows.c.job_id == job_id, rows.c.task.is_not(None))

@@ -119,6 +119,18 @@ def test_cancel_keeps_results_and_retry_queues_only_the_rest(workspace, batches)
         retry_job(workspace, job["id"])
 
 
+def test_rows_that_were_tuned_as_the_job_was_cancelled_keep_their_results(workspace, batches):
+    job = submitted(workspace, shapes(3))
+    (batch,) = batches.cut(SIMULATOR, 3, ahead=1)
+    rows = batches.start(batch)[1]
+    cancel_job(workspace, job["id"])
+    for _ in range(2):
+        batches.finish_cancelled(batch, [ended(rows[0]), ended(rows[1], "error")])
+    assert [each["status"] for each in results(workspace, job)] == ["ok", "cancelled", "cancelled"]
+    after = job_status(workspace, job["id"])
+    assert (after["state"], after["done"], after["failed"]) == ("cancelled", 1, 0)
+
+
 def test_a_job_fails_only_if_every_row_does(workspace, batches):
     job = submitted(workspace, shapes(2))
     work_off(batches, "no-tiling")
