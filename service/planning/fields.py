@@ -1,5 +1,6 @@
 """What a plan can be told: one name for each option and each member of a request's body."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
@@ -17,14 +18,17 @@ T = TypeVar("T")
 
 MAX_BATCH = 1 << 16
 
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", re.ASCII)
 _MATMUL = {each.name: each for each in FIELDS}
 
 
 def _amount(name: str, help: str, low: float = 1e-3, high: float = 1e12) -> Field:
     def parse(raw: object) -> float:
         text = str(raw).strip()
-        percent = high == 1 and text.endswith("%")
-        number = real_number(name, text.removesuffix("%")) / 100 if percent else real_number(name, raw)
+        if high == 1 and text.endswith("%"):
+            number = real_number(name, text.removesuffix("%")) / 100
+        else:
+            number = real_number(name, text.replace(",", "") if _THOUSANDS.fullmatch(text) else raw)
         if not low <= number <= high:
             example = ", such as 0.7 or 70%" if high == 1 else ""
             raise InputError(f"{name} must be from {low:g} to {high:g}{example}, not {quote(raw)}")
@@ -36,11 +40,28 @@ def _amount(name: str, help: str, low: float = 1e-3, high: float = 1e12) -> Fiel
 def listed(raw: object, parse: Callable[[object], T]) -> list[T]:
     """Return the distinct values of a JSON list, or of text with commas between them."""
     items = raw if isinstance(raw, list | tuple) else [raw]
-    parts = [part for item in items for part in (item.split(",") if isinstance(item, str) else [item])]
+    parts = [part for item in items for part in (_split(item) if isinstance(item, str) else [item])]
     if any(isinstance(part, str) and len(part) == 3 and part[0] == "0" for part in parts[1:]):
         typed = ",".join(map(str, parts))
         raise InputError(f"a comma separates values here; write {quote(typed)} without one for thousands")
     return list(dict.fromkeys(parse(part) for part in parts if not is_blank(part)))
+
+
+def _split(text: str) -> list[str]:
+    """Return the values between commas. `2,048` is one, `64,128` is two, and `1,536` raises `InputError`."""
+    parts = []
+    for piece in re.split(r",\s+", text.strip()):
+        match = re.fullmatch(r"([1-9]\d?),(\d{3})", piece, re.ASCII)
+        if match and match[2][0] == "0":
+            parts.append(match[1] + match[2])
+        elif match and int(match[2]).bit_count() > 1:
+            raise InputError(
+                f"{quote(piece)} may be one value or two; write {match[1]}{match[2]} for one, "
+                f"or '{match[1]}, {match[2]}' with a space for two"
+            )
+        else:
+            parts += piece.split(",")
+    return parts
 
 
 _WEIGHT_TYPES = (*_MATMUL["dtype"].choices, *SCHEMES)
@@ -70,7 +91,7 @@ BATCH_SIZES = Field(
     "batch_sizes",
     "string",
     "Decode batches, such as 1,16,64. Default: a series, and the plan's own.",
-    lambda raw: ",".join(map(str, listed(raw, size("batch_sizes", "", high=MAX_BATCH).parse))),
+    lambda raw: ", ".join(map(str, listed(raw, size("batch_sizes", "", high=MAX_BATCH).parse))),
 )
 
 ENGINE = choice(

@@ -254,7 +254,7 @@ def test_a_real_profile_is_predicted_from_its_shapes_and_keeps_its_other_kernels
         (LLAMA_8B, ("--prefill-tp", 2), "only with phase split"),
         (LLAMA_8B, ("--engine", "tgi"), "allowed: vllm, sglang, mindie, recipes"),
         (LLAMA_8B, ("--utilisation", 70), "0.7 or 70%"),
-        (LLAMA_8B, ("--batch", "1,024"), "a comma separates values"),
+        (LLAMA_8B, ("--batch", "1,536"), "write 1536 for one"),
         (LLAMA_8B, ("--chip", "910B2", "--kv-dtype", "fp8"), "has no fp8"),
         (LLAMA_8B, ("--tokens-per-s", 1, "--requests-per-s", 1), "not both"),
         (LLAMA_8B, ("--passes-per-s", 1), "only for a table"),
