@@ -27,6 +27,10 @@ Estimate = tuple[Any, float]
 Shortcut = Callable[..., Estimate | None]
 
 
+FALLING_GROUPS = "the nth group has rows in proportion to 1/n"
+"""The description of the usual skewed routing."""
+
+
 class Pick(NamedTuple):
     tiling: Tiling
     time_us: float
@@ -72,6 +76,8 @@ class Explanation:
     """The same in one sentence, with its share of the time."""
     details: dict[str, str] = field(default_factory=dict)
     """What else this operator has to say, by a one-word title."""
+    skewed_us: dict[str, float] = field(default_factory=dict)
+    """If the groups' sizes are unknown: the simulated time under each uneven routing, by its description."""
 
 
 class Span(NamedTuple):

@@ -19,7 +19,7 @@ from tilewright.analytical.matmul.local_search import score
 from tilewright.analytical.matmul.model import MatmulModel
 from tilewright.analytical.matmul.problem import MAX_GROUPS
 from tilewright.analytical.matmul.records import as_records, uneven_workload
-from tilewright.analytical.model import Explanation, Model, Pick, Shortlist, Tiling
+from tilewright.analytical.model import FALLING_GROUPS, Explanation, Model, Pick, Shortlist, Tiling
 from tilewright.analytical.operator import Task
 
 Rows = NDArray[np.int64]
@@ -138,7 +138,8 @@ class GroupedModel(MatmulModel):
             score(each, as_records(self._rows(tiling)), True)[0] / self._mhz for each in self._skews
         )
         skew = (
-            f"if the nth group has rows in proportion to 1/n, this tiling takes {falling:.2f} us, and "
+            f"if {FALLING_GROUPS}, this tiling takes {falling:.2f} us, and "
             f"{hot:.2f} us if one group has them all, simulated"
         )
-        return replace(explanation, details={**explanation.details, "skew": skew})
+        skewed_us = {FALLING_GROUPS: float(falling), "one group has all the rows": float(hot)}
+        return replace(explanation, details={**explanation.details, "skew": skew}, skewed_us=skewed_us)

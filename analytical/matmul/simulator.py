@@ -80,6 +80,7 @@ _STATE = np.dtype(
 
 @jit
 def _trace(core: Any, trace: NDArray[Any], kind: int, start: float, end: float) -> None:
+    """Note an instruction over the cycles that it adds to its pipe's busy time, latency included."""
     if core.traced < len(trace):
         span = trace[core.traced]
         span.kind, span.start, span.end = kind, start, end
@@ -111,10 +112,11 @@ def _copy(core: Any, ring: Any, costs: RunCosts, stream: int, issued: float, tra
     start = max(core.mte2_free, ring["free"][ring.writing], issued)
     core.mte2_free = start + (cost.copy if ring.copies_left else cost.last_copy)
     done = max(core.mte2_done, core.mte2_free + cost.latency)
-    core.mte2_busy += done - max(start, core.mte2_done)
+    begun = max(start, core.mte2_done)
+    core.mte2_busy += done - begun
     core.mte2_done = ring["ready"][ring.writing] = done
     ring.writing = ring.writing + 1 if ring.writing + 1 < ring.buffers else 0
-    _trace(core, trace, stream, start, core.mte2_free)
+    _trace(core, trace, stream, begun, done)
 
 
 @jit
@@ -129,12 +131,13 @@ def _k_step(
     mmad_start = max(core.mte1_free + w.event_cycles, core.mac_free)
     core.mac_free = mmad_start + mmad
     done = core.mac_free + w.mmad_latency_cycles
-    core.mac_busy += done - max(mmad_start, core.mac_done)
+    begun = max(mmad_start, core.mac_done)
+    core.mac_busy += done - begun
     core.mac_done = done
     core.l0_free = core.other_l0_free if p.l0Buffers > 1 else done + w.event_cycles
     core.other_l0_free = done + w.event_cycles
     _trace(core, trace, LOAD, start, core.mte1_free)
-    _trace(core, trace, MMAD, mmad_start, core.mac_free)
+    _trace(core, trace, MMAD, begun, done)
 
 
 @jit

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.model import (
+    FALLING_GROUPS,
     BufferUse,
     Coverage,
     Explanation,
@@ -231,6 +232,9 @@ class SwigluModel(Model):
                 "vendor": self._describe_default(),
                 **self._describe_skew(self._tile(tiling)),
             },
+            skewed_us={}
+            if self._skewed is None
+            else {FALLING_GROUPS: float(self._times_us(self._skewed, np.array([self._tile(tiling)]))[0])},
         )
 
     def _describe_default(self) -> str:
@@ -245,7 +249,7 @@ class SwigluModel(Model):
             return {}
         own_us, default_us = self._times_us(self._skewed, np.array([t, self._default]))
         return {
-            "skew": f"if the nth group has rows in proportion to 1/n, this tiling takes {own_us:.2f} us and "
+            "skew": f"if {FALLING_GROUPS}, this tiling takes {own_us:.2f} us and "
             f"the vendor's {default_us:.2f} us, simulated"
         }
 
