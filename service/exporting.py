@@ -165,8 +165,12 @@ def _bank(workspace: Workspace, items: Iterable[Wanted | Failure], filters: Filt
 
 def snippets(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[str, str]:
     """Return each block of code that suits the task's kernel, by format. Raises `NoTilingError`."""
-    entry = _checked_entry(workspace, task, filters)
-    formats = ("snippet", "static") if task.problem.kernel_name == "api" else ("snippet",)
+    return snippets_of(_checked_entry(workspace, task, filters))
+
+
+def snippets_of(entry: Entry) -> dict[str, str]:
+    """Return the same for any legal tiling, such as one that a user typed."""
+    formats = ("snippet", "static") if entry.task.problem.kernel_name == "api" else ("snippet",)
     return {name: _code(entry, Target(name)) for name in formats}
 
 

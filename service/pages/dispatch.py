@@ -37,7 +37,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
     def show(request: Request, form: forms.Upload) -> Response:
         tables, error, format = [], None, form.values.pop("format", None)
         try:
-            if form.values.get("shapes") or form.file or form.text.strip():
+            if form.values.get("shapes") or form.has_input:
                 tables = _tables(workspace, form)
             if tables and format:
                 return _download(tables, str(FORMAT.parse(format)))
@@ -54,7 +54,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
             request,
             "dispatch.html",
             error,
-            form=form,
+            form=form.kept(),
             common=[_SHAPES, fields["op"], forms.chip_menu(catalogue), *common, VARIANTS, WEIGHTS],
             rare=[forms.PINS_FIELD, *forms.allow_field(catalogue.operators.values()), *rare],
             of_config=[each for each in CONFIG_FIELDS if each.name not in fields],
@@ -65,12 +65,12 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
 
     @routes.get("/dispatch")
     def page(request: Request) -> Response:
-        return show(request, forms.Upload(query_values(request, names()), "", None))
+        return show(request, forms.Upload(query_values(request, names())))
 
     @routes.post("/dispatch")
     async def submit(request: Request) -> Response:
         async with forms.uploaded(request, names()) as form:
-            if not (form.file or form.text.strip()):
+            if not form.has_input:
                 return redirect(url("/dispatch", form.values))
             return await run_in_threadpool(show, request, form)
 
@@ -82,7 +82,7 @@ def _tables(workspace: Workspace, form: forms.Upload) -> list[Any]:
     from tilewright.service.sources import read_source
 
     values = form.values
-    if form.file or form.text.strip():
+    if form.has_input:
         found = read_source(*form.source(), parse_options(values, workspace.catalogue))
         values = with_files(values, None, found) if "shapes" in values else with_files(values, found, None)
     return dispatch(workspace, values)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -10,7 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.operators import OP_FIELD, OPERATORS
 from tilewright.service.jobs import status
-from tilewright.service.jobs.documents import OPEN_STATES, Submitted
+from tilewright.service.jobs.documents import OPEN_STATES, Job, Submitted
 from tilewright.service.jobs.settings import SUBMISSION_FIELDS
 from tilewright.service.jobs.submitting import submit_file
 from tilewright.service.list_results import PAGE_FIELDS, parse_page
@@ -22,11 +23,12 @@ from tilewright.service.web.requests import query_values
 from tilewright.service.workspace import Workspace
 
 _PAGE_ROWS = 100
+_SETTLING = timedelta(seconds=10)
 
 _COMMON = (OP_FIELD, *(text_field(name, "For the rows that name none.") for name in ("dtype", "kernel")))
 _SEARCH = (*SUBMISSION_FIELDS, forms.PINS_FIELD, *forms.allow_field(OPERATORS.values()))
 _NAMES = ["chip", *(each.name for each in (*_COMMON, *_SEARCH, *CONFIG_FIELDS))]
-_BLANK = forms.Upload({}, "", None)
+_BLANK = forms.Upload({})
 
 
 def add_routes(routes: APIRouter, workspace: Workspace) -> None:
@@ -44,7 +46,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
             workers=workers,
             values=values,
             page=page,
-            form=form,
+            form=form.kept(),
             common=[forms.chip_menu(catalogue), *forms.with_menus(catalogue.widened(_COMMON), catalogue)],
             search=[replace(each, choices=runners) if each.name == "recipe" else each for each in _SEARCH],
             config=CONFIG_FIELDS,
@@ -78,6 +80,8 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
             "job.html",
             job=found,
             is_open=found["state"] in OPEN_STATES,
+            is_settling=_is_settling(found),
+            previous_row=None if failed or not row else max(0, row - _PAGE_ROWS),
             rows=documents[:_PAGE_ROWS],
             first_row=row,
             next_row=documents[-1]["row"] if len(rows) > _PAGE_ROWS else None,
@@ -91,7 +95,18 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
 
     @routes.post("/jobs/{id}/retry")
     def retry(id: str) -> Response:
-        return redirect(f"/jobs/{status.retry_job(workspace, id)['id']}")
+        job = status.job_status(workspace, id)
+        # An open job means that this is the second request of a double click.
+        if job["state"] not in OPEN_STATES:
+            status.retry_job(workspace, id)
+        return redirect(f"/jobs/{job['id']}")
+
+
+def _is_settling(job: Job) -> bool:
+    """Return whether the job was cancelled so lately that its workers may still hand in rows."""
+    if job["state"] != "cancelled" or not job["finished_at"]:
+        return False
+    return datetime.now(UTC) - datetime.fromisoformat(job["finished_at"]) < _SETTLING
 
 
 def _show(job: Submitted) -> Response:

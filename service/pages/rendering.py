@@ -12,12 +12,14 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
+from starlette.exceptions import HTTPException
 
-from tilewright.service.pages import links
+from tilewright.service.pages import labels, links
 from tilewright.service.tokens import Access
 from tilewright.service.views import history, jobs, results, units
 from tilewright.service.web import errors
 from tilewright.service.web.metrics import ERRORS
+from tilewright.tuner.exporters.entry import pins_text
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -27,7 +29,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     # With `no-referrer`, browsers would send `Origin: null`, which the guard refuses.
     "Referrer-Policy": "same-origin",
-    "Cache-Control": "private, no-cache",
 }
 
 
@@ -38,7 +39,9 @@ def render(request: Request, template: str, code: int = 200, **context: object) 
         signed_in=bool(request.app.state.tokens and request.auth),
         **context,
     )
-    return HTMLResponse(page.encode(errors="replace"), code, _HEADERS)
+    # Browsers show a `no-cache` page again on Back without asking, even after signing out.
+    caching = "no-store" if request.app.state.tokens else "private, no-cache"
+    return HTMLResponse(page.encode(errors="replace"), code, _HEADERS | {"Cache-Control": caching})
 
 
 def render_form(
@@ -46,6 +49,16 @@ def render_form(
 ) -> Response:
     """Render a form's page, which says beside what the user typed why it was refused."""
     return render(request, template, 422 if error else 200, error=error and str(error), **context)
+
+
+def error_page(request: Request, error: Exception) -> Response:
+    code, document = errors.describe(error)
+    ERRORS.labels(code).inc()
+    is_unknown = isinstance(error, HTTPException) and code in (404, 405)
+    reason = f"There is no page at {request.url.path}." if is_unknown else document["reason"]
+    response = render(request, "error.html", code, reason=reason, missing=code in (404, 405))
+    response.headers.update(error.headers or {} if isinstance(error, HTTPException) else {})
+    return response
 
 
 def redirect(url: str) -> Response:
@@ -66,9 +79,7 @@ class PageRoute(APIRoute):
             try:
                 return await handle(request)
             except errors.EXPECTED as error:
-                code, document = errors.describe(error)
-                ERRORS.labels(code).inc()
-                return render(request, "error.html", code, reason=document["reason"])
+                return error_page(request, error)
 
         return respond
 
@@ -102,6 +113,10 @@ _TEMPLATES.globals |= {
 _TEMPLATES.filters |= {
     "remarks": results.remarks,
     "prose": _prose,
+    "label": labels.field_label,
+    "heading": labels.column_heading,
+    "tags": results.distinguishing_tags,
+    "pins": pins_text,
     "commas": "{:,}".format,
     "percent": lambda share, digits=0: f"{share:.{digits}%}",
     "us": units.microseconds,

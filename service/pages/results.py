@@ -17,15 +17,23 @@ from tilewright.service.list_results import (
     search_fields,
     search_results,
 )
-from tilewright.service.misses import most_wanted, tune_most_wanted
+from tilewright.service.misses import most_wanted, tune_most_wanted, why_simulation_fails
 from tilewright.service.pages import forms
 from tilewright.service.pages.charts.convergence import convergence
 from tilewright.service.pages.links import task_parameters
 from tilewright.service.pages.rendering import redirect, render, render_form
-from tilewright.service.request import MISS_FIELDS, Wanted, request_task
+from tilewright.service.request import (
+    DEFAULT_MISSES,
+    MISS_FIELDS,
+    Wanted,
+    parse_filters,
+    parse_values,
+    request_task,
+)
 from tilewright.service.web.downloads import download, export_download
 from tilewright.service.web.requests import query_values
 from tilewright.service.workspace import Workspace
+from tilewright.storage.best import ANY
 
 _MISS_NAMES = [each.name for each in MISS_FIELDS]
 _FORMAT = choice("format", "", ("csv", "json", "header"))
@@ -59,7 +67,7 @@ def _add_search(routes: APIRouter, workspace: Workspace) -> None:
             found=found,
             values=values,
             fields={each.name: each for each in fields},
-            operators=catalogue.operators,
+            sizes=catalogue.size_names,
             formats=_FORMAT.choices,
         )
 
@@ -81,13 +89,17 @@ def _add_history(routes: APIRouter, workspace: Workspace) -> None:
     def past(request: Request) -> Response:
         task, values = asked(request)
         known, page = history.history(workspace, task), parse_page(values)
-        latest = history.trials(workspace, task, max(0, known["trials"] - _MOST_PLOTTED), _MOST_PLOTTED)
+        skipped = max(0, known["trials"] - _MOST_PLOTTED)
+        latest = history.trials(workspace, task, skipped, _MOST_PLOTTED)
+        numbers = {each["id"]: number for number, each in enumerate(latest["trials"], skipped + 1)}
         context: dict[str, Any] = {
             "trials": history.trials(workspace, task, *page)["trials"],
             "charts": {
-                setting: convergence(runs) for setting, runs in history.by_setting(latest["trials"]).items()
+                setting: convergence({numbers[each["id"]]: each for each in runs}, known["refused"])
+                for setting, runs in history.by_setting(latest["trials"]).items()
             },
             "plotted": len(latest["trials"]),
+            "cannot_tune": why_simulation_fails(workspace, task, ANY),
         }
         return render(request, "history.html", known=known, values=values, page=page, **context)
 
@@ -98,14 +110,30 @@ def _add_history(routes: APIRouter, workspace: Workspace) -> None:
 
 
 def _add_misses(routes: APIRouter, workspace: Workspace) -> None:
+    def asked(request: Request) -> tuple[dict[str, str], int]:
+        values = query_values(request, [*_MISS_NAMES, "offset"])
+        return values, parse_page({"offset": values.pop("offset", None)})[0]
+
     @routes.get("/results/misses")
     def misses(request: Request) -> Response:
-        values = query_values(request, _MISS_NAMES)
-        fields = forms.with_menus(MISS_FIELDS, workspace.catalogue)
+        values, offset = asked(request)
+        found = most_wanted(workspace, values, offset)
+        limit = parse_values(MISS_FIELDS[:1], values).get("limit", DEFAULT_MISSES)
+        obstacles = [
+            why_simulation_fails(workspace, workspace.task(each), parse_filters(each.get("filters", {})))
+            for each in found
+        ]
         return render(
-            request, "misses.html", misses=most_wanted(workspace, values), values=values, fields=fields
+            request,
+            "misses.html",
+            misses=list(zip(found, obstacles, strict=True)),
+            values=values,
+            fields=forms.with_menus(workspace.catalogue.widened(MISS_FIELDS), workspace.catalogue),
+            offset=offset,
+            limit=limit,
+            has_more=bool(most_wanted(workspace, values | {"limit": "1"}, offset + limit)),
         )
 
     @routes.post("/results/misses")
     def tune_misses(request: Request) -> Response:
-        return redirect(f"/jobs/{tune_most_wanted(workspace, query_values(request, _MISS_NAMES))['id']}")
+        return redirect(f"/jobs/{tune_most_wanted(workspace, *asked(request))['id']}")

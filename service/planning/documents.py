@@ -173,6 +173,8 @@ class WorkloadFigures(Confidence):
     chips_needed: int | None
     chips_by_name: dict[str, int]
     failures: list[Failure]
+    options: NotRequired[dict[str, str]]
+    """In a comparison: the `chip` and `dtype` that ask for this plan alone."""
 
 
 class WorkloadPlan(WorkloadFigures, Terms):

@@ -150,6 +150,7 @@ def plan_workload(
     request.refuse(fields.MODEL_ONLY, "only for a model's config.json, not a table or a profile")
     prices = Prices(workspace.store)
     compared: list[_Priced] = []
+    choices: list[dict[str, str]] = []
     refused: list[Failure] = []
     common = None if "dtype" in request.varied else _common_dtype(request.chips)
     for chip, dtype in product(request.chips, [common] if common else request.each("dtype")):
@@ -167,12 +168,16 @@ def plan_workload(
                     f"Rows with no dtype are taken as {common}, which all of these chips have."
                 )
             compared.append(priced)
+            choices.append(asked)
         else:
             failures = priced.failures if priced else workload.failures
             reason = f"{len(failures)} of its rows failed; the first: {failures[0]['reason']}"
             refused.append(failure(InputError(reason), {**asked}))
     # A column wins over an option, so several variants may be the same plan.
-    plans = {(each["chip"], each["dtype"], each["time_us"]): each for each in map(_Priced.figures, compared)}
+    figures: list[WorkloadFigures] = [
+        {**each.figures(), "options": asked} for each, asked in zip(compared, choices, strict=True)
+    ]
+    plans = {(each["chip"], each["dtype"], each["time_us"]): each for each in figures}
     return {
         "status": "ok" if plans else "no-plan",
         "kind": "workload-comparison",

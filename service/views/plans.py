@@ -1,7 +1,6 @@
 """A plan's document as sentences and tables. The command line and the Capacity page both show these."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from tilewright.analytical.operators import OPERATORS
 from tilewright.service.views.tables import Document, Row, Table
@@ -35,8 +34,7 @@ def _gib(count: float) -> str:
     return f"{count / 2**30:,.1f} GiB"
 
 
-def _more(rows: Sequence[object]) -> str:
-    rest = len(rows) - MOST_ROWS
+def _more(rest: int) -> str:
     return f"And {rest:,} more, which `tilewright plan --json` lists." if rest > 0 else ""
 
 
@@ -131,11 +129,16 @@ def _shape(line: Document) -> str:
         return ""
     copies = (f" {name[0]}{problem[name]}" for name in ("groups", "batch") if (problem.get(name) or 1) > 1)
     types = "*".join(dict.fromkeys(filter(None, (problem["dtype"], problem.get("b_dtype")))))
-    return f"{OPERATORS[problem['op']].shape_text(problem)}{''.join(copies)} {types}"
+    layouts = {"a_layout": "mk", "b_layout": "nk"}
+    stored = "".join(
+        f" {problem[name]}" for name, usual in layouts.items() if problem.get(name, usual) != usual
+    )
+    shape = OPERATORS[problem["op"]].shape_text(problem)
+    return f"{shape}{''.join(copies)} {types}{stored}{' bias' * bool(problem.get('bias'))}"
 
 
-def lines(part: Document) -> Table:
-    shown, is_table = part["lines"][:MOST_ROWS], part.get("kind") == "workload"
+def lines(part: Document, offset: int = 0) -> Table:
+    shown, is_table = part["lines"][offset : offset + MOST_ROWS], part.get("kind") == "workload"
     recorded = any("recorded_us" in each for each in shown)
     rows = []
     for line in shown:
@@ -151,7 +154,7 @@ def lines(part: Document) -> Table:
         cells += [line["evidence"], line["limit"], *[in_file] * recorded]
         rows.append(Row(cells, max(0.0, line["share"]), source=line))
     header = ["line", "shape", "calls", "us each", "share", "evidence", "limit", *["file's us"] * recorded]
-    return Table(header, "<<>>><<" + ">" * recorded, rows, _more(part["lines"]))
+    return Table(header, "<<>>><<" + ">" * recorded, rows, _more(len(part["lines"]) - len(shown)))
 
 
 def operators(part: Document) -> Table:
@@ -169,30 +172,72 @@ def operators(part: Document) -> Table:
     return Table(["operator", "share", "ms"], "<>>", rows)
 
 
-def comparison(document: Document) -> Table:
-    """Return a row for each plan, best first."""
+def shown_places(document: Document, offset: int = 0) -> list[int]:
+    """Return the places, from 0, of the plans on one page. The first page also has each chip's best."""
     plans = document["plans"]
+    firsts = {plans[place]["chip"]: place for place in reversed(range(len(plans)))}
+    return sorted({*range(offset, min(len(plans), offset + MOST_ROWS)), *(() if offset else firsts.values())})
+
+
+def ranking(document: Document) -> str:
+    """Return the rule by which a comparison is ordered."""
     if document["kind"] == "workload-comparison":
-        header, align, bar = ["chip", "dtype", f"ms per {plans[0]['per']}"], "<<>", "time_us"
-        cells = [[each["chip"], each["dtype"], number(each["time_us"] / 1e3)] for each in plans[:MOST_ROWS]]
+        return "Ranked by the least time."
+    rated = document["plans"][0]["chips_needed"] is not None
+    return f"Ranked by {'the fewest chips needed, then by ' * rated}the most tokens/s per chip."
+
+
+def why_ranked(document: Document, plan: Document) -> str:
+    """Return how a plan falls short of the first, and what keeps its batch from growing."""
+    first = document["plans"][0]
+    if document["kind"] == "workload-comparison":
+        return (
+            "the least time"
+            if plan is first
+            else f"{plan['time_us'] / first['time_us']:.2f}x the time of rank 1"
+        )
+    if plan is first:
+        reason = "the fewest chips" if plan["chips_needed"] else "the most tokens/s per chip"
+    elif more := (plan["chips_needed"] or 0) - (first["chips_needed"] or 0):
+        reason = f"{more:,} more chip{'s' * (more > 1)} than rank 1"
+    else:
+        reason = (
+            f"{plan['tokens_per_s_per_chip'] / first['tokens_per_s_per_chip']:.0%} of rank 1's rate per chip"
+        )
+    return reason + "; HBM limits its batch" * (plan["batch"] == plan["max_batch"])
+
+
+def comparison(document: Document, offset: int = 0) -> Table:
+    """Return a row for each plan at `shown_places`, best first."""
+    plans = [document["plans"][place] for place in shown_places(document, offset)]
+    first = document["plans"][0]
+    if document["kind"] == "workload-comparison":
+        header, align, bar = ["chip", "dtype", f"ms per {first['per']}"], "<<>", "time_us"
+        cells = [[each["chip"], each["dtype"], number(each["time_us"] / 1e3)] for each in plans]
     else:
         header = ["chip", "dtype", "KV", "tp", "ep", "batch", "TTFT ms", "TPOT ms", "tokens/s/chip"]
         align, bar = "<<<>>>>>>", "tokens_per_s_per_chip"
         names = ("tp", "ep", "batch", "ttft_ms", "tpot_ms", bar)
         cells = [
             [each["chip"], dtypes(each), each["kv_dtype"], *(number(each[name]) for name in names)]
-            for each in plans[:MOST_ROWS]
+            for each in plans
         ]
-    rated, most = plans[0]["chips_needed"] is not None, max(each[bar] for each in plans) or 1
+    rated, most = first["chips_needed"] is not None, max(each[bar] for each in document["plans"]) or 1
     rows = [
         Row(
             [*row, f"+{plan['error_band']:.0%}", *[number(plan["chips_needed"])] * rated],
             plan[bar] / most,
             _row_note(plan),
+            plan,
         )
         for row, plan in zip(cells, plans, strict=False)
     ]
-    return Table([*header, "band", *["chips"] * rated], align + ">" + ">" * rated, rows, _more(plans))
+    return Table(
+        [*header, "band", *["chips"] * rated],
+        align + ">" + ">" * rated,
+        rows,
+        _more(len(document["plans"]) - len(plans)),
+    )
 
 
 def _row_note(plan: Document) -> str:

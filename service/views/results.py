@@ -1,11 +1,13 @@
 """Results as sentences and rows."""
 
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import geometric_mean
 
 from tilewright.analytical.fixes import describe
+from tilewright.analytical.operators import OPERATORS
 from tilewright.service.gains import LEAST_GAIN, beats_library
 from tilewright.service.results import shape_fields
 from tilewright.service.views.tables import Document, Row, Table
@@ -52,6 +54,33 @@ def setting_text(document: Document) -> str:
     if document["allow"]:
         text += f"; allowing {', '.join(document['allow'])}"
     return text
+
+
+def distinguishing_tags(document: Document) -> list[str]:
+    """Return a few words for each thing that sets a task apart, besides its shape, dtype, kernel and chip."""
+    problem = document["problem"]
+    shipped = OPERATORS.get(problem["op"])
+    usual = (
+        {each.name for each in shipped.fields if each.is_default(problem.get(each.name))}
+        if shipped
+        else set()
+    )
+    usual |= {"op", "chip", "dtype", "kernel", *shape_fields(document)}
+    return [
+        *(
+            name if value is True else f"{name}={_short(value)}"
+            for name, value in problem.items()
+            if name not in usual
+        ),
+        *(f"pinned {name}={value}" for name, value in document.get("pins", {}).items()),
+        *(f"allowing {name}" for name in document.get("allow", ())),
+    ]
+
+
+def _short(value: object) -> str:
+    """Return a value as text. A long one is cut, and ends in a checksum so that two of them still differ."""
+    text = str(value)
+    return text if len(text) <= 32 else f"{text[:20]}... #{zlib.crc32(text.encode()):08x}"
 
 
 def tiling_text(tiling: Mapping[str, object]) -> str:

@@ -27,6 +27,11 @@ def is_open(path: str) -> bool:
     return _OPEN_PATHS.fullmatch(path) is not None
 
 
+def wants_page(path: str, accept: str) -> bool:
+    """Return whether a browser is to show the answer, given the request's Accept header."""
+    return "text/html" in accept and not path.startswith("/v1/")
+
+
 def needed_access(method: str, path: str) -> Access:
     asks = method in _SAFE_METHODS or (method == "POST" and _QUESTIONS.fullmatch(path))
     return Access.READ if asks else Access.WRITE
@@ -88,10 +93,13 @@ def _is_own_name(host: bytes, own_address: str) -> bool:
 
 
 def _ask_for_token(scope: Scope, headers: _Headers) -> Response:
-    is_page = scope.get("method") == "GET" and not scope["path"].startswith("/v1/")
-    if is_page and b"text/html" in headers.get(b"accept", b""):
-        query = scope["query_string"].decode("latin-1")
-        wanted = quote(scope["path"]) + f"?{query}" * bool(query)
+    if wants_page(scope["path"], headers.get(b"accept", b"").decode("latin-1")):
+        path, query = quote(scope["path"]), scope["query_string"].decode("latin-1")
+        if scope.get("method") != "GET":
+            # A form's target may have no page, so signing in leads back to the page that held the form.
+            referrer = re.sub(r"^\w+://[^/]*", "", headers.get(b"referer", b"/").decode("latin-1"))
+            path, _, query = referrer.partition("?")
+        wanted = path + f"?{query}" * bool(query)
         return RedirectResponse(f"/login?next={quote(wanted)}", 303)
     reason = "a valid token is needed; send it as the header Authorization: Bearer TOKEN"
     return error_response(401, reason, {"WWW-Authenticate": "Bearer"})

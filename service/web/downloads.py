@@ -11,7 +11,7 @@ def download(content: str | bytes, name: str, media_type: str) -> Response:
     headers = {
         "Content-Disposition": f'attachment; filename="{name}"',
         "X-Content-Type-Options": "nosniff",
-        "Cache-Control": "private, no-cache",
+        "Cache-Control": "no-store",
     }
     return Response(content, headers=headers, media_type=media_type)
 

@@ -2,16 +2,23 @@
 
 import csv
 import json
+import os
+import random
 import re
-from contextlib import contextmanager
+import subprocess
+from contextlib import closing, contextmanager
 
 import pytest
 
 from tests.support.browser import chromium
 from tests.support.model_configs import LLAMA_8B, saved
+from tests.support.results import measured, put
 from tests.support.server import serving
+from tilewright.analytical.catalogue import Catalogue
+from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
 from tilewright.service.tokens import READ_VARIABLE, WRITE_VARIABLE
 from tilewright.storage.database import URL_VARIABLE
+from tilewright.storage.store import Store
 
 WRITER, READER = "w" * 16, "r" * 16
 MARKUP = "<img src=x onerror=alert(1)>\"'"
@@ -25,9 +32,21 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def server(browser, tmp_path_factory):
+def store_url(tmp_path_factory):
+    return f"sqlite:///{tmp_path_factory.mktemp('pages') / 'store.db'}"
+
+
+@pytest.fixture
+def served_store(server, store_url):
+    with closing(Store(store_url)) as store:
+        yield store
+
+
+@pytest.fixture(scope="module")
+def server(browser, store_url, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(URL_VARIABLE, f"sqlite:///{tmp_path_factory.mktemp('pages') / 'store.db'}")
+        patch.setenv(URL_VARIABLE, store_url)
+        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("uploads")))
         patch.setenv(WRITE_VARIABLE, WRITER)
         patch.setenv(READ_VARIABLE, READER)
         with serving() as client:
@@ -52,7 +71,7 @@ def visit(browser, server, token, path="/", width=1300):
         yield page
     assert [each for each in requests if not each.startswith(f"{origin}/")] == []
     # Chromium logs the status of a page that refuses an input.
-    assert [each for each in faults if not re.search("status of 4(01|22)", each)] == []
+    assert [each for each in faults if not re.search("status of 4(01|04|22)", each)] == []
 
 
 @pytest.fixture
@@ -68,7 +87,24 @@ def press(page, name, role="button"):
 
 def fill(page, **values):
     for name, value in values.items():
-        page.get_by_label(name, exact=True).fill(str(value))
+        page.locator(f"[name={name}]:not([type=hidden])").fill(str(value))
+
+
+def choose(page, **values):
+    for name, value in values.items():
+        control = page.locator(f"select[name={name}]")
+        control.evaluate("control => control.closest('details')?.setAttribute('open', '')")
+        control.select_option(value)
+
+
+def held(page, *names):
+    return [page.locator(f"[name={name}]:is(select, [id])").input_value() for name in names]
+
+
+def upload(page, content, name="shapes.csv"):
+    page.get_by_label("Or a file").set_input_files(
+        {"name": name, "mimeType": "text/csv", "buffer": content.encode()}
+    )
 
 
 def text(page, selector="main"):
@@ -149,7 +185,7 @@ def test_an_uploaded_table_is_followed_to_its_end_and_its_name_stays_text(page):
 def test_a_job_that_no_worker_can_take_says_so_and_is_cancelled(page, server):
     job = server.post("/v1/jobs", json={"shapes": ["32x512x512"], "recipe": "absent"}).json()
     page.goto(f"/jobs/{job['id']}")
-    assert "no live worker has the recipe absent" in text(page)
+    assert "no live worker has the runner absent" in text(page)
     press(page, "Cancel")
     assert server.get(f"/v1/jobs/{job['id']}").json()["state"] == "cancelled"
 
@@ -174,7 +210,7 @@ def test_a_reader_plans_from_a_file_compares_and_shares_the_link(browser, server
 def test_a_reader_is_offered_no_change_and_can_sign_out(browser, server):
     with visit(browser, server, "wrong" * 4, "/?M=48&N=512&K=512") as page:
         assert "does not know that token" in text(page)
-        fill(page, Token=READER)
+        fill(page, token=READER)
         press(page, "Sign in")
         assert page.get_by_role("button", name="Tune in the simulator").is_disabled()
         press(page, "Jobs", "link")
@@ -205,6 +241,7 @@ def test_the_reference_lists_every_endpoint_and_links_to_its_documents(page, ser
 
 def test_every_page_fits_a_phone_and_labels_its_controls(browser, server):
     paths = ["/?M=512&N=512&K=512&baseK=64", "/?op=swiglu", "/results", "/results/misses", "/jobs", "/docs"]
+    paths += ["/kernels", "/dispatch"]
     unlabelled = "all => all.filter(each => !each.labels.length).map(each => each.name)"
     with visit(browser, server, WRITER, width=375) as page:
         page.goto("/capacity")
@@ -212,3 +249,258 @@ def test_every_page_fits_a_phone_and_labels_its_controls(browser, server):
             assert page.goto(path).ok
             assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
             assert page.locator("input:not([type=hidden]), select, textarea").evaluate_all(unlabelled) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "first", "then"),
+    [
+        ("/?rows=64&cols=512", {"bias": "true", "bias_dtype": "bf16"}, {"bias_dtype": "fp32"}),
+        ("/?rows=64&cols=512&clamp_limit=5", {}, {"swiglu_mode": "1"}),
+        ("/?M=64&N=512&K=512", {"out_dtype": "bf16"}, {"dtype": "fp16"}),
+    ],
+)
+def test_a_choice_stays_in_the_form_even_while_it_changes_nothing(page, path, first, then):
+    page.goto(path)
+    for values in (first, then):
+        choose(page, **values)
+        press(page, "Show")
+    chosen = first | then | ({"clamp_limit": "5"} if "clamp" in path else {})
+    assert held(page, *chosen) == list(chosen.values())
+    assert all(name in text(page, "h1 + p") for name in chosen)
+
+
+def test_a_label_is_tuned_for_and_the_form_then_holds_only_what_was_chosen(page, served_store):
+    put(served_store, Catalogue().task({"M": 80, "N": 512, "K": 512}), measured(label="v1"))
+    page.goto("/?M=80&N=512&K=512&label=v2")
+    assert "stale" in text(page, ".stats")
+    press(page, "Tune in the simulator")
+    page.get_by_text("1 of 1 done.").wait_for()
+    press(page, "80x512x512", "link")
+    assert held(page, "kernel", "dtype", "out_dtype", "chip") == [""] * 4
+    page.goto("/?M=80&N=512&K=512&label=v2")
+    assert "stale" not in text(page, ".stats") and "label v2" in text(page, ".stats")
+
+
+def test_a_filter_that_the_simulator_cannot_meet_leads_to_a_problem_that_it_can(page):
+    page.goto("/?M=112&N=512&K=512&cache=warm")
+    assert "Tune in" not in text(page)
+    press(page, "Show it with l2 warm", "link")
+    warm = page.url
+    press(page, "Tune in the simulator")
+    page.get_by_text("1 of 1 done.").wait_for()
+    page.goto(warm)
+    assert text(page, ".stats .badge >> nth=0") == "simulated"
+
+
+def test_a_tiling_that_wins_only_on_even_groups_says_what_skew_costs(page):
+    page.goto("/?rows=4096&cols=4096&groups=64&isSpecialCoreCut=1")
+    found = re.search(r"faster with even groups, but up to ([\d.]+). as slow", text(page, "[role=status]"))
+    assert float(found[1]) > 2 and page.locator("[role=status].warn").count() == 1
+    table = page.locator(".scroll:has(.meters)")
+    assert table.evaluate("each => each.scrollWidth <= each.clientWidth")
+
+
+def test_typed_values_are_kept_have_their_code_and_outlast_a_new_best(page, served_store):
+    typed = {"baseM": "128", "baseN": "256", "baseK": "512"}
+    page.goto("/?M=8192&N=8192&K=4096")
+    assert page.get_by_label("baseN").get_attribute("placeholder") == "256"
+    fill(page, **typed)
+    press(page, "Compare")
+    press(page, "Compare a legal tiling that keeps your values", "link")
+    assert held(page, *typed) == list(typed.values()) and "Yours is legal" in text(page)
+    code = text(page, "#your-code pre >> nth=0")
+    assert re.search(r"(?i)base_?k = 512", code) and code != text(page, "#code pre >> nth=0")
+
+    task = Catalogue().task({"M": 8192, "N": 8192, "K": 4096})
+    other = Catalogue().task(task.fields(), {"baseM": 64, "baseN": 64}).model().estimate().tiling
+    put(served_store, task, tiling=other)
+    page.reload()
+    assert "measured" in text(page, ".stats") and text(page, "#your-code pre >> nth=0") == code
+
+
+@pytest.mark.parametrize("query", ["M=8192&N=8192&K=8192", "M=128&N=128&K=512&batch=64"])
+def test_the_pipe_table_and_the_pipeline_give_the_same_busy_times(page, query):
+    page.goto(f"/?{query}")
+    events = json.loads(downloaded(page, "Trace for Perfetto"))["traceEvents"]
+    tracks = {each["args"]["name"]: each["tid"] for each in events if each["name"] == "thread_name"}
+    for pipe in ("MTE2", "MTE1", "Cube", "Fixpipe"):
+        drawn_us = sum(each["dur"] for each in events if each["ph"] == "X" and each["tid"] == tracks[pipe])
+        cell = text(page, f".meters tr:has(th:text-is('{pipe}')) td:last-child")
+        assert float(cell.removesuffix(" µs").replace(",", "")) == pytest.approx(drawn_us, rel=0.02)
+
+
+def test_the_second_half_of_a_double_click_undoes_nothing(page, server):
+    job = server.post("/v1/jobs", json={"shapes": ["40x512x512"], "recipe": "absent"}).json()
+    page.goto(f"/jobs/{job['id']}")
+    for name, state in (("Cancel", "cancelled"), ("Retry the rest", "queued")):
+        box = page.get_by_role("button", name=name).bounding_box()
+        press(page, name)
+        for x in (box["x"] + 2, box["x"] + box["width"] - 2):
+            page.mouse.click(x, box["y"] + box["height"] / 2)
+        page.wait_for_timeout(200)
+        assert server.get(f"/v1/jobs/{job['id']}").json()["state"] == state
+    assert server.post(f"/jobs/{job['id']}/retry").status_code == 303
+
+
+def test_shapes_typed_after_going_back_run_in_place_of_the_earlier_file(page):
+    page.goto("/jobs")
+    upload(page, "M,N,K\n24,512,512\n")
+    press(page, "Submit")
+    page.go_back()
+    fill(page, text="56x512x512")
+    press(page, "Submit")
+    page.get_by_text("1 of 1 done").wait_for()
+    assert "56x512x512" in text(page) and "24x512x512" not in text(page)
+
+
+def test_a_file_outlasts_a_refused_setting_and_its_rows_show_how_they_differ(page):
+    page.goto("/jobs")
+    upload(
+        page,
+        "M,N,K,dtype,kernel,a_layout,bias\n"
+        + "".join(f"72,512,512,bf16,api,{each}\n" for each in ("mk,0", "km,0", "mk,1")),
+    )
+    page.get_by_text("Search settings").click()
+    fill(page, trials="many")
+    press(page, "Submit")
+    assert "trials must be" in text(page, "[role=alert]")
+    page.get_by_text("Search settings").click()
+    fill(page, trials="")
+    press(page, "Submit")
+    page.get_by_text("3 of 3 done").wait_for()
+    page.goto("/results?M=72")
+    assert len(set(page.locator("td.problem").all_inner_texts())) == 3
+
+
+def test_misses_come_back_when_their_job_is_cancelled_and_are_tuned_under_their_label(page, server):
+    def ask(m, **filters):
+        return server.get(
+            "/v1/tilings/matmul", params={"M": m, "N": 512, "K": 512, "chip": "910B2", **filters}
+        ).json()
+
+    ask(1), ask(1), ask(2)
+    job = server.post("/v1/misses/tune", json={"chip": "910B2", "recipe": "absent"}).json()
+    page.goto(f"/jobs/{job['id']}")
+    press(page, "Cancel")
+    page.goto("/results/misses?chip=910B2&limit=1")
+    assert re.search(r"(?s)1x512x512.*\t2\t", text(page, "tbody"))
+    press(page, "Next", "link")
+    assert "2x512x512" in text(page, "tbody")
+
+    for labels in ({}, {"label": "v2"}):
+        ask(1, **labels), ask(2, cache="warm")
+        page.goto("/results/misses?chip=910B2")
+        press(page, "Tune these in the simulator")
+        page.locator("h1 .done").wait_for()
+    assert not ask(1, label="v2")["stale"] and "2x512x512 stays on the list" in text(page)
+    page.goto("/results/misses?chip=910B2")
+    assert "ask for l2 warm" in text(page, "tbody") and "1x512x512" not in text(page, "tbody")
+
+
+def test_a_charts_caption_names_a_run_by_its_number_in_the_table(page, served_store):
+    task = Catalogue().task({"M": 88, "N": 512, "K": 512})
+    first, second, third = map(
+        task.parameters.tiling, task.model().neighbours(task.model().baseline())[:3].tolist()
+    )
+    served_store.add_measurement(
+        task, Setting(Evidence.SIMULATED, "1", "", "cold"), Measurement(first, Outcome.OK, 20.0)
+    )
+    for run in ((second, Outcome.OK, 11.0), (second, Outcome.CRASHED), (third, Outcome.OK, 12.0)):
+        served_store.add_measurement(task, measured(), Measurement(*run))
+    page.goto("/results/history?M=88&N=512&K=512")
+    assert "was run 4: 12.00 µs, measured" in text(page)
+    assert re.match(
+        r"4\t.*ok.*12.00", text(page, "section:has(h2:text-is('Runs')) tbody tr:last-child"), re.S
+    )
+
+
+def test_going_back_after_signing_out_shows_no_data(page):
+    page.goto("/?M=104&N=512&K=512")
+    press(page, "Sign out")
+    page.go_back()
+    page.get_by_label("Token").wait_for()
+    assert "104x512x512" not in text(page)
+
+
+def test_a_sign_in_that_ends_is_said_to_and_a_form_leads_to_signing_in_again(page):
+    page.goto("/jobs")
+    fill(page, text="8x512x512")
+    page.context.clear_cookies()
+    page.get_by_text("Your sign-in has ended").wait_for()
+    assert page.locator(".offline").count() == 0 and held(page, "text") == ["8x512x512"]
+    press(page, "Submit")
+    fill(page, token=WRITER)
+    press(page, "Sign in")
+    assert page.url.endswith("/jobs")
+
+
+def test_an_unknown_address_gets_a_page_and_an_unknown_endpoint_gets_json(page, server):
+    assert page.goto("/reslts").status == 404
+    assert (
+        "There is no page at /reslts" in text(page) and page.get_by_role("link", name="Results").is_visible()
+    )
+    assert server.get("/v1/reslts", headers={"Accept": "text/html"}).json()["status"] == "error"
+
+
+def test_a_large_upload_replaces_older_text_and_is_planned_again_with_new_options(page, server):
+    rng = random.Random(0)
+    table = "M,N,K,calls\n" + "".join(f"{16 * (1 + n % 60)},512,512,{rng.random()}\n" for n in range(1000))
+    page.goto("/capacity")
+    fill(page, text="M,N,K,calls\n16,16,16,1")
+    upload(page, table, "profile.csv")
+    press(page, "Plan")
+    fill(page, passes_per_s="20,000")
+    press(page, "Plan")
+    plan = server.post("/v1/plans", json={"table": table, "passes_per_s": 20000}).json()
+    assert plan["chips_needed"] > 9 and f"Chips needed\n{plan['chips_needed']}" in text(page)
+    press(page, "Next", "link")
+    assert "51 to 60 of 60" in text(page) and "Use profile.csv again" in text(page)
+
+    fill(page, text="M,N,K,calls\n32,32,32,1")
+    press(page, "Plan")
+    assert "32x32x32" in text(page, "table >> nth=-1") and "profile.csv" not in text(page)
+
+
+def test_a_long_comparison_shows_every_chip_and_links_to_each_plan(page):
+    page.goto("/capacity")
+    batches = ", ".join(map(str, range(1, 57)))
+    fill(
+        page, text=json.dumps(LLAMA_8B), chip="950DT,950PR,910B4", tp=1, batch=batches, tokens_per_s="20,000"
+    )
+    press(page, "Plan")
+    chips = page.locator("tbody a").all_inner_texts()
+    assert len(set(chips)) == 3 and "Ranked by the fewest chips" in text(page)
+    colours = "all => all.map(each => getComputedStyle(each).backgroundColor)"
+    assert len(set(page.locator(".legend i").evaluate_all(colours))) == 3
+    last = page.locator("tbody tr:last-child td").all_inner_texts()
+    assert "than rank 1" in last[-1]
+    with page.expect_navigation():
+        page.locator("tbody a").last.click()
+    assert f"Chips needed\n{last[-2]}" in text(page) and f"batch {last[6]}" in text(page)
+
+
+def test_a_comparison_takes_an_output_of_one_token_and_asks_what_an_unclear_comma_means(page):
+    page.goto("/capacity")
+    fill(page, text=json.dumps(LLAMA_8B), chip="950PR,910B4", tp=1)
+    page.get_by_label("Output (tokens)").fill("1")
+    press(page, "Plan")
+    assert "Time to first token" in page.locator(".chart").text_content()
+    fill(page, batch="1,536")
+    press(page, "Plan")
+    assert "write 1536 for one" in text(page, "[role=alert]")
+
+
+def test_every_example_of_the_reference_runs_as_shown(page, tmp_path):
+    page.goto("/docs")
+    scripts = page.locator("pre").all_text_contents()
+    assert len(scripts) > 30
+    environment = {**os.environ, "TOKEN": WRITER, "no_proxy": "127.0.0.1"}
+    for script in scripts:
+        run = subprocess.run(
+            ["sh", "-ec", f"{script} -sS --fail-with-body"],
+            cwd=tmp_path,
+            env=environment,
+            capture_output=True,
+            timeout=150,
+        )
+        assert run.returncode == 0, (script, run.stdout, run.stderr)
