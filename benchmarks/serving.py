@@ -18,6 +18,7 @@ from tilewright.analytical.capacity.constants import CALIBRATION_FILE
 from tilewright.analytical.capacity.fitting import (
     Comparison,
     KernelRun,
+    Run,
     ServerRun,
     band,
     compare,
@@ -88,6 +89,10 @@ def inside(comparison: Comparison, servers: Sequence[Comparison]) -> bool:
     return 1 / (1 + others) <= comparison.ratio <= 1 + others
 
 
+def speculates(run: Run) -> bool:
+    return isinstance(run, ServerRun) and run.replica.demand.draft_tokens > 0
+
+
 def show_groups(comparisons: Sequence[Comparison]) -> None:
     for group in dict.fromkeys(each.run.group for each in comparisons):
         own = [each for each in comparisons if each.run.group == group]
@@ -112,6 +117,8 @@ def main(write: bool = False) -> None:
         print("  " + "; ".join(f"{name} {mean_error(each)}" for name, each in of.items()))
         ratio = median(each.ratio for each in of["tokens_per_s"])
         print(f"  planned over published throughput, median (target: 0.92 to 1.05): {ratio:.3f}")
+        plain = (each for each in of["tokens_per_s"] if not speculates(each.run))
+        print(f"  the same without speculation: {median(each.ratio for each in plain):.3f}")
         for table in ("attention.csv", "moe_layer.csv"):
             rows = [each for each in found if each.run.group.startswith(table)]
             print(f"  {table}, rows over {LEAST_KERNEL_US} us (target: 15%): {mean_error(rows)}")

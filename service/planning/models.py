@@ -1,5 +1,8 @@
 """Use case: plan for a language model, or compare chips, dtypes and layouts for it."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 
 from tilewright.analytical.capacity.architecture import Architecture
@@ -53,7 +56,8 @@ def plan_model(
 ) -> ModelPlan | Refusal | ModelComparison:
     """Return a comparison if the request varies anything. Raises `InputError`."""
     planner = Planner(model, request, Prices(workspace.store), workspace.catalogue)
-    outcomes = list(map(Solver(planner).solve, planner.variants()))
+    with _collector_paused():
+        outcomes = list(map(Solver(planner).solve, planner.variants()))
     if request.variants > 1 or request.values.get("compare"):
         plans = [_figures(each, planner) for each in outcomes if isinstance(each, tuple)]
         return {
@@ -73,6 +77,18 @@ def plan_model(
     if outcome["status"] == "invalid":
         raise InputError(outcome["reason"])
     return {"kind": "refusal", **_name(model), **outcome}
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Hold off the cycle collector, whose passes over a comparison's many small tuples would free nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _name(model: Architecture) -> ModelName:
