@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
 
 from tilewright._client.backend import Backend
+from tilewright._client.files import file_path, look_up, read_items
 from tilewright._client.record import Document
 from tilewright._client.values import Problem, Values, listed, named, parse_request, plain, to_text
 from tilewright.dispatch import Dispatch
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from tilewright.tuner.study import Study
 
 _One = str | Mapping[str, Any] | tuple[SupportsIndex, ...] | list[int] | None
+_Many = Iterable[Problem] | os.PathLike[str]
 
 
 def connect(
@@ -73,6 +75,7 @@ class Client:
     A problem is a SHAPE such as `"128x7168x2048"`, its sizes, or a mapping of its fields. The options have
     the names of the command line's, with `pins` for `--set`, and hold for every problem of the call.
     A call for one problem raises its error. In a list of problems, a bad one becomes a `Failure`.
+    The path of a table, a profile or a model's config stands for the list of its problems.
     """
 
     def __init__(self, open_backend: Callable[[], Backend]) -> None:
@@ -85,16 +88,20 @@ class Client:
     @overload
     def best(self, op: str, problems: _One = None, **options: Any) -> Result: ...
     @overload
-    def best(self, op: str, problems: Iterable[Problem], **options: Any) -> list[Result | Failure]: ...
+    def best(self, op: str, problems: _Many, **options: Any) -> list[Result | Failure]: ...
     def best(self, op: str, problems: object = None, **options: Any) -> Result | list[Result | Failure]:
         """Return the stored best tiling, or else an instant estimate. A lookup never measures."""
+        if path := file_path(problems):
+            backend, values = self._backend(), plain(named(options))
+            items = read_items(path, op, values, backend.catalogue(), to_tune=False)
+            return _outcomes(look_up(backend.best, items, values), False)
         shapes, alone = listed(problems)
         return _outcomes(self._backend().best(op, shapes, named(options)), alone)
 
     @overload
     def tune(self, op: str, problems: _One = None, **options: Any) -> Result: ...
     @overload
-    def tune(self, op: str, problems: Iterable[Problem], **options: Any) -> list[Result | Failure]: ...
+    def tune(self, op: str, problems: _Many, **options: Any) -> list[Result | Failure]: ...
     def tune(
         self,
         op: str,
@@ -120,8 +127,12 @@ class Client:
         settings = parse_plan(
             sampler, retry_failed, trials=trials, time_limit=time_limit, seed=seed, label=label
         )
-        shapes, alone = listed(problems)
-        items = self._items(op, shapes, options)
+        if path := file_path(problems):
+            values, catalogue = plain(named(options)), self._backend().catalogue()
+            items, alone = read_items(path, op, values, catalogue, to_tune=True), False
+        else:
+            shapes, alone = listed(problems)
+            items = self._items(op, shapes, options)
         return _outcomes(tune_all(self._backend().study_store(), items, run, *settings, progress), alone)
 
     def study(

@@ -265,6 +265,8 @@ class Job(Record):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+    notes: list[str]
+    """What was left out of its file, or assumed about it."""
 
 
 class PlanLine(Record):

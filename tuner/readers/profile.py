@@ -37,7 +37,6 @@ _RENAMED = {
     "averagedurationus": "durationus",
     "blocknum": "blockdim",
 }
-_CUBE_COUNTERS = ("aictotalcycles", "aicoretimeus", "aicmactimeus", "aicmacratio")
 _PROFILE_MARKS = (
     {"type", "inputshapes"},
     {"inputshapes", "inputdatatypes"},
@@ -53,7 +52,7 @@ class Tally:
     rows: int = 0
     time_us: float = 0.0
     cube_cycles: float = 0.0
-    """The cycles in which the Cube units multiplied, over all cores; 0 if the profile does not count them."""
+    """Of a grouped matmul: the cycles in which the Cube units multiplied, if the profile counts them."""
 
 
 class Device(NamedTuple):
@@ -174,7 +173,6 @@ def _tallies(
     type_at, time_at = titles.index("type"), titles.index("durationus")
     name_at = titles.index("name") if "name" in titles else type_at
     tensor_cells = itemgetter(*map(titles.index, _TENSORS))
-    cube_at = [titles.index(each) for each in _CUBE_COUNTERS if each in titles]
     is_wanted = lru_cache(maxsize=4096)(kernel_reader)
     kernels: dict[tuple[str, ...], tuple[int, Tally]] = {}
     head = list(islice(lines, HEADER_WINDOW))
@@ -207,9 +205,8 @@ def _tallies(
         tally = kernels[key][1]
         tally.rows += 1
         tally.time_us += time_us
-        counters = {titles[at]: _positive(cells[at], mark) for at in cube_at}
-        cycles, core_us, mac_us, ratio = (counters.get(each, 0.0) for each in _CUBE_COUNTERS)
-        tally.cube_cycles += cycles * (mac_us / core_us if mac_us and core_us else ratio)
+        if "group" in cells[type_at].lower():
+            tally.cube_cycles += _cube_cycles(dict(zip(titles, cells, strict=False)), mark)
     return kernels
 
 
@@ -234,6 +231,15 @@ def _positive(cell: str, mark: str) -> float:
     except ValueError:
         return 0.0
     return number if 0 < number < 1e15 else 0.0
+
+
+def _cube_cycles(row: dict[str, str], mark: str) -> float:
+    """Return the cycles in which a row's Cube units multiplied, over all cores; 0 if it does not say."""
+    cycles, core_us, mac_us, ratio = (
+        _positive(row.get(each, ""), mark)
+        for each in ("aictotalcycles", "aicoretimeus", "aicmactimeus", "aicmacratio")
+    )
+    return cycles * (mac_us / core_us if mac_us and core_us else ratio)
 
 
 def _note_device(row: dict[str, str], mark: str, remarks: Remarks) -> None:

@@ -24,8 +24,9 @@ from tilewright.tuner.readers.cells import (
 )
 from tilewright.tuner.readers.columns import Columns
 from tilewright.tuner.readers.documents import MAX_JSON_CHARS, is_json, json_rows
-from tilewright.tuner.readers.meanings import Meanings, concepts
+from tilewright.tuner.readers.meanings import Meanings
 from tilewright.tuner.readers.profile import RAN_AS, Remarks, is_profile, profile_rows
+from tilewright.tuner.readers.titles import concepts
 from tilewright.tuner.readers.tunableop import is_tunableop, tunableop_rows
 from tilewright.tuner.readers.workbook import is_workbook, workbook_table
 
