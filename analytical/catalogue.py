@@ -51,6 +51,12 @@ class Catalogue(Chips):
             else self.find(name)
         )
 
+    def named_chip(self, values: Mapping[str, object]) -> Chip:
+        """Return the chip that the values name: for their `op` or, without one, for any operator."""
+        if is_blank(values.get("op")):
+            return self.device(str(values["chip"]))
+        return self.operator_of(values).find_chip(values["chip"], self)
+
     def widened(self, fields: Iterable[Field]) -> list[Field]:
         """Return the fields, with an `op` that accepts every operator in this catalogue."""
         return [replace(self._op_field, help=each.help) if each.name == "op" else each for each in fields]

@@ -102,12 +102,8 @@ def listed_tasks(
     """Return how many tasks with a servable result match, and one page of them. Raises `InputError`."""
     workspace.judge_all()
     if "chip" in (facets := dict(criteria.facets)):
-        catalogue, name = workspace.catalogue, facets.pop("chip")
-        chip = (
-            catalogue.operator(facets["op"]).find_chip(name, catalogue)
-            if "op" in facets
-            else catalogue.device(name)
-        )
+        chip = workspace.catalogue.named_chip(facets)
+        del facets["chip"]
         if sum(hardware_key(each) == hardware_key(chip) for each in workspace.catalogue) > 1:
             criteria = criteria._replace(facets=facets, profile=chip)
         else:

@@ -1,7 +1,7 @@
 """Use case: search the tilings of a batch of tasks, and store what was learnt."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -10,12 +10,14 @@ from typing import cast
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence, Measurement, Setting
 from tilewright.analytical.operator import Task
-from tilewright.service.results import Result
+from tilewright.service.request import Wanted, attempt
+from tilewright.service.results import Failure, Result
 from tilewright.service.study_store import Begun, StudyStore
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.agenda import SearchResult
 from tilewright.tuner.history import Known
 from tilewright.tuner.runners.base import HasTimeout, Report, Runner, ShouldStop, cache_state
+from tilewright.tuner.runners.simulator import SimulatorRunner
 from tilewright.tuner.sampling.base import any_tiling
 from tilewright.tuner.search import drive
 from tilewright.tuner.study import Budget, Plan, Study, Trial
@@ -71,6 +73,35 @@ class StoredStudy(Study):
         self._documents[task] = self._store.conclude(task, self._begun.pop(task), found, self.plan.seed)
 
 
+def tune_batch(
+    store: StudyStore,
+    items: Sequence[Wanted | Failure],
+    runner: Runner,
+    plan: Plan,
+    label: str = "",
+    on_run: Callable[[Measurement], None] = lambda run: None,
+    on_kept: Callable[[int], None] = lambda count: None,
+) -> Iterator[Result | Failure]:
+    """Return a result or a failure for each item, in order. The search goes on as they are read.
+
+    A batch that stopped part of the way keeps its finished results, and `on_kept` hears how many they are.
+    """
+    tasks = [each.task for each in items if isinstance(each, Wanted)]
+    # Device runs are dear, and simulated ones are simply made again.
+    resumable = [] if plan.retry_failed or isinstance(runner, SimulatorRunner) else tasks
+    if kept := finished_part(store, resumable, runner, plan.budget.trials, label):
+        on_kept(len(kept))
+    study = StoredStudy(store, [each for each in tasks if each not in kept], plan, runner, label, on_run)
+
+    def tuned(task: Task) -> Result:
+        if task in kept:
+            return kept[task]
+        drive(study, runner, until=task)
+        return study.document(task)
+
+    return (attempt(tuned, item) for item in items)
+
+
 def tune(
     workspace: Workspace,
     task: Task,
@@ -78,6 +109,7 @@ def tune(
     budget: Budget,
     *,
     seed: int = 0,
+    sampler: str = "default",
     label: str = "",
     should_stop: ShouldStop = lambda: False,
     resume_since: datetime | None = None,
@@ -91,7 +123,7 @@ def tune(
         text := workspace.store.result_since(task, _setting(task, runner, label), resume_since)
     ):
         return cast(Result, json.loads(text))
-    study = StoredStudy(StudyStore(workspace), [task], Plan(budget, seed=seed), runner, label)
+    study = StoredStudy(StudyStore(workspace), [task], Plan(budget, sampler, seed), runner, label)
     drive(study, runner, should_stop=should_stop)
     return study.document(task)
 

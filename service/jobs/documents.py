@@ -1,6 +1,6 @@
 """The documents that describe jobs and workers. Their docstrings are the OpenAPI descriptions."""
 
-from typing import Literal, get_args
+from typing import Literal, NotRequired, get_args
 
 from typing_extensions import TypedDict
 
@@ -19,6 +19,8 @@ class JobSettings(TypedDict):
     seed: int
     label: str
     force: bool
+    sampler: NotRequired[str]
+    """What chooses the candidates, unless it is our own search."""
 
 
 class Job(TypedDict):

@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple, cast
 
 from tilewright.analytical.errors import InputError
-from tilewright.analytical.fields import Field, flag, quote, real_number, size
+from tilewright.analytical.fields import Field, choice, flag, quote, real_number, size
 from tilewright.service.jobs.documents import JobSettings
 from tilewright.service.request import LABEL_FIELD, parse_values
+from tilewright.tuner.sampling import SAMPLERS
 
 SIMULATOR = "simulator"
 MAX_SHAPES = 100_000
@@ -53,6 +54,9 @@ TUNING_FIELDS = (
     size("trials", "Runs per problem; the problems of one `tune` share theirs."),
     Field("time_limit", "number", "Seconds per problem. A run that has begun is finished.", _seconds),
     size("seed", "The same seed gives the same result.", 0, 2**32 - 1),
+    choice(
+        "sampler", "What chooses the candidates: by default our own search, or else TPE or chance.", SAMPLERS
+    ),
     replace(LABEL_FIELD, help="Names the kernel's version. Times compete only under one label."),
 )
 """The settings that a job shares with `tilewright tune`."""
@@ -82,6 +86,8 @@ def parse_submission(values: Mapping[str, object]) -> Submission:
     """Read the `SUBMISSION_FIELDS` among `values`. Blank ones take their defaults."""
     given = parse_values(SUBMISSION_FIELDS, values)
     priority, name = given.pop("priority", 0), given.pop("name", "")
+    if given.get("sampler") == "default":
+        del given["sampler"]  # Jobs merge only if their settings are equal.
     return Submission(cast(JobSettings, {**_DEFAULTS, **given}), priority, name)
 
 

@@ -91,10 +91,12 @@ def in_query(parameters: Schemas, required: Collection[str] = ()) -> dict[str, A
     }
 
 
-def in_body(properties: Schemas, example: dict[str, Any], required: Collection[str] = ()) -> dict[str, Any]:
-    """Return the `openapi_extra` of a route that takes these in a JSON body."""
+def in_body(
+    properties: Schemas, example: dict[str, Any], required: Collection[str] = (), closed: bool = True
+) -> dict[str, Any]:
+    """Return the `openapi_extra` of a route that takes these in a JSON body, and no others if `closed`."""
     schema = {"type": "object", "properties": properties, "required": list(required)}
-    content = {"schema": schema | {"additionalProperties": False}, "example": example}
+    content = {"schema": schema | {"additionalProperties": not closed}, "example": example}
     return {"requestBody": {"required": bool(required), "content": {"application/json": content}}}
 
 

@@ -14,7 +14,9 @@ from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.operator import Operator, Task
 from tilewright.analytical.operators import OPERATORS
 from tilewright.service.request import (
+    CHIP_FIELD,
     FILTER_FIELDS,
+    PINS_HELP,
     Options,
     Wanted,
     parse_filters,
@@ -102,10 +104,26 @@ def router(workspace: Workspace, async_lookups: AsyncLookups) -> tuple[APIRouter
             "POST": _many(workspace, async_lookups, operator, {"shapes": None, **known}),
         }
 
-    @routes.api_route("/v1/tilings/{op}", methods=["GET", "POST"], include_in_schema=False)
     async def of_added_operator(op: str, request: Request) -> Response:
+        """The kernel's own sizes and fields, which `/v1/kernels/{name}` lists, are further parameters."""
         return await endpoints_of(workspace.operator(op))[request.method](request)
 
+    shared = schemas((CHIP_FIELD, *FILTER_FIELDS)) | {"set": {"type": "string", "description": PINS_HELP}}
+    properties = {"shapes": shapes_schema(MAX_LISTED), **shared}
+    routes.get(
+        "/v1/tilings/{op}",
+        operation_id="lookup_declared",
+        summary="The best known tiling of one problem of a declared kernel",
+        response_model=Result,
+        openapi_extra=in_query(shared),
+    )(of_added_operator)
+    routes.post(
+        "/v1/tilings/{op}",
+        operation_id="lookup_many_declared",
+        summary="The best known tilings of many problems of a declared kernel",
+        response_model=list[Result | Failure],
+        openapi_extra=in_body(properties, {"shapes": ["8x4096"]}, ["shapes"], closed=False),
+    )(of_added_operator)
     return routes, endpoints
 
 

@@ -125,3 +125,19 @@ def test_connect_refuses_bad_arguments_and_quotes_no_secret(arguments):
     with pytest.raises(InputError) as caught:
         tilewright.connect(**arguments)
     assert "secret" not in str(caught.value)
+
+
+def test_the_cache_keeps_a_declared_kernels_answers_and_drops_the_withdrawn(tmp_path):
+    local, shapes = tilewright.connect(), ["8", "16"]
+    local.add_kernel({"name": "scale", "shape": ["n"], "parameters": {"way": ["a", "b"], "on": [True]}})
+    local.tune("scale", shapes, run=lambda problem, tiling: 1 + (tiling["way"] == "a"), chip="H100")
+    with serving("--no-worker") as server:
+        url = str(server.base_url)
+        with tilewright.connect(url, cache=tmp_path) as tw:
+            tw.best("scale", shapes, chip="H100")
+            local.withdraw(local.history("scale", "16", chip="H100").results[0].id, "hangs")
+            tw.best("scale", "8", chip="H100")
+    with tilewright.connect(url, cache=tmp_path) as restarted:
+        kept, withdrawn = restarted.best("scale", shapes, chip="H100")
+        assert kept.cached and kept.tiling == {"way": "b", "on": True}
+        assert not withdrawn.ok

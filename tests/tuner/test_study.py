@@ -106,9 +106,17 @@ def test_optunas_sampler_is_what_chooses():
     assert 4 * small < large
 
 
-def test_an_unknown_sampler_is_refused():
-    with pytest.raises(InputError, match="allowed: default, tpe, random"):
-        Study([TASK], Plan(sampler="grid"))
+@pytest.mark.parametrize(
+    ("sampler", "reason"),
+    [
+        ("grid", "allowed: default, tpe, random"),
+        (optuna.samplers.TPESampler, "not its class"),
+        (optuna.samplers.GridSampler({"baseM": [16, 32]}), "Fix values with pins"),
+    ],
+)
+def test_a_sampler_that_cannot_search_our_space_is_refused(sampler, reason):
+    with pytest.raises(InputError, match=reason):
+        Study([TASK], Plan(sampler=sampler))
 
 
 def true_us(tiling):

@@ -31,7 +31,7 @@ def default_sampler(evidence: Evidence) -> Sampler:
 
 def find_sampler(choice: str | Sampler | BaseSampler, evidence: Evidence) -> Sampler:
     """Return the sampler for one of `SAMPLERS`, for any Optuna sampler, or for one of our own kind."""
-    if callable(choice):
+    if callable(choice) and not hasattr(choice, "sample_relative"):
         return choice
     if choice == "default":
         return default_sampler(evidence)
@@ -39,6 +39,14 @@ def find_sampler(choice: str | Sampler | BaseSampler, evidence: Evidence) -> Sam
 
     from tilewright.tuner.sampling.from_optuna import OptunaProposer
 
+    if isinstance(choice, type):
+        raise InputError(f"give a sampler, as in {choice.__name__}(), and not its class")
+    own_values = (optuna.samplers.BruteForceSampler, optuna.samplers.GridSampler)
+    if isinstance(choice, (*own_values, optuna.samplers.PartialFixedSampler)):
+        raise InputError(
+            f"{type(choice).__name__} lists values itself, but here the kernel's space does. "
+            "Fix values with pins; to try every tiling, allow more trials than there are tilings"
+        )
     if isinstance(choice, optuna.samplers.BaseSampler):
         return partial(OptunaProposer, sampler=choice)
     if choice not in SAMPLERS:

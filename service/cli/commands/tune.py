@@ -7,7 +7,6 @@ from itertools import count
 import click
 
 from tilewright.analytical.evidence import Measurement
-from tilewright.analytical.operator import Task
 from tilewright.service.cli.options import (
     exit_status,
     field_options,
@@ -22,13 +21,12 @@ from tilewright.service.cli.report import show_results
 from tilewright.service.cli.runner_options import runner_options
 from tilewright.service.cli.text import tell
 from tilewright.service.jobs.settings import TUNING_FIELDS, parse_submission
-from tilewright.service.request import Options, Wanted, attempt
+from tilewright.service.request import Options, Wanted
 from tilewright.service.results import Failure, Result
 from tilewright.service.runners import KINDS, RunnerOptions, open_runner
 from tilewright.service.views.units import microseconds
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.runners.base import HostFault
-from tilewright.tuner.sampling import SAMPLERS
 
 
 @click.command("tune")
@@ -36,12 +34,6 @@ from tilewright.tuner.sampling import SAMPLERS
 @task_options
 @runner_options
 @field_options(TUNING_FIELDS)
-@click.option(
-    "--sampler",
-    type=click.Choice(SAMPLERS, case_sensitive=False),
-    default="default",
-    help="What chooses the candidates: our own search, Optuna's TPE, or chance.",
-)
 @click.option(
     "--retry-failed",
     is_flag=True,
@@ -55,7 +47,6 @@ def command(
     sources: tuple[str, ...],
     options: Options,
     runner: RunnerOptions,
-    sampler: str,
     retry_failed: bool,
     as_json: bool,
     **given: object,
@@ -66,7 +57,6 @@ def command(
     option. Each result is stored as soon as it is found.
     """
     settings = parse_submission(given).settings
-    trials, label = settings["trials"], settings["label"]
     runner.check_placeholders(workspace.catalogue)
     workload = read_workload(sources, options.with_default_kernel(KINDS[runner.kind].kernel))
     workload.require_chip()
@@ -74,31 +64,25 @@ def command(
     wanted = workload.items
 
     from tilewright.service.study_store import StudyStore
-    from tilewright.service.tuning import StoredStudy, finished_part
-    from tilewright.tuner.search import drive
+    from tilewright.service.tuning import tune_batch
     from tilewright.tuner.study import Budget, Plan
 
-    store = StudyStore(workspace)
-    plan = Plan(Budget(trials, settings["time_limit"]), sampler, settings["seed"], retry_failed)
-    tasks = [each.task for each in wanted if isinstance(each, Wanted)]
+    budget = Budget(settings["trials"], settings["time_limit"])
+    plan = Plan(budget, settings.get("sampler", "default"), settings["seed"], retry_failed)
     # A bar that counts problems would stand still for all the minutes of a lone device search.
     on_run = partial(_say_run, count(1)) if len(wanted) == 1 else lambda run: None
+
+    def say_kept(kept: int) -> None:
+        tell(f"Kept {kept} of {len(wanted)}: already tuned in this setting.")
+
     documents: list[Result | Failure] = []
     try:
         with open_runner(runner) as opened:
-            # Device runs are dear, and simulated ones are simply made again.
-            resumable = [] if retry_failed or runner.kind == "simulator" else tasks
-            if kept := finished_part(store, resumable, opened, trials, label):
-                tell(f"Kept {len(kept)} of {len(wanted)}: already tuned in this setting.")
-            tasks = [each for each in tasks if each not in kept]
-            study = StoredStudy(store, tasks, plan, opened, label, on_run)
-
-            def tuned(task: Task) -> Result:
-                drive(study, opened, until=task)
-                return study.document(task)
-
-            for item in progress(wanted, "Tuning"):
-                documents.append(attempt(lambda task: kept.get(task) or tuned(task), item))
+            tuned = tune_batch(
+                StudyStore(workspace), wanted, opened, plan, settings["label"], on_run, say_kept
+            )
+            for _ in progress(wanted, "Tuning"):
+                documents.append(next(tuned))
     except HostFault as fault:
         left = wanted[len(documents) :]
         if as_json:
