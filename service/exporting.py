@@ -207,12 +207,10 @@ def stored_problems(workspace: Workspace, options: Options, filters: Filters = A
         try:
             wanted = parse_values(fields, given)
             pins = tuple(sorted(operator.all_parameters.parse(options.pins).items()))
+            if "chip" in given:
+                wanted["chip"] = operator.find_chip(given["chip"], options.catalogue).name
         except InputError:
-            continue  # Such as a dtype that only another operator has.
-        if "chip" in given:
-            wanted["chip"] = (
-                options.catalogue.operator_of(given).find_chip(given["chip"], options.catalogue).name
-            )
+            continue  # Such as a dtype or a device that only another operator has.
         if wanted.keys() != given.keys() or wanted.setdefault("op", operator.name) != operator.name:
             continue
         allow = {part.strip().lower() for each in options.allow for part in each.split(",")} - {""}

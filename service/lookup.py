@@ -264,7 +264,7 @@ def _estimate(
     ]
     candidates += ((pick, None) for pick in _own_picks(task, suspects))
     if not candidates and (cost or suspects):
-        raise NoTilingError("the model's picks were all withdrawn, or failed on a device; see their history")
+        raise NoTilingError("every tiling to offer was withdrawn, or failed on a device; see their history")
     if not candidates:
         raise NoTilingError(f"{task.operator.name} has no cost model and no baseline for it; tune it first")
     # At equal or unknown times, a tiling whose like has run on a device is the safer one.

@@ -100,9 +100,7 @@ def _choice(workspace: Workspace, values: Mapping[str, object]) -> tuple[int, di
     fields = parse_values(workspace.catalogue.widened(MISS_FIELDS), values)
     limit = fields.pop("limit", DEFAULT_MISSES)
     if "chip" in fields:
-        fields["chip"] = (
-            workspace.catalogue.operator(fields.get("op")).find_chip(fields["chip"], workspace.catalogue).name
-        )
+        fields["chip"] = workspace.catalogue.named_chip(fields).name
     return limit, fields
 
 

@@ -93,7 +93,7 @@ class Options:
         for name, raw in self.values.items():
             first_accepted([each.parse for each in fields[name].values()], raw)
         if "chip" in self.values:
-            self.catalogue.operator_of(self.values).find_chip(self.values["chip"], self.catalogue)
+            self.catalogue.named_chip(self.values)
         pinned = {name.strip().lower() for name in self.pins}
         owners = [
             each

@@ -159,7 +159,10 @@ class Agenda:
         last = self.runs[-1]
         reason = last.reason or "no reason given"
         if last.outcome is Outcome.OK:
-            return "only a checked run can clear a failure or replace a checked time, and none was checked"
+            return (
+                "only a checked run can clear a failure or replace a checked time, and none was checked; "
+                'have the benchmark compare the output, and report {"time_us": TIME, "correct": true}'
+            )
         if last.outcome is Outcome.REJECTED:
             return f"no run gave a time that can be trusted; the last was rejected: {reason}"
         failures = sum(each.outcome not in (Outcome.OK, Outcome.REJECTED) for each in self.runs)

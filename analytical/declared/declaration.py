@@ -44,6 +44,7 @@ _REQUEST_NAMES = {
     *("all", "trials", "time_limit", "seed", "sampler", "recipe", "runner", "priority", "run", "limit"),
 }
 _REQUEST_NAMES |= {"name", "force", "config", "file", "fixes", "tp", "ep", "prompt", "draft_tokens"}
+_REQUEST_NAMES |= {"expert_dtype", "batch_sizes", "problems", "progress", "retry_failed"}
 _REQUEST_NAMES |= {"variants", "weights", "runs", "next_runs", "table", "profile"}
 """A request gives these beside a problem's fields, so no field can have their names."""
 

@@ -48,7 +48,7 @@ def setting_text(document: Document) -> str:
         for name, value in problem.items()
         if name not in skipped and value is not None and value is not False
     ]
-    text = f"{problem['op']} on {chip_text(document)}: {' '.join(fields)}"
+    text = f"{problem['op']} on {chip_text(document)}: {' '.join(fields)}".removesuffix(": ")
     if document["pins"]:
         text += f"; pinned {tiling_text(document['pins'])}"
     if document["allow"]:

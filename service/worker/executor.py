@@ -157,6 +157,7 @@ class Executor:
             runner,
             budget,
             seed=settings["seed"],
+            sampler=settings.get("sampler", "default"),
             label=settings["label"],
             should_stop=should_stop,
             resume_since=since,

@@ -14,7 +14,10 @@ from fastapi.testclient import TestClient
 import tilewright
 from tests.support.fleet import finished
 from tests.support.server import serving
+from tilewright.service.export_requests import EXPORT_FIELDS
+from tilewright.service.jobs.settings import SUBMISSION_FIELDS
 from tilewright.service.launch.server import create_app
+from tilewright.service.planning.fields import CONFIG_FIELDS
 from tilewright.service.tokens import READ_VARIABLE, WRITE_VARIABLE
 from tilewright.service.workspace import Workspace
 
@@ -108,6 +111,21 @@ def test_a_parameter_may_be_a_sizes_name_in_capitals(cli, tmp_path, form):
         "best", tmp_path / "exported", tmp_path / "capitals.csv", "--op=g", "--set=rows=2", "--json"
     ).json
     assert [(each["problem"]["rows"], each["tiling"]) for each in found] == [(8, tiling), (16, tiling)]
+
+
+def test_another_device_is_a_filter_without_the_kernels_name(tw, cli):
+    tune(tw, chip="H100"), tune(tw, "16x64")
+    tw.best("my-norm", "24x64", chip="H100"), tw.flush()
+    exported = cli("export", "--all", "--chip", "h100", "--json").json
+    assert [each["problem"]["rows"] for each in exported] == [8]
+    assert [each["problem"]["rows"] for each in cli("misses", "--chip", "H100", "--json").json] == [24]
+
+
+@on_sqlite
+def test_no_field_can_take_the_name_of_a_jobs_or_an_exports_option(tw):
+    for option in (*CONFIG_FIELDS, *SUBMISSION_FIELDS, *EXPORT_FIELDS):
+        with pytest.raises(tilewright.InputError, match="choose another"):
+            tw.add_kernel(KERNEL | {"fields": {option.name: [1, 2]}})
 
 
 def test_an_edit_keeps_what_still_applies_and_judges_it_again(tw):

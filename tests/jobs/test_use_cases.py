@@ -59,7 +59,7 @@ def test_identical_open_submissions_merge_even_when_they_race(workspace):
 def test_a_merge_sees_through_spellings_and_keeps_the_higher_priority(workspace):
     first = submitted(workspace, ["8x512x512"], dtype="bf16", priority=3)
     same = [{"M": 8, "N": "512", "K": 512, "dtype": "torch.bfloat16", "chip": "950pr"}]
-    assert submitted(workspace, same, priority=1) == {**first, "merged": True}
+    assert submitted(workspace, same, priority=1, sampler="default") == {**first, "merged": True}
     assert submitted(workspace, same, priority=9) == {**first, "merged": True, "priority": 9}
 
 

@@ -114,6 +114,24 @@ def test_an_exception_is_a_failed_run_whose_tiling_is_not_served(tw, shape):
     assert tw.best("matmul", shape).tiling not in tried
 
 
+def test_a_broken_benchmark_bars_no_tiling(tw, shape):
+    def misspelt(problem, tiling):
+        return time_itt(problem, tiling)  # noqa: F821
+
+    with pytest.raises(tilewright.HostFault, match="time_itt"):
+        tw.tune("matmul", shape, run=misspelt)
+    for run in (lambda tiling: 1.0, "bench.py"):
+        with pytest.raises(InputError, match="a problem and a tiling"):
+            tw.tune("matmul", shape, run=run)
+    assert tw.history("matmul", shape).trials == 0
+
+
+def test_a_job_searches_with_the_sampler_that_it_names(tw, shape):
+    job = tw.jobs.wait(tw.jobs.submit("matmul", shape, sampler="random", trials=4), timeout=300)
+    (result,) = tw.jobs.results(job)
+    assert "candidates" in result.search.stages
+
+
 def test_an_interrupted_search_goes_on(tw, shape):
     calls = []
 

@@ -83,7 +83,7 @@ def test_no_route_is_open_by_oversight(tokens, client):
 
     assert passing({}) == {("get", "/healthz")}
     posts = {path.split("/")[2] for method, path in passing(bearer(READER)) if method != "get"}
-    assert posts <= {"tilings", "plans", "export"}
+    assert posts <= {"tilings", "plans", "export", "dispatch"}
     assert [client.get(path).status_code for path in ("/docs", "/login", "/static/none")] == [401, 200, 404]
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from tilewright.analytical.errors import InputError
 from tilewright.analytical.evidence import Evidence, Measurement, Setting
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
@@ -18,9 +19,20 @@ Benchmark = Callable[[Mapping[str, Any], Mapping[str, Any]], Report]
 
 
 class CallableRunner:
-    """Calls the benchmark in this process, with no timeout and no lock. Its exception is a failed run."""
+    """Calls the benchmark in this process, with no timeout and no lock.
+
+    Its exception is a failed run, unless no tiling can have caused it. A failure bars its tiling until a
+    checked run passes, so a typo must not be stored as one.
+    """
 
     def __init__(self, benchmark: Benchmark) -> None:
+        try:
+            with suppress(ValueError):  # A compiled function may have no signature.
+                inspect.signature(benchmark, follow_wrapped=False).bind({}, {})
+        except TypeError:
+            raise InputError(
+                "run must be a function of a problem and a tiling that returns microseconds"
+            ) from None
         self._benchmark, self._identity, self._toolchain = benchmark, _identity(benchmark), cann.any_version()
 
     def setting(self, task: Task) -> Setting:
@@ -31,7 +43,9 @@ class CallableRunner:
             report = self._benchmark(task.fields(), dict(tiling))
         except (HostFault, Interrupted):
             raise
-        except Exception as error:  # noqa: BLE001 - the user's kernel may fail in any way
+        except Exception as error:
+            if type(error) is NameError or isinstance(error, ImportError):
+                raise HostFault(f"the benchmark itself is broken: {error!r}") from error
             report = error
         return measurement(tiling, report)
 

@@ -7,7 +7,6 @@ from typing import Any
 from tilewright._client.progress import progress_bar
 from tilewright._client.record import Document
 from tilewright.analytical.evidence import Measurement
-from tilewright.errors import InputError
 from tilewright.service.jobs.settings import parse_submission
 from tilewright.service.request import Wanted
 from tilewright.service.results import Failure
@@ -35,8 +34,6 @@ def tune_all(
     progress: bool | None,
 ) -> list[Document]:
     """Return a result or a failure for each item. Without a benchmark, our simulator times the tilings."""
-    if not (benchmark is None or callable(benchmark)):
-        raise InputError("run must be a function of a problem and a tiling that returns microseconds")
     runner: Runner = SimulatorRunner() if benchmark is None else CallableRunner(benchmark)
     numbers, documents = count(1), []
     with progress_bar("Tuning", len(items), progress) as bar:
