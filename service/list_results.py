@@ -104,7 +104,11 @@ def listed_tasks(
     if "chip" in (facets := dict(criteria.facets)):
         chip = workspace.catalogue.named_chip(facets)
         del facets["chip"]
-        if sum(hardware_key(each) == hardware_key(chip) for each in workspace.catalogue) > 1:
+        # The name of a device outside the catalogue is stored in whatever letter case it was typed.
+        if (
+            not chip.family
+            or sum(hardware_key(each) == hardware_key(chip) for each in workspace.catalogue) > 1
+        ):
             criteria = criteria._replace(facets=facets, profile=chip)
         else:
             criteria = criteria._replace(facets={**facets, "chip": chip.name})

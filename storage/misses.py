@@ -93,7 +93,10 @@ class Misses:
     def most_wanted(self, limit: int, fields: Mapping[str, str], offset: int = 0) -> list[StoredMiss]:
         """Return the most frequent misses among those whose problem has `fields`."""
         self.flush()
-        wanted = (misses.c.definition[("problem", name)].as_string() == text for name, text in fields.items())
+        wanted = (
+            func.lower(misses.c.definition[("problem", name)].as_string()) == text.lower()
+            for name, text in fields.items()
+        )
         query = select(misses).where(*wanted).order_by(misses.c.lookups.desc(), misses.c.task_key)
         with self._database.transaction() as connection:
             return [StoredMiss(*each) for each in connection.execute(query.offset(offset).limit(limit))]

@@ -118,7 +118,7 @@ def test_another_device_is_a_filter_without_the_kernels_name(tw, cli):
     tw.best("my-norm", "24x64", chip="H100"), tw.flush()
     exported = cli("export", "--all", "--chip", "h100", "--json").json
     assert [each["problem"]["rows"] for each in exported] == [8]
-    assert [each["problem"]["rows"] for each in cli("misses", "--chip", "H100", "--json").json] == [24]
+    assert [each["problem"]["rows"] for each in cli("misses", "--chip", "h100", "--json").json] == [24]
 
 
 @on_sqlite
@@ -248,13 +248,15 @@ def test_a_running_server_and_worker_tune_a_kernel_that_is_added_later(command, 
         with subprocess.Popen([sys.executable, "-m", "tilewright", *arguments]) as worker:
             try:
                 with closing(Workspace()) as workspace:
-                    for kernel in (KERNEL, KERNEL | {"name": "later"}):
+                    for kernel, sampler in ((KERNEL, "default"), (KERNEL | {"name": "later"}, "random")):
                         remote.add_kernel(kernel)
                         job = remote.jobs.submit(
-                            kernel["name"], ["8x64"], chip="h100", recipe="bench", trials=20
+                            kernel["name"], ["8x64"], chip="h100", recipe="bench", trials=20, sampler=sampler
                         )
                         assert finished(workspace, job.to_dict(), 90)["failed"] == 0
             finally:
                 worker.terminate()
         assert remote.best("later", "8x64", chip="H100").tiling == FASTEST
+        for name, by_optuna in (("my-norm", False), ("later", True)):
+            assert ("candidates" in remote.best(name, "8x64", chip="H100").search.stages) == by_optuna
         assert tune(remote).tiling == FASTEST

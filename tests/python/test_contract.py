@@ -126,12 +126,6 @@ def test_a_broken_benchmark_bars_no_tiling(tw, shape):
     assert tw.history("matmul", shape).trials == 0
 
 
-def test_a_job_searches_with_the_sampler_that_it_names(tw, shape):
-    job = tw.jobs.wait(tw.jobs.submit("matmul", shape, sampler="random", trials=4), timeout=300)
-    (result,) = tw.jobs.results(job)
-    assert "candidates" in result.search.stages
-
-
 def test_an_interrupted_search_goes_on(tw, shape):
     calls = []
 
