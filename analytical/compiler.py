@@ -55,8 +55,10 @@ class _Program(JITCodeLibrary):  # type: ignore[misc]
         for each in self._final_module.functions:
             if each.name.startswith("_ZN") and not (each.is_declaration or each.name in self._exported):
                 each.linkage = "private"
-        passes, builder = self._codegen._module_pass_manager(opt=2, loop_vectorize=False)
-        passes.run(self._final_module, builder)
+        manager = self._codegen._module_pass_manager(opt=2, loop_vectorize=False)
+        # numba 0.61 has LLVM's older pass manager, which comes without a builder.
+        passes, *builder = manager if isinstance(manager, tuple) else (manager,)
+        passes.run(self._final_module, *builder)
 
 
 def _borrowed(context: Any, builder: Any, kind: Any, value: Any) -> Any:
