@@ -52,4 +52,6 @@ def look_up(
         problems.setdefault(task.operator.name, []).append(fields)
     narrowing = {name: values[name] for name in ("set", "allow", *_FILTERS) if name in values}
     answers = {op: iter(best(op, listed, dict(narrowing))) for op, listed in problems.items()}
-    return [next(answers[each.task.operator.name]) if isinstance(each, Wanted) else each for each in items]
+    return [
+        next(answers[each.task.operator.name]) if isinstance(each, Wanted) else dict(each) for each in items
+    ]
