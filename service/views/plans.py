@@ -204,7 +204,7 @@ def why_ranked(document: Document, plan: Document) -> str:
         reason = (
             f"{plan['tokens_per_s_per_chip'] / first['tokens_per_s_per_chip']:.0%} of rank 1's rate per chip"
         )
-    return reason + "; HBM limits its batch" * (plan["batch"] == plan["max_batch"])
+    return f"{reason}; HBM limits its batch" if plan["batch"] == plan["max_batch"] else reason
 
 
 def comparison(document: Document, offset: int = 0) -> Table:
