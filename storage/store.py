@@ -28,6 +28,7 @@ from tilewright.storage.dump import dump, load
 from tilewright.storage.errors import StoreError
 from tilewright.storage.history import History
 from tilewright.storage.jobs.batches import Batches
+from tilewright.storage.jobs.ended import EndedJobs
 from tilewright.storage.jobs.jobs import Jobs
 from tilewright.storage.jobs.workers import Workers
 from tilewright.storage.kernel_runs import KernelRuns
@@ -67,6 +68,7 @@ class Store:
         self.device_runs = DeviceRuns(self.database)
         self.kernel_runs = KernelRuns(slow)
         self.jobs = Jobs(self.database)
+        self.ended_jobs = EndedJobs(self.database)
         self.workers = Workers(self.database)
         self.name = self.database.name
         """The store's path or URL without any password, for messages."""

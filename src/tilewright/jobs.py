@@ -62,6 +62,13 @@ class Jobs:
         """Queue the job's failed and cancelled problems again."""
         return Job(self._backend().retry_job(_id(job)))
 
+    def delete(self, *jobs: Job | str, older_than_days: float | None = None) -> list[str]:
+        """Delete these jobs, or all that ended over so many days ago, and return their ids.
+
+        Only a job that has ended can be deleted. Its tuned results stay in the store.
+        """
+        return list(self._backend().delete_jobs([_id(each) for each in jobs], older_than_days)["deleted"])
+
     def list(self, state: str | None = None, offset: int = 0, limit: int = 50) -> list[Job]:
         """Return the jobs, newest first."""
         if offset < 0 or not 1 <= limit <= _MOST_LISTED:

@@ -1,6 +1,7 @@
 """Jobs, as workers see them: batches of rows to tune."""
 
 import secrets
+import time
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -70,8 +71,8 @@ class Batches:
     def _cut(self, job_id: str, queue: str, size: int, ahead: int) -> list[Batch]:
         made = []
         with self._database.transaction() as connection:
-            job = lock_job(connection, jobs.c.id == job_id)
-            assert job
+            if not (job := lock_job(connection, jobs.c.id == job_id)):
+                return []
             unstarted = connection.scalar(_UNSTARTED.where(jobs.c.id == job_id), {"queue": queue}) or 0
             waiting = (rows.c.job_id == job_id, rows.c.status == RowStatus.WAITING, rows.c.queue == queue)
             first = select(rows.c.position).where(*waiting).order_by(rows.c.position)
@@ -125,10 +126,9 @@ class Batches:
             spent_s=rows.c.spent_s + spent_s,
         )
         with self._database.transaction() as connection:
-            started_at, spent_s = connection.execute(
-                update.returning(rows.c.started_at, rows.c.spent_s)
-            ).one()
-        return started_at, spent_s
+            found = connection.execute(update.returning(rows.c.started_at, rows.c.spent_s)).first()
+        # The job may have been cancelled and deleted, which its worker learns at its next heartbeat.
+        return (found.started_at, found.spent_s) if found else (time.time(), 0.0)
 
     def finish(self, batch: Batch, results: Sequence[RowResult], *, last: bool) -> bool:
         """Store results, and return whether they count. After the `last` ones, other rows wait again."""

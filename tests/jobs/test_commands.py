@@ -24,12 +24,17 @@ def test_submit_prints_only_the_id_and_the_other_commands_take_it(cli):
     assert cli("jobs", "wait", job_id).status == 1
     assert cli("jobs", "list", "--state", "queued", "--json").json == []
     assert "No live workers" in cli("jobs", "workers").out
+    assert cli("jobs", "delete", "--older-than", 30).out == "Deleted 0 jobs.\n"
+    assert cli("jobs", "delete", job_id, "--json").json == {"deleted": [job_id]}
+    assert cli("jobs", "list", "--json").json == []
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ("jobs show nope", "no job has the id 'nope'"),
+        ("jobs delete", "give either"),
+        ("jobs delete --older-than -1", "0 or more"),
         ("jobs submit missing.csv", "no such file"),
         ("jobs submit 1x512x512 --trials 0", "trials"),
         ("worker --runner command --command true", "give --chip"),

@@ -215,6 +215,23 @@ def test_a_job_that_no_worker_can_take_times_out_and_can_be_cancelled(tw, shape)
         tw.jobs.get("../workers")
 
 
+def test_only_jobs_that_have_ended_are_deleted(tw, shape):
+    first, second, third = (tw.jobs.submit("matmul", shape, recipe=name) for name in "abc")
+    tw.jobs.cancel(first)
+    with pytest.raises(InputError, match="cancel it first"):
+        tw.jobs.delete(first, second)
+    with pytest.raises(InputError, match="either"):
+        tw.jobs.delete()
+    tw.jobs.cancel(second)
+    assert tw.jobs.delete(older_than_days=1) == []
+    assert tw.jobs.delete(first, second.id) == [first.id, second.id]
+    with pytest.raises(NotFoundError):
+        tw.jobs.get(first.id)
+    assert third.id not in tw.jobs.delete(older_than_days=0)
+    tw.jobs.cancel(third)
+    assert tw.jobs.delete(older_than_days=0) == [third.id]
+
+
 def test_threads_and_a_forked_process_share_a_client(tw):
     def sizes(start):
         return [tw.best("matmul", (size, 256, 256)).problem["M"] for size in range(start, start + 8)]

@@ -20,6 +20,7 @@ from tilewright.service.cli.options import (
 )
 from tilewright.service.cli.report import show_results
 from tilewright.service.cli.text import say, say_entry, say_json_list, show, show_table, tell
+from tilewright.service.jobs.deleting import delete_jobs
 from tilewright.service.jobs.documents import OPEN_STATES, STATES, Job
 from tilewright.service.jobs.settings import SUBMISSION_FIELDS, parse_submission
 from tilewright.service.jobs.status import (
@@ -151,6 +152,18 @@ def results(workspace: Workspace, job_id: str, failed: bool, as_json: bool) -> i
 def priority(workspace: Workspace, job_id: str, number: str, as_json: bool) -> None:
     """Set a job's priority, from -100 to 100. Higher goes first."""
     show(set_priority(workspace, job_id, number), as_json, _show_job, indent=None)
+
+
+@command.command("delete")
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--older-than", metavar="DAYS", help="In place of IDs: all that ended over so many days ago.")
+@json_option
+@click.pass_obj
+def delete(workspace: Workspace, ids: tuple[str, ...], older_than: str | None, as_json: bool) -> None:
+    """Delete jobs that have ended. Their tuned results stay in the store."""
+    gone = delete_jobs(workspace, ids, older_than)
+    count = len(gone["deleted"])
+    show(gone, as_json, lambda _: say(f"Deleted {count:,} job{'s' * (count != 1)}."), indent=None)
 
 
 @command.command("workers")

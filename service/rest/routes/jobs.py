@@ -8,7 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from tilewright.analytical.errors import InputError
-from tilewright.service.jobs import status
+from tilewright.service.jobs import deleting, status
 from tilewright.service.jobs.documents import Job, State, Submitted, Worker
 from tilewright.service.jobs.settings import MAX_PRIORITY, MAX_SHAPES, MAX_UPLOAD_BYTES, SUBMISSION_FIELDS
 from tilewright.service.jobs.submitting import submit_config, submit_file, submit_shapes
@@ -79,6 +79,16 @@ def _add_status(routes: APIRouter, workspace: Workspace) -> None:
     ) -> list[Job]:
         """Newest first."""
         return status.list_jobs(workspace, state, offset, limit)
+
+    @routes.delete("/jobs")
+    def delete_jobs(
+        ids: Annotated[tuple[str, ...], Query(description="Jobs that have ended, with commas between.")] = (),
+        older_than_days: Annotated[float | None, Query(description="Or all that ended before then.")] = None,
+    ) -> deleting.Deleted:
+        """Delete jobs with their rows. Their tuned results stay in the store."""
+        return deleting.delete_jobs(
+            workspace, [each for each in ",".join(ids).split(",") if each], older_than_days
+        )
 
     @routes.get("/jobs/{id}")
     def get_job(id: str) -> Job:

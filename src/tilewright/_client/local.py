@@ -134,6 +134,11 @@ class LocalBackend:
 
         return dict(retry_job(self._workspace, job_id))
 
+    def delete_jobs(self, ids: list[str], older_than_days: float | None) -> Document:
+        from tilewright.service.jobs.deleting import delete_jobs
+
+        return dict(delete_jobs(self._workspace, ids, older_than_days))
+
     def flush(self) -> None:
         with suppress(StoreError):
             self._workspace.store.misses.flush()

@@ -112,6 +112,9 @@ class RemoteBackend:
     def retry_job(self, job_id: str) -> Document:
         return self._document("POST", f"/v1/jobs/{path_part(job_id)}/retry")
 
+    def delete_jobs(self, ids: list[str], older_than_days: float | None) -> Document:
+        return self._document("DELETE", "/v1/jobs", query={"ids": ids, "older_than_days": older_than_days})
+
     def flush(self) -> None:
         """Do nothing: the server counts the misses, and writes them itself."""
 

@@ -110,7 +110,7 @@ class Server:
                 None,
                 f"it answered with HTTP status {response.status}, and not as Tilewright does",
             )
-        if response.status in (502, 503, 504):
+        if response.status in (429, 502, 503, 504):
             raise UnavailableError(f"the server {self.url} is unavailable: {reason}")
         if status and (kind := _ERRORS.get(status) or _ERRORS.get(response.status)):
             raise kind(reason)
