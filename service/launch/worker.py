@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from threading import Event
 from typing import NamedTuple
 
 from tilewright.analytical.errors import InputError
@@ -34,31 +33,45 @@ class WorkerOptions(NamedTuple):
     child_device: int | None
 
 
-def run_worker(workspace: Workspace, options: WorkerOptions, announce: Callable[[str], None]) -> None:
-    """Work until a signal comes, or the parent or the work ends. Raises `InputError` for bad options."""
+def run_worker(workspace: Workspace, options: WorkerOptions, announce: Callable[[str], None]) -> int:
+    """Work until a signal comes, or the parent or the work ends, and return the exit status.
+
+    Raises `InputError` for bad options.
+    """
     config, devices = _checked(workspace, options)
     serves = f"serves {', '.join(config.queues)} for {workspace.store.name}"
     if devices:
-        stop, own = _stop_event(workspace, options, config), sys.argv[sys.argv.index("worker") + 1 :]
+        stop, own = stopping.on_signals(), sys.argv[sys.argv.index("worker") + 1 :]
         with ExitStack() as children:
-            for device in devices:
+            ids = [
                 children.enter_context(child_worker(workspace, [*own, f"--child-device={device}"], stop))
+                for device in devices
+            ]
+            idle = stopping.UntilIdle(workspace, config.queues, ids)
+            if options.until_idle:
+                idle.watch(stop)
             announce(f"A worker on each of the devices {', '.join(map(str, devices))} {serves}")
             stop.wait()
-        return
+        return _exit_status(idle, announce)
     if options.child and config.chip is None:
         # The parent's lookups go first. Not for benchmarks, whose times it could change.
         os.nice(_NICENESS)
     # Before any thread starts: SQLAlchemy cannot be used while DBOS is importing its ORM.
     from tilewright.service.worker.process import work
 
-    stop, worker_id = _stop_event(workspace, options, config), options.child or os.urandom(6).hex()
-    if not options.child:
+    stop, worker_id = stopping.on_signals(), options.child or os.urandom(6).hex()
+    idle = stopping.UntilIdle(workspace, config.queues, [worker_id])
+    if options.child:
+        stopping.with_parent(stop)
+    else:
         announce(f"Worker {worker_id} {serves}")
+        if options.until_idle:
+            idle.watch(stop)
     work(workspace, worker_id, config, options.lease, stop)
+    status = _exit_status(idle, announce)
     # Python would wait for DBOS's threads, which wait for the database if that is down.
     sys.stderr.flush()
-    os._exit(0)
+    os._exit(status)
 
 
 def _checked(workspace: Workspace, options: WorkerOptions) -> tuple[WorkerConfig, list[int]]:
@@ -83,10 +96,7 @@ def _checked(workspace: Workspace, options: WorkerOptions) -> tuple[WorkerConfig
     return config, devices
 
 
-def _stop_event(workspace: Workspace, options: WorkerOptions, config: WorkerConfig) -> Event:
-    stop = stopping.on_signals()
-    if options.child:
-        stopping.with_parent(stop)
-    elif options.until_idle:
-        stopping.when_idle(stop, workspace, config.queues)
-    return stop
+def _exit_status(idle: stopping.UntilIdle, announce: Callable[[str], None]) -> int:
+    if idle.fault:
+        announce(f"This host cannot measure, so the remaining rows wait for another worker: {idle.fault}")
+    return int(bool(idle.fault))

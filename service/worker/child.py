@@ -29,10 +29,10 @@ _Child = subprocess.Popen[bytes]
 @contextmanager
 def child_worker(
     workspace: Workspace, options: Sequence[str] = (), stopping: threading.Event | None = None
-) -> Iterator[None]:
+) -> Iterator[str]:
     """Keep `tilewright worker OPTIONS` running on the workspace's store; with none, a simulator worker.
 
-    Children that share `stopping` stop together.
+    It gives the worker's id. Children that share `stopping` stop together.
     """
     # In the environment, because any user of the host can read a command line.
     environment = {**os.environ, **workspace.store.environment}
@@ -56,7 +56,7 @@ def child_worker(
         if not options:
             # Its imports take seconds, in which a server's first jobs would say that nothing can run them.
             vouch(_START_UP_S)
-        yield
+        yield worker_id
     finally:
         stopping.set()
         supervisor.join()

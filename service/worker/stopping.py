@@ -6,13 +6,14 @@ import sys
 import threading
 import time
 from collections.abc import Collection
-from functools import partial
 
 from tilewright.service.retry import retry_on_outage
 from tilewright.service.workspace import Workspace
 
 GRACE_S = 10.0
 _IDLE_POLL_S = 0.2
+_FAULT_PATIENCE_S = 5.0
+"""Time for three tries, in which a passing fault can end."""
 
 
 def on_signals() -> threading.Event:
@@ -41,13 +42,38 @@ def with_parent(stop: threading.Event) -> None:
     threading.Thread(target=watch, name="parent", daemon=True).start()
 
 
-def when_idle(stop: threading.Event, workspace: Workspace, queues: Collection[str]) -> None:
-    """Set `stop` when no work is left. Another worker's rows count, as they come back if it dies."""
-    any_work = partial(workspace.store.jobs.any_work, queues)
+class UntilIdle:
+    """Sets `stop` when no work is left, or none that a fault of this host does not prevent.
 
-    def watch() -> None:
-        while retry_on_outage(any_work):
-            time.sleep(_IDLE_POLL_S)
-        stop.set()
+    Another worker's rows count as work, as they come back if it dies.
+    """
 
-    threading.Thread(target=watch, name="idle", daemon=True).start()
+    def __init__(self, workspace: Workspace, queues: Collection[str], worker_ids: Collection[str]) -> None:
+        self._store, self._queues, self._worker_ids = workspace.store, queues, worker_ids
+        self._faulty_since: float | None = None
+        self.fault: str | None = None
+        """The fault because of which work was left."""
+
+    def watch(self, stop: threading.Event) -> None:
+        def wait() -> None:
+            while not retry_on_outage(self._is_over):
+                time.sleep(_IDLE_POLL_S)
+            stop.set()
+
+        threading.Thread(target=wait, name="idle", daemon=True).start()
+
+    def _is_over(self) -> bool:
+        if not (queues := [each for each in self._queues if self._store.jobs.any_work([each])]):
+            return True
+        ours = [each for each in self._store.workers.live() if each.id in self._worker_ids]
+        faults = [each.faults.get(queue) for each in ours for queue in queues]
+        if not faults or not all(faults):
+            self._faulty_since = None
+            return False
+        self._faulty_since = self._faulty_since or time.monotonic()
+        # A worker that holds a batch is trying again, and keeps its fault until a row succeeds.
+        if time.monotonic() - self._faulty_since > _FAULT_PATIENCE_S and not any(
+            each.job_id for each in ours
+        ):
+            self.fault = faults[0]
+        return self.fault is not None

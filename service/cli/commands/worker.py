@@ -27,7 +27,11 @@ from tilewright.service.workspace import Workspace
     metavar="SECONDS",
     help="The silence after which other workers take over its work. Default: 10.",
 )
-@click.option("--until-idle", is_flag=True, help="Exit when no job has work left for it.")
+@click.option(
+    "--until-idle",
+    is_flag=True,
+    help="Exit when no job has work left for it; with 1 if its host has a fault.",
+)
 @click.option("--child", hidden=True, help="The id that a supervising parent gives it.")
 @click.option("--child-device", type=int, hidden=True, help="The one of --devices that this child serves.")
 @click.pass_obj
@@ -38,5 +42,4 @@ def command(workspace: Workspace, /, **options: Any) -> int:
     """
     from tilewright.service.launch.worker import WorkerOptions, run_worker
 
-    run_worker(workspace, WorkerOptions(**options), tell)
-    return 0
+    return run_worker(workspace, WorkerOptions(**options), tell)
