@@ -13,7 +13,19 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, Insert, Table, create_engine, func, inspect, make_url, select
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Insert,
+    Table,
+    create_engine,
+    event,
+    func,
+    inspect,
+    make_url,
+    select,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
@@ -29,7 +41,7 @@ _BUSY_SECONDS = 60
 _OLDEST_SQLITE = (3, 35)
 """The first version with `RETURNING`."""
 # Without these, a host that vanishes holds its callers for minutes. The URL may override them.
-_NETWORK_LIMITS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
+_NETWORK_LIMITS = {"connect_timeout": "2", "tcp_user_timeout": "10000", "keepalives_idle": "10"}
 _DRIVERS = {
     "sqlite": "sqlite",
     "sqlite+pysqlite": "sqlite",
@@ -114,7 +126,11 @@ class Database:
 
     def _create_engine(self, url: URL) -> Engine:
         if not self.is_sqlite:
-            return create_engine(url.set(query={**_NETWORK_LIMITS, **url.query}), pool_pre_ping=True)
+            from tilewright.storage.silence import Watch
+
+            engine = create_engine(url.set(query={**_NETWORK_LIMITS, **url.query}), pool_pre_ping=True)
+            event.listen(engine, "do_connect", Watch().connect)
+            return engine
         _require_recent_sqlite()
         Path(self.name).parent.mkdir(parents=True, exist_ok=True)
         return create_engine(url, connect_args={"timeout": _BUSY_SECONDS})

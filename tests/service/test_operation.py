@@ -1,15 +1,19 @@
 """Running the service: health, metrics, outages and shutdown."""
 
+import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.fleet import wait_for
 from tests.support.matmul_tasks import matmul
 from tests.support.results import put
 from tests.support.server import serving
 from tilewright.service.jobs.submitting import submit
 from tilewright.storage.database import URL_VARIABLE, VERSION_TABLE
+from tilewright.storage.errors import StoreError
 
 URL = "/v1/tilings/matmul?N=512&K=512&M="
 
@@ -58,6 +62,32 @@ def test_a_server_rides_out_a_database_crash_and_never_shows_the_password(store,
         assert client.get("/healthz").status_code == 200
     assert "cannot use the store" in client.log
     assert postgres.password not in client.log + "".join(each.text for each in replies)
+
+
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+def test_a_frozen_database_gives_503_and_the_server_goes_on_afterwards(store, postgres):
+    stored = put(store, matmul(1, 512, 512))
+    paths = (f"{URL}1", "/healthz", "/v1/results", "/v1/jobs")
+    with serving("--no-worker") as client, ThreadPoolExecutor(len(paths)) as pool:
+        assert {each.status_code for each in pool.map(client.get, paths)} == {200}
+        with postgres.frozen():
+            assert {each.status_code for each in pool.map(client.get, paths)} == {503}
+        wait_for(lambda: all(client.get(each).status_code == 200 for each in paths))
+        assert client.get(f"{URL}1").json() == stored
+
+
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+def test_a_slow_statement_is_waited_for_but_a_frozen_backend_is_not(store):
+    with store.database.transaction() as connection:
+        pid = connection.exec_driver_sql("SELECT pg_backend_pid(), pg_sleep(1.5)").scalar()
+    try:
+        with pytest.raises(StoreError, match="does not answer"), store.database.transaction() as connection:
+            assert connection.exec_driver_sql("SELECT pg_backend_pid()").scalar() == pid
+            os.kill(pid, signal.SIGSTOP)
+            connection.exec_driver_sql("SELECT 1")
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    store.check()
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,14 @@
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from tests.support.processes import family
 
 REQUIRE_VARIABLE = "TILEWRIGHT_REQUIRE_POSTGRES"
 USER = "tilewright"
@@ -62,6 +65,22 @@ class Postgres:
     def restart(self, mode="immediate"):
         self.stop(mode)
         self.start()
+
+    @contextmanager
+    def frozen(self):
+        """All of the server's processes are stopped meanwhile, and their sockets stay open."""
+        leader = int((self._home / "data/postmaster.pid").read_text().split()[0])
+        os.kill(leader, signal.SIGSTOP)
+        try:
+            self._signal(leader, signal.SIGSTOP)
+            yield
+        finally:
+            self._signal(leader, signal.SIGCONT)
+
+    def _signal(self, leader, number):
+        for pid in reversed(family(leader)):
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
 
     def url(self, database):
         return f"postgresql://{USER}:{self.password}@127.0.0.1:{self.port}/{database}"
