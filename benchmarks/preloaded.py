@@ -12,9 +12,10 @@ from tilewright.service.cli import main
 from tilewright.service.warmup import warm_up
 
 _MODULES = (
-    "benchmarks.crashes",
+    "httpx",
     "psycopg",
     "sqlalchemy.dialects.postgresql",
+    "tests.support.fleet",
     "tilewright.service.launch.server",
     "tilewright.service.launch.worker",
     "tilewright.service.worker.process",

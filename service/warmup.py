@@ -24,9 +24,7 @@ def warm_up(stopping: threading.Event) -> None:
 
     Compiling holds the interpreter's lock for many seconds, and would slow every request of a server.
     """
-    try:
-        _load_without_compiling()
-    except _NotOnDisk:
+    if not load_if_compiled():
         # -P keeps a folder in the working directory from standing in for one of our imports.
         command = [sys.executable, "-P", "-m", __name__]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0) as process:
@@ -40,7 +38,8 @@ def warm_up(stopping: threading.Event) -> None:
         gc.freeze()
 
 
-def _load_without_compiling() -> None:
+def load_if_compiled() -> bool:
+    """Load the compiled code that is on disk, and return whether all of it was."""
     import numba  # noqa: F401 - before any submodule, for the reason that `analytical/jit.py` gives
     from numba.core import event
 
@@ -54,8 +53,10 @@ def _load_without_compiling() -> None:
         def on_end(self, _: Any) -> None:
             pass
 
-    with event.install_listener("numba:compile", Refuser()):
+    with suppress(_NotOnDisk), event.install_listener("numba:compile", Refuser()):
         _use_models()
+        return True
+    return False
 
 
 def _use_models() -> None:

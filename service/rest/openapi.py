@@ -21,9 +21,10 @@ _ERRORS = {
     401: "The server has tokens, and the request has none of them",
     403: "The token is read-only, or a page of another site sent the request",
     404: "Nothing has this id",
-    413: "The body is too large",
+    413: "The body is too large, or the request needs too much memory",
     422: "The request is invalid, or its problem has no legal tiling",
-    503: "The store is unavailable",
+    429: "Too many heavy requests are waiting",
+    503: "The store is unavailable, the deadline has passed, or the server is stopping",
 }
 _FAILURE = {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}}
 

@@ -13,7 +13,7 @@ from tilewright.service.results import Failure, NotFoundError, failure
 from tilewright.service.web.metrics import ERRORS
 from tilewright.storage.errors import StoreError
 
-EXPECTED = (InputError, NoTilingError, RequestValidationError, HTTPException, StoreError)
+EXPECTED = (InputError, NoTilingError, RequestValidationError, HTTPException, StoreError, MemoryError)
 
 _log = logging.getLogger(__name__)
 
@@ -44,13 +44,22 @@ def describe(error: Exception) -> tuple[int, Failure]:
             # The cause names the server's files or hosts, which are not the caller's business.
             _log.error("%s", error)
             code, reason = 503, "the store is unavailable; the server's log has the cause"
+        case MemoryError():
+            code = 413
+            reason = (
+                "the request needs more memory than a server allows; ask for less, or use the command line"
+            )
         case _:
             code, reason = 500, "internal error; the server's log has the cause"
     return code, {"status": "error", "reason": reason}
 
 
-async def respond(request: Request, error: Exception) -> Response:
+def response_for(error: Exception) -> Response:
     return _response(*describe(error), error.headers if isinstance(error, HTTPException) else None)
+
+
+async def respond(request: Request, error: Exception) -> Response:
+    return response_for(error)
 
 
 def install(app: FastAPI) -> None:

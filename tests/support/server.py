@@ -23,6 +23,7 @@ def serving(*options, stop=signal.SIGINT):
             url = re.search(r"http://\S+", banner)
             assert url, banner
             with httpx.Client(base_url=url[0], timeout=60, trust_env=False) as client:
+                client.pid = process.pid
                 yield client
             process.send_signal(stop)
             _, log = process.communicate(timeout=30)

@@ -9,7 +9,9 @@ import click
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import quote
+from tilewright.service.cli.options import option_type
 from tilewright.service.cli.text import tell
+from tilewright.service.runners import seconds
 from tilewright.service.tokens import HOW_TO_MAKE_ONE, READ_VARIABLE, WRITE_VARIABLE, Tokens
 from tilewright.service.workspace import Workspace
 
@@ -29,8 +31,15 @@ from tilewright.service.workspace import Workspace
     help="0 picks a free port.",
 )
 @click.option("--no-worker", is_flag=True, help="Leave all jobs to `tilewright worker` processes.")
+@click.option(
+    "--deadline",
+    type=option_type(seconds),
+    default="120",
+    metavar="SECONDS",
+    help="How long a heavy request, such as a plan or an export, may run. Default: 120.",
+)
 @click.pass_obj
-def command(workspace: Workspace, host: str, port: int, no_worker: bool) -> None:
+def command(workspace: Workspace, host: str, port: int, no_worker: bool, deadline: float) -> None:
     """Serve lookups and jobs over REST, with pages at / and API docs at /docs.
 
     A child process runs the jobs that use the simulator.
@@ -43,7 +52,7 @@ def command(workspace: Workspace, host: str, port: int, no_worker: bool) -> None
 
         from tilewright.service.launch.server import serving
 
-        run = stack.enter_context(serving(workspace, listener, with_worker=not no_worker))
+        run = stack.enter_context(serving(workspace, listener, not no_worker, deadline))
         address = f"[{host}]" if ":" in host else host
         url = f"http://{address}:{listener.getsockname()[1]}"
         tell(f"Serving {workspace.store.name} at {url} (docs: {url}/docs)")
