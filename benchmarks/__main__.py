@@ -26,6 +26,7 @@ RUNS = (
     "jobs --large",
     "workers",
     "crashes",
+    "load",
     "files",
     "capacity",
     "serving",
