@@ -80,7 +80,7 @@ def _add_status(routes: APIRouter, workspace: Workspace) -> None:
         """Newest first."""
         return status.list_jobs(workspace, state, offset, limit)
 
-    @routes.delete("/jobs")
+    @routes.delete("/jobs", responses={404: {"model": Failure, "description": "No job has one of the ids"}})
     def delete_jobs(
         ids: Annotated[tuple[str, ...], Query(description="Jobs that have ended, with commas between.")] = (),
         older_than_days: Annotated[float | None, Query(description="Or all that ended before then.")] = None,
