@@ -156,7 +156,7 @@ def main() -> None:
     options = parser.parse_args()
     print("Shares of the true best speed, on stand-in chips. Our own time is CPU time in a warm process.")
     groups = defaultdict(list)
-    for chip in map(chips.__getitem__, options.catalogue):
+    for chip in map(chips.__getitem__, options.chips):
         for kernel in KERNELS if options.full else [KERNELS[list(chips).index(chip.name) % len(KERNELS)]]:
             related, results = teach(chip, kernel), []
             for index, shape in enumerate(SHAPES):

@@ -212,7 +212,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--seeds", type=int, default=4, metavar="N", help="how often a batch is tuned")
-    parser.add_argument("--first-seed", type=int, default=2000, help="the search was designed on lower ones")
+    parser.add_argument("--first-seed", type=int, default=3000, help="the search was designed on lower ones")
     parser.add_argument("--folder", type=Path, default=FOLDER)
     options = parser.parse_args()
     first, triton = options.first_seed, [Landscape(options.folder, each) for each in TRITON]

@@ -128,12 +128,13 @@ def test_a_shape_that_always_fails_takes_no_more_than_its_share():
     assert all(study.result(task(each)).time_us for each in SIZES if each != 256)
 
 
-def test_a_lucky_run_in_a_batch_is_not_what_is_reported():
+def test_a_lucky_run_in_a_batch_neither_wins_nor_is_reported():
     bench = Bench(lambda rows, time_us: time_us / 3 if len(bench.log) == 20 else time_us)
     study = bench.tune(SIZES, 10)
     for rows in SIZES:
         found = study.result(task(rows))
-        assert share(rows, found.tiling) > 0.8 and found.time_us == true_us(rows, found.tiling)
+        fastest_us = min(true_us(rows, each.tiling) for each in found.measurements if each.time_us)
+        assert found.time_us == true_us(rows, found.tiling) < 1.1 * fastest_us
 
 
 def test_a_space_of_a_trillion_tilings_is_searched_without_being_listed():

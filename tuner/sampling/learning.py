@@ -18,9 +18,9 @@ from tilewright.tuner.sampling.model_features import ModelFeatures
 from tilewright.tuner.sampling.pool import Pool
 from tilewright.tuner.sampling.space_features import SpaceFeatures
 
-_EXPLORING, _OPENING, _FIRST_OPEN = 0.5, 0.5, 2
-"""The shares of a batch's budget in which it explores and in which its tasks get their first runs, and how
-many tasks get one at the start. A task that begins late begins with all that the others have learnt."""
+_DELAY, _OPENING, _EXPLORING = 0.25, 0.6, 0.55
+"""The shares of a batch's budget by which a third task gets its first run, by which all have had one, and by
+which the batch stops exploring. A task that begins late begins with all that the others have learnt."""
 _DOUBT, _CURIOSITY = 1.25, 1.6
 """The factors on the process's doubt, as a rule and while exploring. A search only visits places that look
 good, so the process fitted to its runs is too sure of the rest."""
@@ -31,7 +31,7 @@ _LEAST_GAIN, _LEAST_GAIN_UNMODELLED = 1e-4, 1e-6
 _BOLD_AFTER, _BOLD_CHANGE, _BOLD_BONUS = 4, 0.15, 8.0
 """After so many tilings, changing an untried field by this share counts as so much more promising."""
 _MISLED = 0.15
-"""The chance, with no model, that the process misjudges an untried neighbour of a task's best tiling."""
+"""The chance, in a batch with no model, that the process misjudges a best tiling's untried neighbour."""
 _BUILT_BONUS, _PREPARED = 1.2, 2
 """A tiling that needs no new build counts as so much more promising. So many are built ahead."""
 _NOVELTY = 4.0
@@ -103,7 +103,7 @@ class LearningSampler:
             [each for each in idle if each.record.ranked],
             [each for each in idle if not each.record.ranked],
         )
-        if waiting and len(begun) < max(_FIRST_OPEN, len(idle) * progress / _OPENING):
+        if waiting and len(begun) < self._due(len(idle), progress):
             return min(waiting, key=lambda each: each.state.history.runs).state
         # Weighing every task after every run would be slow, so only the favourite and one other are weighed.
         self._choices += 1
@@ -113,6 +113,12 @@ class LearningSampler:
         chosen = max(rivals, key=lambda each: each.promise)
         chosen.promise *= _SPENT
         return chosen.state
+
+    def _due(self, tasks: int, progress: float) -> float:
+        """Return how many tasks should have had a first run by now."""
+        # Runs of one shape are the easiest to compare, so a kernel that is new is first learnt on few.
+        delay = 0 if len(self.experience.records) > len(self._proposers) else _DELAY
+        return max(1 + (progress >= delay / 2), tasks * (progress - delay) / (_OPENING - delay))
 
     @cached_property
     def _far_apart(self) -> list["LearningProposer"]:
@@ -149,6 +155,7 @@ class LearningProposer(Proposer):
         # Learning from a model means correcting its constants, so one without any serves as a rough cost.
         modelled = isinstance(state.space, Model) and bool(state.task.operator.constants)
         self.candidates = (ModelCandidates if modelled else SpaceCandidates)(state.task, state.seed)
+        self._is_modelled = modelled
         self._least_gain = _LEAST_GAIN if modelled else _LEAST_GAIN_UNMODELLED
         self.promise = np.inf
         """The gain that was expected of the task's next run, when it was last weighed."""
@@ -236,7 +243,7 @@ class LearningProposer(Proposer):
                     forecast, int(np.where((chance > 0.6) & (worth > 0), mean, np.inf).argmin())
                 )
                 gain = lesson if (lesson * worth).max() >= self._least_gain else gain
-            if not self._sampler.experience.describer.prior.is_modelled:
+            if not (self._is_modelled or self._sampler.is_alone):
                 gain = gain + self._second_opinion(forecast)
         return np.where(worth > 0, gain * worth, -1)
 
@@ -285,7 +292,8 @@ class LearningProposer(Proposer):
     def _boldness(self) -> Floats:
         """Return a bonus for changing a field that few runs have changed, lest polish use up a budget."""
         ranked, rows = np.array(self.record.ranked), self._pool.rows
-        if len(ranked) < _BOLD_AFTER:
+        # With no model, a lone search must leave its first basin, and the bonus would hold it there.
+        if len(ranked) < _BOLD_AFTER or (self._sampler.is_alone and not self._is_modelled):
             return np.ones(len(rows))
         least = _BOLD_CHANGE * np.abs(ranked[0])
         bonus = _BOLD_BONUS / 3.0 ** (np.abs(ranked - ranked[0]) > least).sum(axis=0)

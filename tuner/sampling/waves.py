@@ -22,7 +22,7 @@ _USUAL = 2.0
 _MOST_GRIDS, _MOST_CUTS, _KEPT = 200, 2, 3
 _SLOPE, _SLOPE_DOUBT = 0.4, 0.25
 """The share of the idle time that is expected to show in a log time, and its standard deviation."""
-_LEAST_EVIDENCE = 4.5
+_LEAST_EVIDENCE = 6.0
 """The log likelihood ratio below which the best of so many guesses is taken for chance."""
 
 
