@@ -107,7 +107,10 @@ class Confirmation:
         for task, tiling in pending:
             self._tried.add((task.key, task.parameters.key(tiling)))
             setting, run = self._runner.setting(task), self._runner.run(task, tiling)
-            self._store.record(task, replace(setting, identity=self._label or setting.identity), run)
+            # The run is filed under a request for just this tiling. Filed under the task itself, with no
+            # result, it would pass for part of an interrupted search, and use up the next search's budget.
+            pinned = replace(task, pins=tuple(sorted(tiling.items())))
+            self._store.record(pinned, replace(setting, identity=self._label or setting.identity), run)
             self._count(run)
 
     def _count(self, run: Measurement) -> None:

@@ -42,6 +42,20 @@ def test_runs_are_made_here_and_stored_there(tw, shape):
     assert tw.dispatch("matmul", f"1..{shape}", kernel="api", label=f"v{shape}") == table
 
 
+def test_the_runs_of_a_table_leave_a_later_search_its_whole_budget(tw, shape):
+    calls = []
+
+    def device(problem, tiling):
+        calls.append(tiling)
+        return 1.2 * Catalogue().task(problem, {}, ()).model().simulate(tiling).task_us
+
+    options = {"kernel": "tiles", "run": device, "label": f"w{shape}"}
+    assert tw.dispatch("matmul", shape, runs=3, **options).known_runs == len(calls) > 0
+    calls.clear()
+    (result,) = tw.tune("matmul", [shape], trials=4, **options)
+    assert result.to_dict()["search"]["runs"] == len(calls) >= 3
+
+
 @pytest.mark.parametrize(
     "options",
     [
