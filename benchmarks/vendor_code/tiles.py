@@ -17,7 +17,7 @@ def check(catlass: Path, build: Path, answers: list[Answer]) -> Faults:
     faults = {}
     for family, architecture in ARCHITECTURES.items():
         places = [index for index, each in enumerate(answers) if each.task.problem.chip.family == family]
-        blocks = ("pingpong", "mx") if family == "950" else ("pingpong",)
+        blocks = ("pingpong", "mx" if family == "950" else "preload_async_with_callback")
         preamble = '#include "catlass_types.h"\n' + "".join(_declarations(catlass, name) for name in blocks)
         for start in range(0, len(places), _BATCH):
             source = build / "blocks.cpp"

@@ -68,6 +68,8 @@ template <class...> struct Shape;
 namespace Gemm {
 template <class, bool, uint32_t, uint32_t, bool, uint32_t, uint32_t, uint32_t, uint32_t> struct MmadMx;
 template <class, bool, bool, uint32_t, bool, uint32_t, uint32_t, uint32_t, uint32_t> struct MmadPingpong;
+template <class, uint32_t, uint32_t, uint32_t, uint32_t, uint32_t, uint32_t, bool, bool, bool, bool>
+struct MmadPreloadAsyncWithCallback;
 }
 """
 NAMES = (
@@ -169,6 +171,12 @@ def test_the_static_tiling_is_a_compile_time_constant_and_checks_long_rows(cli, 
         (SAMPLE, "MmadMx<Arch::Ascend950, true, 4, 1, false, 2, 2, 2, 2>", (256, 256, 512), (256, 256, 256)),
         (
             ("--chip", "910B4", "--set", "baseM=128,baseN=256,baseK=64,stepKa=4"),
+            "MmadPreloadAsyncWithCallback<Arch::AtlasA2, 1, 2, 2, 2, 2, 1, true, true, false, false>",
+            (128, 256, 256),
+            (128, 256, 64),
+        ),
+        (
+            ("--chip", "910B4", "--batch", "2", "--set", "baseM=128,baseN=256,baseK=64,stepKa=4"),
             "MmadPingpong<Arch::AtlasA2, true, false, 1, false, 2, 2, 2, 2>",
             (128, 256, 256),
             (128, 256, 64),
@@ -188,6 +196,19 @@ def test_a_catlass_example_launches_the_tuned_block_count_or_does_not_compile(cl
     start, end = f"#include <cstdio>{CATLASS}int main() {{\n", f'{block}{uses} printf("%u", aicCoreNum); }}'
     assert "Delete the example's own" in build_cpp(f"{start}auto aicCoreNum = 32u;\n{end}")
     assert run_cpp(start + end) == "20"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--allow split-k --set singleCoreK=4096",
+        "--set l1Buffers=1",
+        "--bias --allow deep-l1 --set l1Buffers=3",
+    ],
+)
+def test_a_tiling_that_would_hang_or_not_compile_with_preloading_is_exported_without(cli, options):
+    block = cli("export", "16x256x16384", "--kernel", "tiles", "--chip", "910B4", *options.split()).out
+    assert "Gemm::MmadPingpong<" in block and "does not stagger K" in block
 
 
 def test_a_tiling_that_needs_more_than_a_plain_kernel_says_so(cli):

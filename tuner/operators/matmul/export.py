@@ -1,5 +1,6 @@
 """A matmul tiling as the Matmul API and catlass spell it."""
 
+import textwrap
 from dataclasses import replace
 from typing import cast
 
@@ -15,6 +16,7 @@ DERIVED = ("depthA1", "depthB1", "mxTypePara", "kL1")
 _MAX_PLAIN_ROW = 65535
 """From this many elements in a row of A or B, the Matmul API needs `intrinsicsCheck`."""
 _ACCUMULATOR_BYTES = 4
+_L1_EVENTS = 8
 _BIAS_BYTES = _QUANT_SCALE_BYTES = 8
 """For each column of a block: two buffers of a 32-bit bias, and one of Fixpipe's 64-bit scales."""
 _SIBLINGS = {
@@ -184,19 +186,43 @@ def static_tiling(task: Task, tiling: Tiling) -> list[str]:
     ]
 
 
+def _can_preload(problem: Matmul, tiling: Tiling) -> bool:
+    """Return whether catlass can run this tiling under the policy that preloads and staggers K."""
+    # That policy leaves a block's last Mmads to SynchronizeBlock, which these kernels of catlass never call.
+    if problem.batch > 1 or tiling["singleCoreK"] < problem.K or tiling["tailSplit"]:
+        return False
+    # It loads one copy ahead, so it would wait for ever on a single buffer. A bias takes an event for each.
+    return 2 <= tiling["l1Buffers"] <= _L1_EVENTS // (2 + problem.bias)
+
+
+def _catlass_policy(problem: Matmul, tiling: Tiling) -> tuple[str, dict[str, int | str], list[str]]:
+    """Return the dispatch policy's name, its arguments after the architecture, and the notes on it."""
+    unit_flag = {"enableUnitFlag": _flag(tiling["unitFlag"])}
+    l0c, resident, hf32 = (
+        {"l0CStages": tiling["l0cBuffers"]},
+        {"enableL1Resident": "false"},
+        {"useHF32": "false"},
+    )
+    stages = dict.fromkeys(("l1AStages", "l1BStages"), tiling["l1Buffers"])
+    stages |= dict.fromkeys(("l0AStages", "l0BStages"), tiling["l0Buffers"])
+    if DTYPES[problem.dtype].mx:
+        scales = {"l1ScaleFactorK": tiling["scaleFactorKa"]}
+        return "MmadMx", {**unit_flag, **scales, **l0c, **resident, **stages}, []
+    staggers = problem.chip.traits.catlass_staggers_k
+    if staggers and _can_preload(problem, tiling):
+        return (
+            "MmadPreloadAsyncWithCallback",
+            {"preloadStages": 1, **stages, **l0c, **unit_flag, "enableShuffleK": "true", **hf32, **resident},
+            ["The kernel must end with SynchronizeBlock, as BasicMatmulTla and GroupedMatmulSliceMTla do."],
+        )
+    notes = ["This policy does not stagger K, as the model assumes, so it may run slower than is predicted."]
+    return "MmadPingpong", {**unit_flag, **hf32, **l0c, **resident, **stages}, notes if staggers else []
+
+
 def catlass_types(task: Task, tiling: Tiling) -> list[str]:
     """Return the core count and the aliases at the top of a catlass TLA example."""
     problem = cast(Matmul, task.problem)
-    dtype = DTYPES[problem.dtype]
-    policy, third = ("MmadMx", "l1ScaleFactorK") if dtype.mx else ("MmadPingpong", "useHF32")
-    arguments = {
-        "enableUnitFlag": _flag(tiling["unitFlag"]),
-        third: tiling["scaleFactorKa"] if dtype.mx else "false",
-        "l0CStages": tiling["l0cBuffers"],
-        "enableL1Resident": "false",
-        **dict.fromkeys(("l1AStages", "l1BStages"), tiling["l1Buffers"]),
-        **dict.fromkeys(("l0AStages", "l0BStages"), tiling["l0Buffers"]),
-    }
+    policy, arguments, notes = _catlass_policy(problem, tiling)
     block = f"Int<{tiling['baseM']}>, Int<{tiling['baseN']}>"
     lines = [
         f"using ArchTag = Arch::{problem.chip.traits.catlass_arch};",
@@ -205,7 +231,9 @@ def catlass_types(task: Task, tiling: Tiling) -> list[str]:
             for name, value in arguments.items()
         ),
         f"using DispatchPolicy = Gemm::{policy}<",
-        f"    ArchTag, {', '.join(arguments)}>;",
+        *textwrap.wrap(
+            f"ArchTag, {', '.join(arguments)}>;", 110, initial_indent="    ", subsequent_indent="    "
+        ),
         f"using L1TileShape = Shape<{block}, Int<{derived(task, tiling)['kL1']}>>;",
         f"using L0TileShape = Shape<{block}, Int<{tiling['baseK']}>>;",
         f"constexpr uint32_t numBlocks = {tiling['cores']};",
@@ -215,10 +243,7 @@ def catlass_types(task: Task, tiling: Tiling) -> list[str]:
     if (share := tiling["singleCoreK"]) < problem.K:
         lines += comments([f"This needs a split-K kernel, in which each part covers {share} of K."])
         lines.append(f"constexpr uint32_t splitkFactor = {-(-problem.K // share)};")
-    if problem.chip.traits.catlass_staggers_k:
-        lines += comments(
-            ["The predicted time is for cores that stagger K, as Preload policies do with ShuffleK."]
-        )
+    lines += comments(notes)
     if tiling["tailSplit"]:
         lines += comments(["This needs a scheduler that cuts the last round's blocks over the idle cores."])
     return lines
