@@ -205,5 +205,11 @@ def test_what_is_no_tilings_fault_stops_the_search(error):
 
 
 def test_another_function_is_another_kernel():
-    first, again, other = (CallableRunner(each).setting(TASK) for each in (is_legal, is_legal, true_us))
+    def slow(problem, tiling):
+        return 2.0
+
+    def fast(problem, tiling):
+        return 1.0
+
+    first, again, other = (CallableRunner(each).setting(TASK) for each in (slow, slow, fast))
     assert first == again != other
