@@ -192,7 +192,7 @@ def _can_preload(problem: Matmul, tiling: Tiling) -> bool:
     if problem.batch > 1 or tiling["singleCoreK"] < problem.K or tiling["tailSplit"]:
         return False
     # It loads one copy ahead, so it would wait for ever on a single buffer. A bias takes an event for each.
-    return 2 <= tiling["l1Buffers"] <= _L1_EVENTS // (2 + problem.bias)
+    return 2 <= int(tiling["l1Buffers"]) <= _L1_EVENTS // (2 + problem.bias)
 
 
 def _catlass_policy(problem: Matmul, tiling: Tiling) -> tuple[str, dict[str, int | str], list[str]]:
