@@ -20,6 +20,7 @@ from tilewright.service.views.results import hints
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import ANY, Filters
 from tilewright.tuner.exporters.entry import Entry, failure_text
+from tilewright.tuner.exporters.spool import SpooledText
 from tilewright.tuner.exporters.text import comments
 
 if TYPE_CHECKING:
@@ -81,14 +82,18 @@ class Target:
 
 
 class Export(NamedTuple):
-    text: str
-    """Encode it with `surrogateescape`: a patch keeps its source's bytes. A bank's is its report in JSON."""
+    content: SpooledText
+    """A bank's is its report in JSON."""
     counts: Counter[str]
     """The tilings in it, by evidence, as in `measured` or `simulated and stale`."""
     failures: list[Failure]
     """The problems that were left out. The text names them too."""
     notes: list[str]
     """Why some problems got an estimate, though the store knows their shapes."""
+
+    @property
+    def text(self) -> str:
+        return str(self.content)
 
     def unless_empty(self) -> "Export":
         """Return the export. If it holds no tiling, raise the first reason why."""
@@ -109,15 +114,18 @@ def export(
 
     if target.format == "bank":
         return _bank(workspace, items, filters)
-    items = list(items)
-    if target.format == "patch" and len(items) > 1:
-        raise InputError(f"a patch sets a source to one shape, not {len(items)}; use format header")
+    if target.format == "patch":
+        items = list(items)
+        if len(items) > 1:
+            raise InputError(f"a patch sets a source to one shape, not {len(items)}; use format header")
     counts: Counter[str] = Counter()
     failures: list[Failure] = []
     blocks: list[str] = []
+    used: set[str] = set()
     notes: list[str] = []
 
     def prepare(task: Task) -> Entry:
+        used.add(task.operator.name)
         entry = _checked_entry(workspace, task, filters)
         if target.format in ("snippet", "static", "patch"):
             blocks.append(_code(entry, target))
@@ -133,24 +141,27 @@ def export(
                 failures.append(outcome)
             yield outcome
 
+    def code() -> Iterator[str]:
+        made = (blocks.pop() for each in outcomes() if isinstance(each, Entry))
+        body = SpooledText("\n" * bool(place) + block for place, block in enumerate(made))
+        yield from (
+            f"{line}\n" for line in comments([f"Left out: {failure_text(each)}" for each in failures])
+        )
+        yield from body.pieces()
+
     match target.format:
         case "header":
-            text = header(outcomes(), target.namespace or "tilewright")
+            pieces = header(outcomes(), target.namespace or "tilewright")
         case "csv":
-            used = {item.task.operator for item in items if isinstance(item, Wanted)}
-            text = csv_table(
-                outcomes(), [each for each in workspace.catalogue.operators.values() if each in used]
-            )
+            known = workspace.catalogue.operators
+            pieces = csv_table(outcomes(), lambda: [each for name, each in known.items() if name in used])
         case "python":
-            text = python_module(outcomes())
+            pieces = python_module(outcomes())
         case "json":
-            text = json_table(outcomes())
+            pieces = json_table(outcomes())
         case _:
-            left_out = [
-                f"Left out: {failure_text(each)}" for each in outcomes() if not isinstance(each, Entry)
-            ]
-            text = "".join(f"{line}\n" for line in comments(left_out)) + "\n".join(blocks)
-    return Export(text, counts, failures, notes)
+            pieces = code()
+    return Export(SpooledText(pieces), counts, failures, notes)
 
 
 def _bank(workspace: Workspace, items: Iterable[Wanted | Failure], filters: Filters) -> Export:
@@ -160,7 +171,7 @@ def _bank(workspace: Workspace, items: Iterable[Wanted | Failure], filters: Filt
     counts = Counter(str(each["evidence"]) for each in made["entries"])
     # A folder must lose its bad entries even if there is no good one to add.
     counts.update("retired" for _ in made["retired"])
-    return Export(json.dumps(made), counts, made["left_out"], [])
+    return Export(SpooledText([json.dumps(made)]), counts, made["left_out"], [])
 
 
 def snippets(workspace: Workspace, task: Task, filters: Filters = ANY) -> dict[str, str]:
@@ -198,7 +209,7 @@ def stored_problems(workspace: Workspace, options: Options, filters: Filters = A
 
     Pins and allowances, if given, must be exactly those that it was tuned with.
     """
-    from tilewright.service.list_results import listed_tasks, served_task
+    from tilewright.service.list_results import every_listed, served_task
     from tilewright.storage.listing import FACETS, Criteria
 
     given = options.values
@@ -215,7 +226,7 @@ def stored_problems(workspace: Workspace, options: Options, filters: Filters = A
             continue
         allow = {part.strip().lower() for each in options.allow for part in each.split(",")} - {""}
         criteria = Criteria({name: wanted[name] for name in FACETS if name in wanted})
-        for listed in listed_tasks(workspace, criteria, "shape")[1]:
+        for listed in every_listed(workspace, criteria, "shape"):
             if (task := served_task(workspace, listed, criteria)) is None:
                 continue
             problem = task.fields()

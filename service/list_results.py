@@ -97,9 +97,19 @@ def search_results(workspace: Workspace, values: Mapping[str, object]) -> Result
 
 
 def listed_tasks(
-    workspace: Workspace, criteria: Criteria, order: str, offset: int = 0, limit: int = 2**62
+    workspace: Workspace, criteria: Criteria, order: str, offset: int, limit: int
 ) -> tuple[int, list[Listed]]:
     """Return how many tasks with a servable result match, and one page of them. Raises `InputError`."""
+    return workspace.store.listing.find(_prepared(workspace, criteria), order, offset, limit)
+
+
+def every_listed(workspace: Workspace, criteria: Criteria, order: str) -> Iterator[Listed]:
+    """Return the tasks on every page of `listed_tasks`, which are read as they are needed."""
+    return workspace.store.listing.every(_prepared(workspace, criteria), order)
+
+
+def _prepared(workspace: Workspace, criteria: Criteria) -> Criteria:
+    """Judge what the list will count, and return the criteria with their chip as the store names it."""
     workspace.judge_all()
     if "chip" in (facets := dict(criteria.facets)):
         chip = workspace.catalogue.named_chip(facets)
@@ -112,14 +122,14 @@ def listed_tasks(
             criteria = criteria._replace(facets=facets, profile=chip)
         else:
             criteria = criteria._replace(facets={**facets, "chip": chip.name})
-    return workspace.store.listing.find(criteria, order, offset, limit)
+    return criteria
 
 
 def matching_tasks(workspace: Workspace, values: Mapping[str, object]) -> Iterator[Task]:
     """Yield the tasks on every page of `search_results`, except those that no lookup serves."""
     given = parse_values(search_fields(workspace.catalogue), values)
     criteria, order = _criteria(workspace, given), given.get("order", "newest")
-    _, found = listed_tasks(workspace, criteria, order)
+    found = every_listed(workspace, criteria, order)
     return filter(None, (served_task(workspace, each, criteria) for each in found))
 
 

@@ -1,6 +1,6 @@
 """Paging through the tasks that have a standing result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, exists, func, select
@@ -44,16 +44,7 @@ class Listing:
 
     def find(self, criteria: Criteria, order: str, offset: int, limit: int) -> tuple[int, list[Listed]]:
         """Return how many tasks match, and one page of them."""
-        conditions = [
-            tasks.c.rung == EVIDENCE_RANK[criteria.evidence] if criteria.evidence else _TUNED,
-            *(tasks.c[name] == value for name, value in criteria.facets.items()),
-            *(
-                size_at(tasks.c.sizes, at).between(pack_sizes(span[:1]), pack_sizes(span[1:]))
-                for at, span in enumerate(criteria.spans)
-                if span
-            ),
-            *([_once_on(criteria.profile)] if criteria.profile else []),
-        ]
+        conditions = _conditions(criteria)
         # `newest_result` identifies a task as well as its key does, and `ix_tasks_search` alone can give it.
         page = select(tasks.c.newest_result).where(*conditions).order_by(*_ORDERS[order])
         ids = page.offset(offset).limit(limit)
@@ -61,6 +52,12 @@ class Listing:
         with self._database.transaction() as connection:
             total = connection.scalar(select(func.count()).where(*conditions)) or 0
             return total, [Listed(*each) for each in connection.execute(query.order_by(*_ORDERS[order]))]
+
+    def every(self, criteria: Criteria, order: str) -> Iterator[Listed]:
+        """Yield all the tasks that matched at the start, without holding many in memory."""
+        query = select(*tasks.c[Listed._fields]).where(*_conditions(criteria)).order_by(*_ORDERS[order])
+        with self._database.transaction() as connection:
+            yield from map(Listed._make, connection.execute(query.execution_options(yield_per=1000)))
 
     def count_by_facets(self) -> Sequence[Any]:
         """Return each combination of `FACETS` that occurs, followed by its number of tasks."""
@@ -74,6 +71,19 @@ class Listing:
         query = select(tasks.c.op).filter_by(hardware=hardware_key(chip), op=op, dtype=dtype)
         with self._database.transaction() as connection:
             return connection.execute(query.limit(1)).first() is not None
+
+
+def _conditions(criteria: Criteria) -> list[ColumnElement[bool]]:
+    return [
+        tasks.c.rung == EVIDENCE_RANK[criteria.evidence] if criteria.evidence else _TUNED,
+        *(tasks.c[name] == value for name, value in criteria.facets.items()),
+        *(
+            size_at(tasks.c.sizes, at).between(pack_sizes(span[:1]), pack_sizes(span[1:]))
+            for at, span in enumerate(criteria.spans)
+            if span
+        ),
+        *([_once_on(criteria.profile)] if criteria.profile else []),
+    ]
 
 
 def _once_on(profile: Chip) -> ColumnElement[bool]:

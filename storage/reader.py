@@ -23,9 +23,19 @@ class Reader:
         self._lock = threading.Lock()
         self._connection: PoolProxiedConnection | None = None
         self._cursor: Any = None
+        self._mapped_bytes = 0
         # Both drivers take named parameters, but SQLAlchemy gives SQLite positional ones unless told.
         dialect: Any = type(database.engine.dialect)
         self._dialect = dialect(paramstyle="named" if database.is_sqlite else "pyformat")
+
+    def map_file(self) -> None:
+        """Read SQLite's pages in place, which saves a system call and a copy for each.
+
+        This is for a server's lookups. One pass over the store would only make the process look as large.
+        """
+        with self._lock:
+            self._mapped_bytes = _MAPPED_BYTES if self._database.is_sqlite else 0
+            self._drop()
 
     def prepare(self, query: SelectBase) -> Read:
         """Compile a query. Its rows come as the driver gives them, so JSON and times differ by dialect."""
@@ -56,9 +66,8 @@ class Reader:
         # An open transaction would hold on to old data, and block migrations.
         engine.dialect.set_isolation_level(self._connection.dbapi_connection, "AUTOCOMMIT")
         self._cursor = self._connection.cursor()
-        if self._database.is_sqlite:
-            # Saves a system call and a copy for each page.
-            self._cursor.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}").fetchall()
+        if self._mapped_bytes:
+            self._cursor.execute(f"PRAGMA mmap_size = {self._mapped_bytes}").fetchall()
 
     def _drop(self) -> None:
         """Close the connection without returning it to the pool, where a writer would inherit autocommit."""

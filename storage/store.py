@@ -81,6 +81,11 @@ class Store:
         """Raise `StoreError` unless the database answers."""
         self.database.check()
 
+    def expect_many_lookups(self) -> None:
+        """Spend memory on making the lookups of a long-lived process quicker."""
+        for reader in self._readers:
+            reader.map_file()
+
     def batches(self, worker_id: str) -> Batches:
         """Return the jobs as one worker sees them."""
         return Batches(self.database, worker_id)

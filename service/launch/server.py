@@ -61,6 +61,7 @@ def create_app(workspace: Workspace, heavy: HeavyRequests | None = None) -> Fast
     """
     app = create_executor_app(workspace)
     app.state.heavy = heavy
+    workspace.store.expect_many_lookups()
     workspace.watch_catalogue()
     return app
 

@@ -3,11 +3,12 @@
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from contextlib import closing
 
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.operator import Task
 from tilewright.tuner.exporters.entry import Document, Entry, failure_text, gain_text, kind_text, setting_text
+from tilewright.tuner.exporters.spool import SortedRows
 from tilewright.tuner.exporters.tables import derived
 from tilewright.tuner.exporters.text import comment, comments, identifier, literal
 from tilewright.tuner.runners.declarations import guard
@@ -50,52 +51,50 @@ constexpr const Entry* search(const Entry (&entries)[Count], const std::int64_t 
 """
 
 
-class _Table(NamedTuple):
-    sample: Entry
-    rows: list[tuple[tuple[int, ...], str]]
-    """Each shape, and its line."""
+def header(items: Iterable[Entry | Document], namespace: str) -> Iterator[str]:
+    """Yield the header in pieces. The entries' order does not change it, so exports differ readably."""
+    with closing(SortedRows()) as rows:
+        yield from (f"{line}\n" for line in _lines(items, namespace, rows))
 
 
-def header(items: Iterable[Entry | Document], namespace: str) -> str:
-    """Return the header. The same entries give the same text in any order, so exports differ readably."""
-    kinds: dict[str, _Table] = {}
-    failures: list[Document] = []
-    needy: dict[str, list[tuple[int, ...]]] = {}
+def _lines(items: Iterable[Entry | Document], namespace: str, rows: SortedRows) -> Iterator[str]:
+    samples: dict[str, Entry] = {}
+    needy: dict[str, tuple[tuple[int, ...], int]] = {}
+    yield from comments(_PREAMBLE)
     for item in items:
         if isinstance(item, Entry):
             for fix in item.requires:
-                needy.setdefault(fix, []).append(item.task.sizes)
-            kinds.setdefault(item.task.kind, _Table(item, [])).rows.append((item.task.sizes, _row(item)))
+                first, count = needy.get(fix, (item.task.sizes, 0))
+                needy[fix] = min(first, item.task.sizes), count + 1
+            samples.setdefault(item.task.kind, item)
+            rows.add(item.task.kind, item.task.sizes, _row(item))
         else:
-            failures.append(item)
-    tables: dict[str, _Table] = {}
-    for kind, table in sorted(kinds.items()):
-        name = _table_name(table.sample.task)
+            yield from comments([f"Left out: {failure_text(item)}"])
+    tables: dict[str, Entry] = {}
+    for kind, sample in sorted(samples.items()):
+        name = _table_name(sample.task)
         if name in tables or len(name) > _MAX_NAME:
             name = f"{name[:_MAX_NAME].rstrip('_')}_{hashlib.sha256(kind.encode()).hexdigest()[:8]}"
-        tables[name] = table
-    lines = [
-        *comments(_PREAMBLE + [f"Left out: {failure_text(each)}" for each in failures]),
-        "#pragma once\n",
-        *(_guard(fix, shapes) for fix, shapes in sorted(needy.items())),
-        "#include <cstddef>\n#include <cstdint>\n",
-        f"namespace {namespace} {{\n",
-        f"enum class Evidence : std::uint8_t {{ {', '.join(_EVIDENCE.values())} }};\n",
-    ]
-    for sample in {_struct_name(each.sample.task): each.sample for each in tables.values()}.values():
-        lines += _struct(sample)
-    lines.append(_SEARCH)
-    for name, table in tables.items():
-        lines += _table(name, table)
+        tables[name] = sample
+    yield "#pragma once\n"
+    yield from (_guard(fix, first, count) for fix, (first, count) in sorted(needy.items()))
+    yield "#include <cstddef>\n#include <cstdint>\n"
+    yield f"namespace {namespace} {{\n"
+    yield f"enum class Evidence : std::uint8_t {{ {', '.join(_EVIDENCE.values())} }};\n"
+    for sample in {_struct_name(each.task): each for each in tables.values()}.values():
+        yield from _struct(sample)
+    yield _SEARCH
+    for name, sample in tables.items():
+        yield from _table(name, sample.task, rows.of(sample.task.kind))
     if len(tables) == 1:
-        lines.append(f"using {next(iter(tables))}::find;\n")
-    return "\n".join([*lines, f"}}  // namespace {namespace}\n"])
+        yield f"using {next(iter(tables))}::find;\n"
+    yield f"}}  // namespace {namespace}"
 
 
-def _guard(fix: str, shapes: list[tuple[int, ...]]) -> str:
-    subject = f"The tiling of {'x'.join(map(str, min(shapes)))}"
-    if len(shapes) > 1:
-        subject += f", like {len(shapes) - 1:,} more in this table,"
+def _guard(fix: str, first: tuple[int, ...], count: int) -> str:
+    subject = f"The tiling of {'x'.join(map(str, first))}"
+    if count > 1:
+        subject += f", like {count - 1:,} more in this table,"
     return "\n".join([*guard(fix, subject), ""])
 
 
@@ -139,8 +138,7 @@ def _struct(sample: Entry) -> Iterator[str]:
     yield "};\n"
 
 
-def _table(name: str, table: _Table) -> Iterator[str]:
-    task = table.sample.task
+def _table(name: str, task: Task, rows: Iterable[str]) -> Iterator[str]:
     struct, axes = (
         _struct_name(task),
         [identifier(each.lower(), _OWN_NAMES) for each in task.operator.shape_fields],
@@ -148,7 +146,7 @@ def _table(name: str, table: _Table) -> Iterator[str]:
     yield from comments([kind_text(task)])
     yield f"namespace {name} {{"
     yield f"inline constexpr {struct} entries[] = {{"
-    yield from (line for _, line in sorted(table.rows))
+    yield from rows
     yield "};"
     yield f"constexpr const {struct}* find({', '.join(f'std::int64_t {each}' for each in axes)})"
     yield f"{{\n    return detail::search(entries, {{{', '.join(axes)}}});\n}}"

@@ -1,8 +1,10 @@
 """Many tilings as a Python module that imports nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 
 from tilewright.tuner.exporters.entry import Document, Entry, failure_text, kind_text
+from tilewright.tuner.exporters.spool import SortedRows
 from tilewright.tuner.exporters.text import comments
 
 _PREAMBLE = '''\
@@ -45,31 +47,35 @@ def find(*shape, fixes=(), **fields):
 '''
 
 
-def python_module(items: Iterable[Entry | Document]) -> str:
-    """Return the module. The same entries give the same text in any order, so exports differ readably."""
-    tables: dict[str, tuple[Entry, dict[tuple[int, ...], str]]] = {}
-    failures = []
+def python_module(items: Iterable[Entry | Document]) -> Iterator[str]:
+    """Yield the module in pieces. The entries' order does not change it, so exports differ readably."""
+    with closing(SortedRows()) as rows:
+        yield from (f"{line}\n" for line in _lines(items, rows))
+    yield _FUNCTIONS
+
+
+def _lines(items: Iterable[Entry | Document], rows: SortedRows) -> Iterator[str]:
+    samples: dict[str, Entry] = {}
+    yield _PREAMBLE
     for item in items:
         if isinstance(item, Entry):
-            tables.setdefault(item.task.kind, (item, {}))[1][item.task.sizes] = _row(item)
+            samples.setdefault(item.task.kind, item)
+            rows.add(item.task.kind, item.task.sizes, f"            {item.task.sizes}: {_row(item)},")
         else:
-            failures.append(f"Left out: {failure_text(item)}")
-    lines = [_PREAMBLE, *comments(failures, "#"), "TABLES = ["]
-    for _, (sample, rows) in sorted(tables.items()):
+            yield from comments([f"Left out: {failure_text(item)}"], "#")
+    yield "TABLES = ["
+    for kind, sample in sorted(samples.items()):
         task, names = sample.task, sample.task.operator.shape_fields
         problem = {name: value for name, value in task.fields().items() if name not in names}
         narrowing = {"pins": dict(task.pins), "allow": list(task.allow)}
-        lines += [
-            *comments([kind_text(task)], "    #"),
-            "    {",
-            f'        "problem": {problem | narrowing!a},',
-            f'        "shape": {names!a},',
-            '        "entries": {',
-            *(f"            {sizes}: {row}," for sizes, row in sorted(rows.items())),
-            "        },",
-            "    },",
-        ]
-    return "\n".join([*lines, "]"]) + "\n" + _FUNCTIONS
+        yield from comments([kind_text(task)], "    #")
+        yield "    {"
+        yield f'        "problem": {problem | narrowing!a},'
+        yield f'        "shape": {names!a},'
+        yield '        "entries": {'
+        yield from rows.of(kind)
+        yield "        },\n    },"
+    yield "]"
 
 
 def _row(entry: Entry) -> str:

@@ -3,7 +3,8 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from tempfile import SpooledTemporaryFile
 
 from tilewright.analytical.operator import Operator
 from tilewright.tuner.exporters.entry import Document, Entry, pins_text
@@ -24,19 +25,39 @@ def derived(entry: Entry) -> dict[str, int]:
     return module.derived(entry.task, entry.tiling) if module else {}
 
 
-def json_table(items: Iterable[Entry | Document]) -> str:
-    """Return what `best --json` prints, and `derived`."""
+def json_table(items: Iterable[Entry | Document]) -> Iterator[str]:
+    """Yield, in pieces, what `best --json` prints, and `derived`."""
     documents = (
         {**each.result, "requires": each.requires, "derived": derived(each)}
         if isinstance(each, Entry)
         else each
         for each in items
     )
-    return "[\n" + ",\n".join(map(json.dumps, documents)) + "\n]\n"
+    yield "[\n"
+    yield from (",\n" * bool(place) + json.dumps(each) for place, each in enumerate(documents))
+    yield "\n]\n"
 
 
-def csv_table(items: Iterable[Entry | Document], operators: Sequence[Operator]) -> str:
-    """Return the items as CSV. `operators` are those of the entries, and decide the columns."""
+def csv_table(
+    items: Iterable[Entry | Document], operators: Callable[[], Sequence[Operator]]
+) -> Iterator[str]:
+    """Yield the items as lines of CSV. `operators` decides the columns, and is asked after the last item."""
+    with SpooledTemporaryFile(1 << 20, "w+") as rows:
+        for item in items:
+            values = _row(item) if isinstance(item, Entry) else {**item.get("problem", {}), **item}
+            rows.write(json.dumps(values) + "\n")
+        rows.seek(0)
+        yield _line(columns := _columns(operators()))
+        for values in map(json.loads, rows):
+            yield _line(_cell(values.get(name)) for name in columns)
+
+
+def _line(cells: Iterable[object]) -> str:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerow(cells)
+    return text.getvalue()
+
+
+def _columns(operators: Sequence[Operator]) -> list[str]:
     names = [
         "op",
         "chip",
@@ -48,14 +69,7 @@ def csv_table(items: Iterable[Entry | Document], operators: Sequence[Operator]) 
     for each in operators:
         module = modules("export").get(each.name)
         names += [*each.all_parameters.names, *(module.DERIVED if module else ())]
-    columns = list(dict.fromkeys([*names, *_RESULT, "status", "reason", "requires", "held", *_GAIN]))
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    for item in items:
-        values = _row(item) if isinstance(item, Entry) else {**item.get("problem", {}), **item}
-        writer.writerow([_cell(values.get(name)) for name in columns])
-    return text.getvalue()
+    return list(dict.fromkeys([*names, *_RESULT, "status", "reason", "requires", "held", *_GAIN]))
 
 
 def _row(entry: Entry) -> Document:

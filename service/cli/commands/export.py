@@ -97,8 +97,8 @@ def command(
         tell(f"estimated {note}")
     if not made.counts:
         raise NoTilingError("nothing to export" + ("" if made.failures else ": no stored result matches"))
-    write_output(made.text.encode(errors="surrogateescape"), output)
-    if not made.text:
+    write_output(made.content.chunks(), output)
+    if not made.content.size:
         tell("The source has this tiling already.")
     elif output or many:
         tell(_summary(made))

@@ -65,7 +65,9 @@ class ForkServer:
         self._control.setblocking(False)
         with theirs:
             # Its own process group keeps Ctrl-C from reaching it first.
-            self._process = subprocess.Popen(_COMMAND, stdin=theirs, env=self._environment, process_group=0)
+            self._process = subprocess.Popen(
+                _COMMAND, stdin=theirs.fileno(), env=self._environment, process_group=0
+            )
 
     def fork(self) -> Executor:
         """Ask for an executor, whose first message says that it is ready. Raises `OSError`."""
