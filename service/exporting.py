@@ -1,7 +1,6 @@
 """Use case: the best tilings as code to paste, a patch, or a table that works with the service down."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -21,12 +20,10 @@ from tilewright.service.workspace import Workspace
 from tilewright.storage.best import ANY, Filters
 from tilewright.tuner.exporters.entry import Entry, failure_text
 from tilewright.tuner.exporters.spool import SpooledText
-from tilewright.tuner.exporters.text import comments
+from tilewright.tuner.exporters.text import comments, is_namespace
 
 if TYPE_CHECKING:
     from tilewright.tuner.runners.recipe import Recipe
-
-_NAMESPACE = re.compile(r"[A-Za-z]\w*(::[A-Za-z]\w*)*", re.ASCII)
 
 
 class Format(NamedTuple):
@@ -66,7 +63,7 @@ class Target:
                 raise InputError(f"{name} is for format {' or '.join(formats)}, not {self.format}")
         if self.format == "patch" and self.source is None:
             raise InputError("format patch needs the source to patch")
-        if self.namespace is not None and not _NAMESPACE.fullmatch(self.namespace):
+        if self.namespace is not None and not is_namespace(self.namespace):
             raise InputError(
                 f"namespace must be a C++ name, such as my::tilings, not {quote(self.namespace)}"
             )

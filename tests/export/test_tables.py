@@ -204,6 +204,7 @@ def test_a_failed_export_leaves_the_old_file_and_the_input_alone(cli, tmp_path):
         (("1x512x512", "--format", "patch"), "needs the source"),
         (("1x512x512", "--format", "csv", "--namespace", "a"), "namespace is for format header"),
         (("1x512x512", "--namespace", "a {} int b; namespace c"), "must be a C++ name"),
+        (("1x512x512", "--namespace", "my::class"), "must be a C++ name"),
         (("1x512x512", "2x512x512", "--source", "."), "one shape"),
         (("1x512x512", "-o", "no/such/folder/a.h"), "cannot write"),
     ],

@@ -17,6 +17,7 @@ _CPP_WORDS = frozenset(
     unsigned using virtual void volatile wchar_t while xor xor_eq
     std errno linux unix stdin stdout stderr NULL EOF NAN INFINITY BUFSIZ""".split()  # noqa: SIM905
 )
+_CPP_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
 _CPP_MACRO = re.compile(r"(U?INT\w*|SIZE|PTRDIFF|WCHAR|WINT|SIG_ATOMIC)_(MIN|MAX|WIDTH)")
 
 
@@ -46,6 +47,11 @@ def literal(value: object) -> str:
         escaped = re.sub(rb"[^\w .,:+-]", lambda match: b"\\%03o" % match[0][0], value.encode())
         return f'"{escaped.decode()}"'
     return str(value).lower()
+
+
+def is_namespace(name: str) -> bool:
+    """Return whether C++ takes the text as the name of a namespace, which may be nested."""
+    return all(_CPP_NAME.fullmatch(part) and identifier(part) == part for part in name.split("::"))
 
 
 def identifier(name: str, taken: Collection[str] = ()) -> str:
