@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
-from typing import NotRequired
+from typing import NotRequired, cast
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.evidence import Evidence
@@ -38,9 +38,10 @@ def most_wanted(workspace: Workspace, values: Mapping[str, object], offset: int 
     refuse_unknown(values, [each.name for each in MISS_FIELDS], "parameter")
     found = []
     for task, miss in _misses(workspace, *_choice(workspace, values), offset):
-        found.append(Miss(**subject(task), lookups=miss.lookups, last_at=moment(miss.last_at)))
+        document = {**subject(task), "lookups": miss.lookups, "last_at": moment(miss.last_at)}
         if filters := miss.definition.get("filters"):
-            found[-1]["filters"] = filters
+            document["filters"] = filters
+        found.append(cast(Miss, document))
     return found
 
 
