@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import BinaryIO
 
 from tilewright.analytical.errors import InputError
@@ -78,7 +79,9 @@ def submit_shapes(workspace: Workspace, shapes: Sequence[object], values: Mappin
     return submit(workspace, options.listed_tasks(shapes), submission)
 
 
-def submit_file(workspace: Workspace, file: BinaryIO, name: str, values: Mapping[str, object]) -> Submitted:
+def submit_file(
+    workspace: Workspace, file: BinaryIO | Path, name: str, values: Mapping[str, object]
+) -> Submitted:
     """Submit any file that `tune` reads. `name` is only shown, and `values` are as for `submit_shapes`."""
     options, submission = _parse_values(workspace, values)
     name = parse_submission({"name": name}).name or "the file"

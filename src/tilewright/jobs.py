@@ -1,10 +1,12 @@
 """Jobs: batches that workers tune while the caller does something else."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tilewright._client.backend import Backend
+from tilewright._client.files import file_path
 from tilewright._client.values import Problem, listed, named, plain
 from tilewright.errors import InputError
 from tilewright.results import Failure, Job, Result, outcome
@@ -19,8 +21,12 @@ class Jobs:
     def __init__(self, backend: Callable[[], Backend]) -> None:
         self._backend = backend
 
-    def submit(self, op: str, problems: Problem | Iterable[Problem] | None = None, **options: Any) -> Job:
-        """Queue the problems. The options are problem fields and those of `tilewright jobs submit`."""
+    def submit(
+        self, op: str, problems: Problem | Iterable[Problem] | os.PathLike[str] | None = None, **options: Any
+    ) -> Job:
+        """Queue the problems, or those of a file. The options are those of `tilewright jobs submit`."""
+        if path := file_path(problems):
+            return Job(self._backend().submit_job_file(path, plain(named(options, op=op))))
         return Job(self._backend().submit_job(plain(named(options, op=op, shapes=listed(problems)[0]))))
 
     def submit_model(self, config: Mapping[str, Any], **options: Any) -> Job:

@@ -215,6 +215,20 @@ def test_a_job_that_no_worker_can_take_times_out_and_can_be_cancelled(tw, shape)
         tw.jobs.get("../workers")
 
 
+def test_a_file_is_the_same_job_as_its_problems(tw, shape, tmp_path):
+    path = tmp_path / "层.csv"
+    path.write_text(f"layer,shape,batch_size\nq_proj,{shape},2\n")
+    options = {"dtype": "bf16", "pins": {"baseK": 64}, "recipe": "absent", "force": True}
+    job = tw.jobs.submit("matmul", path, **options)
+    assert (job.name, job.total) == (path.name, 1)
+    assert "layer" in job.notes[0]
+    assert tw.jobs.submit("matmul", str(path), **options).id == job.id
+    assert tw.jobs.submit("matmul", shape, batch=2, **options).id == job.id
+    tw.jobs.delete(tw.jobs.cancel(job))
+    with pytest.raises(InputError, match=r"absent\.csv"):
+        tw.jobs.submit("matmul", tmp_path / "absent.csv")
+
+
 def test_only_jobs_that_have_ended_are_deleted(tw, shape):
     first, second, third = (tw.jobs.submit("matmul", shape, recipe=name) for name in "abc")
     tw.jobs.cancel(first)

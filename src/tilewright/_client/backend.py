@@ -1,6 +1,7 @@
 """What a client asks of the place where its store is."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tilewright._client.record import Document
@@ -44,6 +45,9 @@ class Backend(Protocol):
 
     def submit_job(self, values: Values) -> Document:
         """Submit the `shapes` or the `config` among the values."""
+
+    def submit_job_file(self, path: Path, values: Values) -> Document:
+        """Submit the problems of a file on this host."""
 
     def job(self, job_id: str) -> Document: ...
 

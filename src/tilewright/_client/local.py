@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
@@ -108,6 +109,11 @@ class LocalBackend:
         if "config" in values:
             return dict(submit_config(self._fresh(), values.pop("config"), values))
         return dict(submit_shapes(self._fresh(), values.pop("shapes"), values))
+
+    def submit_job_file(self, path: Path, values: Values) -> Document:
+        from tilewright.service.jobs.submitting import submit_file
+
+        return dict(submit_file(self._fresh(), path, path.name, values))
 
     def job(self, job_id: str) -> Document:
         from tilewright.service.jobs.status import job_status

@@ -95,6 +95,9 @@ class RemoteBackend:
     def submit_job(self, values: Values) -> Document:
         return self._document("POST", "/v1/jobs", values)
 
+    def submit_job_file(self, path: Path, values: Values) -> Document:
+        return dict(self._server.upload("/v1/jobs/upload", path, values))
+
     def job(self, job_id: str) -> Document:
         return self._document("GET", f"/v1/jobs/{path_part(job_id)}")
 

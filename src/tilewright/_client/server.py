@@ -5,6 +5,7 @@ import math
 import re
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
@@ -71,6 +72,14 @@ class Server:
         """Return the JSON document of a successful request."""
         return json.loads(self.checked(self.send(method, path, body, query, method == "GET")).data)
 
+    def upload(self, path: str, file: Path, query: Mapping[str, Any]) -> Any:
+        """Post a file as a form's field `file`, and return the JSON document of the answer."""
+        try:
+            body, content_type = urllib3.encode_multipart_formdata({"file": (file.name, file.read_bytes())})
+        except OSError as error:
+            raise InputError(f"cannot read {file}: {error.strerror}") from None
+        return json.loads(self.checked(self.send("POST", path, body, query, content_type=content_type)).data)
+
     def send(
         self,
         method: str,
@@ -78,6 +87,7 @@ class Server:
         body: object = None,
         query: Mapping[str, Any] | None = None,
         repeatable: bool = False,
+        content_type: str | None = None,
     ) -> urllib3.BaseHTTPResponse:
         """Return the response, whatever its status. Raises `UnavailableError`.
 
@@ -85,12 +95,13 @@ class Server:
         """
         content = body if isinstance(body, bytes | None) else to_text(body).encode()
         url = self.url + path + _query_text(query or {})
+        headers = {**self._pool.headers, "Content-Type": content_type} if content_type else None
         self._closed = False
         try:
-            return self._pool.request(method, url, body=content, redirect=False)
+            return self._pool.request(method, url, body=content, headers=headers, redirect=False)
         except HTTPError as error:
             if isinstance(error, ProtocolError) and repeatable:
-                return self.send(method, path, body, query)
+                return self.send(method, path, body, query, content_type=content_type)
             if _is_timeout(error) and not (self._probe and self._probe.is_alive()):
                 self._probe = threading.Thread(target=self._wait_for_answer, name="probe", daemon=True)
                 self._probe.start()
