@@ -77,7 +77,7 @@ EXPERT_DTYPE = choice(
 )
 KV_DTYPE = choice(
     "kv_dtype",
-    "Type of the KV cache. Default: the model's 16-bit type.",
+    "Type of the KV cache. Default: the checkpoint's, else its 16-bit type.",
     (name for name, each in DTYPES.items() if not each.mx and name not in ("int32", "int4")),
     ALIASES,
 )
@@ -150,9 +150,7 @@ RATES = (
     _amount("collective_us", "The fixed time of one collective. Default: as fitted.", 0, 1e6),
 )
 KERNEL = (
-    replace(
-        _MATMUL["kernel"], help="Kernel family. Default: a library's, that is tiles with every allowance."
-    ),
+    replace(_MATMUL["kernel"], help="Kernel family. Default: a library's, which is stock or tiles."),
     _MATMUL["b_layout"],
 )
 PASSES = _amount("passes_per_s", "For a table without call rates, or a profile: how often all of it runs.")

@@ -54,7 +54,7 @@ def command(
     """Search for the fastest tiling, and store it.
 
     SHAPE is MxNxK, such as 8192x8192x8192. FILE is a table with a problem in each row; a column wins over an
-    option. Each result is stored as soon as it is found.
+    option. Each run is stored at once, so the same command resumes after an interruption.
     """
     settings = parse_submission(given).settings
     runner.check_placeholders(workspace.catalogue)
