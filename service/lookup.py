@@ -54,7 +54,7 @@ def lookup_json(workspace: Workspace, task: Task, filters: Filters = ANY, *, cou
     record = workspace.record(task)
     answer = (wanted_answer if counted else full_answer)(workspace, task, record, filters)
     if counted:
-        count_miss(workspace, task, record, answer)
+        count_miss(workspace, task, record, answer, filters)
     return answer.text
 
 
@@ -112,10 +112,12 @@ def _why_stale(best: Stored, model_version: str, filters: Filters) -> str | None
     return None
 
 
-def count_miss(workspace: Workspace, task: Task, record: Record, answer: Answer | None) -> None:
+def count_miss(
+    workspace: Workspace, task: Task, record: Record, answer: Answer | None, filters: Filters
+) -> None:
     """Count a miss in memory. A stale answer counts too, since it needs tuning as much."""
     if not answer or answer.source != "stored":
-        workspace.store.misses.count(task, max((each.id for each in record.results), default=0))
+        workspace.store.misses.count(task, max((each.id for each in record.results), default=0), filters)
 
 
 def wanted_answer(workspace: Workspace, task: Task, record: Record, filters: Filters) -> Answer:
@@ -124,7 +126,7 @@ def wanted_answer(workspace: Workspace, task: Task, record: Record, filters: Fil
         return full_answer(workspace, task, record, filters)
     except NoTilingError:
         if task.cost() is None:
-            count_miss(workspace, task, record, None)
+            count_miss(workspace, task, record, None, filters)
         raise
 
 

@@ -77,7 +77,7 @@ class AsyncLookups:
             else:
                 miss = self._estimator.submit(self._with_model, task, record, filters)
                 answer = await asyncio.wrap_future(miss)
-        count_miss(self._workspace, task, record, answer)
+        count_miss(self._workspace, task, record, answer, filters)
         _counter(task.operator.name, answer.source).inc()
         return answer.text
 
