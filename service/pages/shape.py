@@ -9,11 +9,13 @@ from fastapi import APIRouter, Request, Response
 
 from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fields import number
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Operator, Task
 from tilewright.service.explaining import explain, trace
 from tilewright.service.exporting import FORMATS, snippets, snippets_of
+from tilewright.service.gains import estimated_library
 from tilewright.service.jobs.settings import parse_submission
 from tilewright.service.jobs.submitting import submit
 from tilewright.service.lookup import lookup
@@ -34,6 +36,7 @@ from tilewright.tuner.exporters.trace import PIPES
 
 _WINDOW_FIELDS = (number("from_us", ""), number("to_us", ""))
 _COMMON_FIELDS = ("dtype", "kernel")
+_MOST_SPARED = 4
 _FROM_TILING = "from_tiling"
 """The tiling that typed values were laid over. With it, a shared comparison outlasts a change of the best."""
 
@@ -138,6 +141,9 @@ def _changed(workspace: Workspace, task: Task, tiling: Tiling) -> dict[str, Any]
 def _found(workspace: Workspace, task: Task, values: Mapping[str, str]) -> dict[str, Any]:
     filters, explainer = _filters(task, values), task.explainer()
     best = lookup(workspace, task, filters)
+    # A lookup leaves this out of an estimate, to stay quick.
+    if best["evidence"] == Evidence.ESTIMATED and (library := estimated_library(task, best["time_us"])):
+        best["library"] = library
     explanation = explainer and asdict(explainer.explain(best["tiling"]))
     views: dict[str, Any] = {"Best": {**best, "explanation": explanation}}
     of_view = (*task.parameters.names, *(each.name for each in _WINDOW_FIELDS), _FROM_TILING)
@@ -185,9 +191,15 @@ def _comparison(
         return {"typed": shown}
     yours = _changed(workspace, task, best | typed)
     if yours["status"] != "ok":
-        nearest = _nearest_legal(task, best, typed)
-        link = nearest and url("/", {**problem_values, **shown, _FROM_TILING: pins_text(nearest)})
-        return {"typed": shown, "violations": yours["violations"], "nearest": link}
+        refused: dict[str, Any] = {"typed": shown, "violations": yours["violations"], "nearest": None}
+        # If no legal tiling has every typed value, give up one of them: first one that the best has too.
+        spare = sorted(typed, key=lambda name: typed[name] != best[name])[:_MOST_SPARED] * (len(typed) > 1)
+        for name in (None, *spare):
+            if nearest := _nearest_legal(task, best, {each: typed[each] for each in typed if each != name}):
+                kept = {each: raw for each, raw in shown.items() if each != name}
+                link = url("/", {**problem_values, **kept, _FROM_TILING: pins_text(nearest)})
+                return refused | {"nearest": link, "given_up": name}
+        return refused
     found = {
         "typed": shown,
         "yours": yours,

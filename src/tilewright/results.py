@@ -150,6 +150,7 @@ class Explanation(Record):
     buffers: list[BufferUse]
     operations: int
     details: dict[str, str]
+    skewed_us: dict[str, float]
 
 
 class Explained(Result):

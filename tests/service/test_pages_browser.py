@@ -92,9 +92,13 @@ def fill(page, **values):
 
 def choose(page, **values):
     for name, value in values.items():
-        control = page.locator(f"select[name={name}]")
+        control = page.locator(f"#f-{name}")
         control.evaluate("control => control.closest('details')?.setAttribute('open', '')")
-        control.select_option(value)
+        (
+            control.fill
+            if control.evaluate("control => control.tagName") == "INPUT"
+            else control.select_option
+        )(value)
 
 
 def held(page, *names):
@@ -296,6 +300,8 @@ def test_a_tiling_that_wins_only_on_even_groups_says_what_skew_costs(page):
     page.goto("/?rows=4096&cols=4096&groups=64&isSpecialCoreCut=1")
     found = re.search(r"faster with even groups, but up to ([\d.]+). as slow", text(page, "[role=status]"))
     assert float(found[1]) > 2 and page.locator("[role=status].warn").count() == 1
+    page.goto("/?rows=4096&cols=4096&groups=64")
+    assert "Predicted gain over the library" in text(page, ".stats")
     table = page.locator(".scroll:has(.meters)")
     assert table.evaluate("each => each.scrollWidth <= each.clientWidth")
 
@@ -306,10 +312,18 @@ def test_typed_values_are_kept_have_their_code_and_outlast_a_new_best(page, serv
     assert page.get_by_label("baseN").get_attribute("placeholder") == "256"
     fill(page, **typed)
     press(page, "Compare")
+    assert held(page, *typed) == ["128", "256", "512"] and "keeps your values" not in text(page)
+    press(page, "Compare one that changes your baseN", "link")
+    assert held(page, *typed) == ["128", "128", "512"] and "Yours is legal" in text(page)
+
+    page.goto("/?M=8192&N=8192&K=4096")
+    typed = {"baseM": "512", "stepKa": page.get_by_label("stepKa").get_attribute("placeholder")}
+    fill(page, **typed)
+    press(page, "Compare")
     press(page, "Compare a legal tiling that keeps your values", "link")
     assert held(page, *typed) == list(typed.values()) and "Yours is legal" in text(page)
     code = text(page, "#your-code pre >> nth=0")
-    assert re.search(r"(?i)base_?k = 512", code) and code != text(page, "#code pre >> nth=0")
+    assert re.search(r"(?i)base_?m = 512", code) and code != text(page, "#code pre >> nth=0")
 
     task = Catalogue().task({"M": 8192, "N": 8192, "K": 4096})
     other = Catalogue().task(task.fields(), {"baseM": 64, "baseN": 64}).model().estimate().tiling
@@ -444,15 +458,18 @@ def test_an_unknown_address_gets_a_page_and_an_unknown_endpoint_gets_json(page, 
 
 def test_a_large_upload_replaces_older_text_and_is_planned_again_with_new_options(page, server):
     rng = random.Random(0)
-    table = "M,N,K,calls\n" + "".join(f"{16 * (1 + n % 60)},512,512,{rng.random()}\n" for n in range(1000))
+    table = "M,N,K,calls\n" + "".join(
+        f"{16 * (1 + n % 60)},512,512,{rng.randrange(1, 10**4)}\n" for n in range(3000)
+    )
     page.goto("/capacity")
     fill(page, text="M,N,K,calls\n16,16,16,1")
     upload(page, table, "profile.csv")
     press(page, "Plan")
-    fill(page, passes_per_s="20,000")
+    fill(page, passes_per_s="2,000")
     press(page, "Plan")
-    plan = server.post("/v1/plans", json={"table": table, "passes_per_s": 20000}).json()
-    assert plan["chips_needed"] > 9 and f"Chips needed\n{plan['chips_needed']}" in text(page)
+    plan = server.post("/v1/plans", json={"table": table, "passes_per_s": 2000}).json()
+    assert plan["status"] == "ok", plan
+    assert plan["chips_needed"] > 9 and f"Chips needed\n{plan['chips_needed']:,}" in text(page)
     press(page, "Next", "link")
     assert "51 to 60 of 60" in text(page) and "Use profile.csv again" in text(page)
 
