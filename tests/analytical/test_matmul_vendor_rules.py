@@ -99,7 +99,7 @@ def test_the_barrier_holds_each_mmad_until_the_last_one_has_finished(n, waits):
     task = task.with_constants({"mmad_latency_cycles": 5000.0})
     spans = task.model().timeline(completed(task, (16, n, 64), cores=1, stepKa=4), 40)
     first, second = [each for each in spans if each.name == "Mmad"][:2]
-    assert ((second.start_us - first.end_us) * task.problem.chip.mhz > 4999) == waits
+    assert ((second.end_us - first.end_us) * task.problem.chip.mhz > 4999) == waits
 
 
 def test_a_tiling_that_needs_no_fix_wins_within_one_percent_and_no_further():
