@@ -133,6 +133,12 @@ def test_chinese_tables_are_read_however_they_were_saved(encoding, comma, repeat
     assert_reads(text.replace(",", comma).encode(encoding), expected)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("title", ["time (\u00b5s)", "duration_\u00b5s"])
+def test_a_micro_sign_is_read_however_it_was_saved(encoding, title):
+    assert_reads(f"M;N;K;{title}\n8;256;512;35,5\n".encode(encoding), {"us": 35.5})
+
+
 def test_a_merged_cell_holds_for_each_of_its_rows():
     rows = [["dtype", *"MNK"], ["int8", 1, 64, 64], [None, 2, 64, 64], [None, 3, 64, 64]]
     assert [each["dtype"] for each in problems(workbook(rows, ["A2:A3"]))] == ["int8", "int8", "mxfp4"]
