@@ -30,18 +30,20 @@ def served(url: str) -> Iterator[tuple[Server, httpx.Client]]:
         address, headers = f"http://127.0.0.1:{server.port}", {"Authorization": f"Bearer {TOKEN}"}
         with httpx.Client(base_url=address, headers=headers, timeout=300, trust_env=False) as client:
             # Both the server and its fork server have loaded the models once these are answered.
-            for path in ("/v1/tilings/matmul?M=3&N=5&K=7", "/v1/explanations/matmul?M=3&N=5&K=7"):
+            for path in ("/v1/tilings/matmul?M=3&N=512&K=256", "/v1/explanations/matmul?M=3&N=512&K=256"):
                 client.get(path).raise_for_status()
             yield server, client
 
 
-def awkward(count: int, seed: int) -> list[str]:
+def awkward(count: int, seed: int) -> dict[str, Any]:
     chance = random.Random(seed)
-    return ["x".join(str(2 * chance.randint(500, 15_000) + 1) for _ in "MNK") for _ in range(count)]
+    shapes = ["x".join(str(2 * chance.randint(500, 15_000) + 1) for _ in "MNK") for _ in range(count)]
+    return {"shapes": shapes, "dtype": "bf16"}
 
 
 def plan(count: int, seed: int = 0) -> dict[str, Any]:
-    return {"shapes": [{"shape": each, "calls_per_second": 1} for each in awkward(count, seed)]}
+    request = awkward(count, seed)
+    return request | {"shapes": [{"shape": each, "calls_per_second": 1} for each in request["shapes"]]}
 
 
 def call_without_waiting(server: Server, path: str, document: object) -> socket.socket:
@@ -119,6 +121,8 @@ def show_memory(server: Server, client: httpx.Client) -> None:
                 largest = max(largest, *memory_mb(server.pid, "Rss").values())
                 time.sleep(0.05)
             outcome = f"{reply.result().status_code} in {reply.result().elapsed.total_seconds():.1f} s"
+            if reply.result().is_error:
+                outcome += f": {reply.result().json()['reason'][:60]}"
             print(f"  {path}, {name}: {grown:.0f} MB, {largest:.0f} MB; {outcome}", flush=True)
 
 

@@ -18,6 +18,7 @@ MAX_LISTED = 10_000
 """The most shapes in a request that is answered while the caller waits."""
 MAX_TEXT_BYTES = 1 << 20
 """Starlette's limit on a form's field that is not a file."""
+_MOST_CONTAINERS = 1_000_000
 _LISTS = ("set", "allow")
 
 
@@ -68,10 +69,18 @@ def limited(request: Request, most_bytes: int, reason: str = "") -> Request:
     return Request(request.scope, receive)
 
 
+async def json_body(request: Request, most_bytes: int) -> bytes:
+    """Return a body that may be parsed as JSON, in which each list or object takes far more than its text."""
+    body = await limited(request, most_bytes).body()
+    if body.count(b"[") + body.count(b"{") > _MOST_CONTAINERS:
+        raise HTTPException(413, f"the body holds at most {_MOST_CONTAINERS:,} lists and objects")
+    return body
+
+
 async def json_values(request: Request, known: Collection[str], most_bytes: int = 64 << 10) -> dict[str, Any]:
     """Return the body's object over the URL's parameters. A bare list means `shapes`."""
     try:
-        body = json.loads(await limited(request, most_bytes).body() or "{}")
+        body = json.loads(await json_body(request, most_bytes) or "{}")
     except (ValueError, RecursionError) as error:
         raise InputError(f"the body is not JSON: {error}") from None
     if isinstance(body, list) and "shapes" in known:

@@ -16,7 +16,7 @@ from tilewright.service.launch.heavy.lanes import LANES, lane_of
 
 PLANS, SUBMISSIONS, LISTS = LANES
 SLOW = {"shapes": [{"shape": f"{1 + each}x7177x4099", "calls_per_second": 1} for each in range(10_000)]}
-SLOW["chip"] = ["910B1", "910B2", "910B3", "910B4", "950PR"]
+SLOW |= {"dtype": "bf16", "chip": ["910B1", "910B2", "910B3", "910B4", "950PR"]}
 
 
 def begin_slow_plan(client):
@@ -83,7 +83,9 @@ def test_the_queue_is_bounded_and_work_ends_with_its_caller_and_with_the_server(
         assert len(client.post("/v1/tilings/matmul", json=shapes).json()) == 100
         assert 'tilewright_lookups_total{op="matmul",source="model"} 100' in client.get("/metrics").text
         assert len(client.get("/v1/misses", params={"limit": 200}).json()) == 100
-        assert client.post("/v1/plans", content="[" + "[]," * 10_000_000 + "[]]").status_code == 413
+        for item, cause in (("[],", "lists and objects"), ('"ab",', "memory")):
+            reply = client.post("/v1/jobs", content="[" + item * 10_000_000 + "0]")
+            assert (reply.status_code, cause in reply.json()["reason"]) == (413, True)
         assert client.post("/v1/tilings/matmul", content=iter([b" " * 5_000_000])).status_code == 413
 
         before = cpu_s(client.pid)

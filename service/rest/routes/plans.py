@@ -13,7 +13,7 @@ from tilewright.service.planning.documents import Answer
 from tilewright.service.planning.fields import PLAN_FIELDS, VARIED
 from tilewright.service.request import CHIP_FIELD, PINS_HELP
 from tilewright.service.rest.openapi import Schemas, in_body, schemas
-from tilewright.service.web.requests import MAX_LISTED, limited, query_values
+from tilewright.service.web.requests import MAX_LISTED, json_body, query_values
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.readers.model_config import is_config
 
@@ -59,7 +59,7 @@ def router(workspace: Workspace) -> APIRouter:
 
         A plan that overflows HBM or cannot keep its latency limits gets 422, with the reason.
         """
-        values, body = query_values(request, options), await limited(request, MAX_BODY_BYTES).body()
+        values, body = query_values(request, options), await json_body(request, MAX_BODY_BYTES)
         return await run_in_threadpool(_respond, workspace, body, values)
 
     return routes

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from tilewright.analytical.errors import InputError
 from tilewright.service.results import NotFoundError
-from tilewright.service.web.requests import limited
+from tilewright.service.web.requests import json_body
 from tilewright.service.workspace import Workspace
 
 _MAX_BODY_BYTES = 32 << 20
@@ -24,7 +24,7 @@ def router(workspace: Workspace) -> APIRouter:
 
     @routes.post("/v1/studies/{step}")
     async def take_step(step: str, request: Request) -> Response:
-        body = await limited(request, _MAX_BODY_BYTES).body()
+        body = await json_body(request, _MAX_BODY_BYTES)
         return Response(
             await run_in_threadpool(_answer, workspace, step, body), media_type="application/json"
         )
