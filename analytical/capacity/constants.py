@@ -1,4 +1,4 @@
-"""The fitted constants of the serving model: priors and physical bounds. `docs/capacity.md` explains each.
+"""The fitted constants of the serving model: priors and physical bounds. See `docs/serving-model.md`.
 
 They are shares of a chip's peaks, cycles or the host's microseconds, so one set serves every chip.
 The fitted values are in `calibration.json`.

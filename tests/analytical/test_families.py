@@ -7,7 +7,8 @@ import pytest
 
 from tests.support.shared import ROOT
 from tilewright.analytical import chips
-from tilewright.analytical.capacity.rates import chip_rates
+from tilewright.analytical.capacity.constants import serving_calibration
+from tilewright.analytical.capacity.rates import Rates
 from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.operator import UNTESTED_BAND
 from tilewright.tuner.runners.placeholders import values_of
@@ -78,7 +79,8 @@ def test_each_trait_is_its_own(cli):
     assert "Arch::Ascend970" in cli("export", "512x512x512", *CHIP, "--kernel", "tiles").out
     task = Catalogue().task({"rows": 8, "cols": 512, "chip": "970A"})
     assert (task.problem.kernel_name, values_of(task)["arch"]) == ("full-row", "dav-4100")
-    assert chip_rates(task.problem.chip, {}).link_gb_per_s == 999
+    chip = task.problem.chip
+    assert Rates(chip, "vllm", serving_calibration(chip).constants, {}).figures["link_gb_per_s"] == 999
 
 
 def test_a_family_that_lacks_a_trait_is_refused():

@@ -142,7 +142,10 @@ def test_a_new_model_makes_simulations_stale_but_not_measurements(store):
 def test_the_key_holds_everything_that_changes_the_answer(store):
     changes = {"M": 129, "N": 513, "K": 2048, "dtype": "mxfp8", "kernel": "api", "out_dtype": "fp32"}
     changes |= {"a_layout": "km", "b_layout": "kn", "batch": 2, "groups": 4, "bias": True, "l2": "warm"}
-    assert changes.keys() >= {each.name for each in TASK.operator.fields}
+    changes |= {"group_index": "100,28"}
+    assert changes.keys() | {"b_dtype"} >= {each.name for each in TASK.operator.fields}
+    assert make_task(dtype="bf16", b_dtype="int8").problem_key != make_task(dtype="bf16").problem_key
+    assert make_task(group_index="100,28").problem_key != make_task(groups=2).problem_key
     others = [
         *(make_task(**{name: value}) for name, value in changes.items()),
         make_task(chip="950DT"),
