@@ -26,6 +26,7 @@ from fastapi import FastAPI
 from sqlalchemy import select
 
 from tests.support.postgres import find_programs, running_postgres
+from tests.support.processes import family
 from tilewright.service.tokens import READ_VARIABLE, WRITE_VARIABLE
 from tilewright.service.tuning import tune
 from tilewright.service.workspace import Workspace
@@ -53,14 +54,10 @@ class Server(NamedTuple):
     pid: int
     port: int
 
-    def cpu_s(self) -> float:
-        return (
-            sum(
-                int(path.read_text().split()[0])
-                for path in Path(f"/proc/{self.pid}/task").glob("*/schedstat")
-            )
-            / 1e9
-        )
+    def cpu_s(self, with_children: bool = False) -> float:
+        pids = family(self.pid) if with_children else [self.pid]
+        paths = (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+        return sum(int(path.read_text().split()[0]) for path in paths) / 1e9
 
 
 def random_shapes(count: int) -> list[Shape]:

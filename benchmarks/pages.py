@@ -70,13 +70,13 @@ def load(page: Any, url: str) -> tuple[float, float]:
 
 def report(server: Server, client: httpx.Client, page: Any, name: str, view: View, visits: int) -> None:
     client.get(view(0)).raise_for_status()
-    answers_ms, cpu_s = [], server.cpu_s()
+    answers_ms, cpu_s = [], server.cpu_s(with_children=True)
     for visit in range(1, visits + 1):
         started = time.perf_counter()
         response = client.get(view(visit)).raise_for_status()
         answers_ms.append(1e3 * (time.perf_counter() - started))
         assert 'role="alert"' not in response.text, view(visit)
-    cpu_ms = 1e3 * (server.cpu_s() - cpu_s) / visits
+    cpu_ms = 1e3 * (server.cpu_s(with_children=True) - cpu_s) / visits
     figures = [len(response.content) / 1e3, cpu_ms, median(answers_ms)]
     if page:
         loaded_ms, drawn_ms = zip(
