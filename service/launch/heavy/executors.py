@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import IO, Any
 
@@ -17,7 +16,7 @@ from tilewright.service.launch.heavy.messages import Reply
 _COMMAND = (sys.executable, "-P", "-m", f"{__package__}.forks")
 # Each process has one core's share, and a pool of threads for each would count against its memory.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-_EXIT_S = 2.0
+_EXIT_S = 0.5
 
 
 class Executor:
@@ -86,8 +85,9 @@ class ForkServer:
 
     def close(self) -> None:
         self._control.close()
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            if self._process.poll() is None:
-                with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                    os.killpg(self._process.pid, number)
-                    self._process.wait(_EXIT_S)
+        try:
+            self._process.wait(_EXIT_S)
+        except subprocess.TimeoutExpired:
+            # It is still loading the models.
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()

@@ -31,7 +31,6 @@ _CHUNK_BYTES = 256 << 10
 
 def main() -> None:
     """Fork an executor for each pair of sockets that arrives, and kill it when its lifeline closes."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     workspace, control = Workspace(), socket.socket(fileno=os.dup(sys.stdin.fileno()))
     app = create_executor_app(workspace)
     # A connection must not cross a fork. Each executor opens its own.
@@ -70,7 +69,6 @@ def _kill(pid: int) -> None:
 
 def _be_executor(app: ASGIApp, workspace: Workspace, channel_fd: int) -> NoReturn:
     try:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.nice(_NICENESS)
         channel, messages = socket.socket(fileno=channel_fd), Connection(os.dup(channel_fd))
         memory, loop = MemoryLimit(), asyncio.new_event_loop()

@@ -1,7 +1,10 @@
 """The store of a study that runs here, when that store is on a server."""
 
+import json
+import time
 from contextlib import suppress
 from functools import partial
+from http import HTTPStatus
 from typing import Any, cast
 
 from tilewright._client.server import Server
@@ -14,6 +17,8 @@ from tilewright.service.results import Result
 from tilewright.service.study_store import Begun, StudyStore
 from tilewright.tuner.agenda import SearchResult
 from tilewright.tuner.history import Known, PriorRuns
+
+_PAUSES_S = (0.5, 1, 2, 4, 8, 16, 32)
 
 
 class RemoteStudyStore(StudyStore):
@@ -53,4 +58,12 @@ class RemoteStudyStore(StudyStore):
         return related
 
     def _step(self, name: str, message: About) -> Any:
-        return self._server.call("POST", f"/v1/studies/{name}", message.model_dump_json().encode())
+        send = partial(self._server.send, "POST", f"/v1/studies/{name}", message.model_dump_json().encode())
+        response = send()
+        # A device run is costly to lose, and after 429 the server has done nothing.
+        for pause_s in _PAUSES_S:
+            if response.status != HTTPStatus.TOO_MANY_REQUESTS:
+                break
+            time.sleep(pause_s)
+            response = send()
+        return json.loads(self._server.checked(response).data)
