@@ -103,7 +103,7 @@ def serving(
 ) -> Iterator[Callable[[], None]]:
     """Get the server ready and start its children. Give the function that serves until a signal comes."""
     with closing(ForkServer(workspace.store.environment)) as forks:
-        heavy = HeavyRequests(forks, deadline_s)
+        heavy = HeavyRequests(forks, deadline_s, workspace.store.misses.flush)
         config = uvicorn.Config(
             create_app(workspace, heavy),
             log_level="warning",

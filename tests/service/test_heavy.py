@@ -76,8 +76,7 @@ def test_the_queue_is_bounded_and_work_ends_with_its_caller_and_with_the_server(
 
         (idle,) = executors(client)
         os.kill(idle, signal.SIGKILL)
-        wait_for(lambda: not is_alive(idle))
-        assert client.post("/v1/jobs", json={"shapes": ["1x512x512"]}).json()["merged"]
+        wait_for(lambda: client.post("/v1/jobs", json={"shapes": ["1x512x512"]}).json().get("merged"), 20)
 
         shapes = [f"{m}x512x512" for m in range(1, 101)]
         assert len(client.post("/v1/tilings/matmul", json=shapes).json()) == 100

@@ -4,10 +4,11 @@ import asyncio
 import logging
 import pickle
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from tempfile import TemporaryFile
 from typing import IO
 
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -17,6 +18,7 @@ from tilewright.service.launch.heavy.executors import Executor, ForkServer
 from tilewright.service.launch.heavy.lanes import LANES, Lane, declared_length, lane_of
 from tilewright.service.launch.heavy.messages import SCOPE_KEYS, Reply
 from tilewright.service.web import metrics
+from tilewright.storage.errors import StoreError
 
 _log = logging.getLogger(__name__)
 
@@ -38,8 +40,8 @@ class _Queue:
 class HeavyRequests:
     """The queues of one server. Only its event loop may use them."""
 
-    def __init__(self, forks: ForkServer, deadline_s: float) -> None:
-        self._forks, self._deadline_s = forks, deadline_s
+    def __init__(self, forks: ForkServer, deadline_s: float, store_misses: Callable[[], None]) -> None:
+        self._forks, self._deadline_s, self._store_misses = forks, deadline_s, store_misses
         self._queues = {lane: _Queue(lane) for lane in LANES}
         self._stopping = asyncio.Event()
 
@@ -54,6 +56,10 @@ class HeavyRequests:
             if (lane := lane_of(scope)) is None:
                 return await app(scope, receive, send)
             try:
+                if "/misses" in scope["path"]:
+                    # The latest are only in this process's memory, where no executor would see them.
+                    with suppress(StoreError):
+                        await run_in_threadpool(self._store_misses)
                 await self._serve(lane, scope, receive, send)
             except HTTPException as error:
                 await (await refuse(Request(scope), error))(scope, receive, send)
