@@ -26,7 +26,7 @@ _DOUBT, _CURIOSITY = 1.25, 1.6
 good, so the process fitted to its runs is too sure of the rest."""
 _BLUR = 0.02
 """A doubt in log time that is much smaller than this is mostly polish, and is worth less."""
-_LEAST_GAIN, _LEAST_GAIN_UNMODELLED = 1e-4, 1e-6
+_LEAST_GAIN, _LEAST_GAIN_UNMODELLED = 5e-4, 1e-6
 """The expected share of time saved below which a run is not worth making."""
 _BOLD_AFTER, _BOLD_CHANGE, _BOLD_BONUS = 4, 0.15, 8.0
 """After so many tilings, changing an untried field by this share counts as so much more promising."""
