@@ -13,9 +13,18 @@ from typing import Any
 from tilewright.service.pages.links import url
 
 _SIZE = 4096
-_QUERIES = {"/v1/export": "shapes=128x7168x2048", "/v1/dispatch": "shapes=1..64x7168x2048&kernel=tiles"}
+_QUERIES = {
+    "/v1/export": "shapes=128x7168x2048",
+    "/v1/dispatch": "shapes=1..64x7168x2048&kernel=tiles",
+    "/v1/tilings/{op}": "size=4096",
+}
 _BODIES = {"/v1/jobs/{id}": {"priority": 5}}
-_KERNEL = {"name": "docs_example", "shape": ["size"], "parameters": {"BLOCK": [128, 256]}}
+_KERNEL = {
+    "name": "docs_example",
+    "shape": ["size"],
+    "parameters": {"BLOCK": [128, 256]},
+    "baseline": {"BLOCK": 128},
+}
 
 
 @dataclass(frozen=True)
@@ -26,7 +35,7 @@ class Examples:
     def script(self, operation: Mapping[str, Any]) -> str:
         """Return the example of an OpenAPI operation that also has its `method` and `path`."""
         method, path = operation["method"], operation["path"]
-        target = path.replace("{id}", "$ID").replace("{name}", str(_KERNEL["name"]))
+        target = path.format(id="$ID", name=_KERNEL["name"], op=_KERNEL["name"])
         parameters = operation.get("parameters", ())
         target = url(
             target, {each["name"]: _SIZE for each in parameters if each["required"] and each["in"] == "query"}
@@ -57,7 +66,7 @@ class Examples:
                 self._quiet("/v1/jobs", "POST", {"shapes": ["17x48x64"]}),
                 f"for try in $(seq 120); do ID=$({read} 2>/dev/null) && break; sleep 1; done",
             ]
-        if path.startswith("/v1/kernels/{name}"):
+        if path.startswith(("/v1/kernels/{name}", "/v1/tilings/{op}")):
             return [self._quiet("/v1/kernels", "POST", _KERNEL)]
         if path == "/v1/misses/tune":
             return [self._quiet("/v1/tilings/matmul?M=$(($$ % 4096 + 1))&N=48&K=64")]

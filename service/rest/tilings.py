@@ -122,7 +122,7 @@ def router(workspace: Workspace, async_lookups: AsyncLookups) -> tuple[APIRouter
         operation_id="lookup_many_declared",
         summary="The best known tilings of many problems of a declared kernel",
         response_model=list[Result | Failure],
-        openapi_extra=in_body(properties, {"shapes": ["8x4096"]}, ["shapes"], closed=False),
+        openapi_extra=in_body(properties, {"shapes": ["4096"]}, ["shapes"], closed=False),
     )(of_added_operator)
     return routes, endpoints
 
