@@ -14,9 +14,10 @@ from tilewright.service.pages.links import url
 
 _SIZE = 4096
 _QUERIES = {
-    "/v1/export": "shapes=128x7168x2048",
-    "/v1/dispatch": "shapes=1..64x7168x2048&kernel=tiles",
-    "/v1/tilings/{op}": "size=4096",
+    ("GET", "/v1/export"): "shapes=128x7168x2048",
+    ("GET", "/v1/dispatch"): "shapes=1..64x7168x2048&kernel=tiles",
+    ("GET", "/v1/tilings/{op}"): "size=4096",
+    ("DELETE", "/v1/jobs"): "older_than_days=3650",
 }
 _BODIES = {"/v1/jobs/{id}": {"priority": 5}}
 _KERNEL = {
@@ -40,8 +41,8 @@ class Examples:
         target = url(
             target, {each["name"]: _SIZE for each in parameters if each["required"] and each["in"] == "query"}
         )
-        if method == "GET" and path in _QUERIES:
-            target += f"?{_QUERIES[path]}"
+        if query := _QUERIES.get((method, path)):
+            target += f"?{query}"
         bodies = operation.get("requestBody", {}).get("content", {})
         body = (
             bodies["application/json"].get("example", _BODIES.get(path, {}))
