@@ -47,7 +47,7 @@ def export_request(workspace: Workspace, values: Mapping[str, object]) -> tuple[
     if given.get("all") and shapes:
         raise InputError("give shapes or all, not both")
     options = options.with_default_kernel(target.kernel)
-    unnamed = not shapes and options.values.keys().isdisjoint(workspace.catalogue.size_names)
+    unnamed = not shapes and not options.gives_sizes
     everything = given.get("all") or (target.format == "bank" and unnamed)
     items = (
         stored_problems(workspace, options, target.listing(filters))

@@ -111,6 +111,11 @@ class Options:
         return replace(self, values={"kernel": kernel, **self.values}) if kernel else self
 
     @property
+    def gives_sizes(self) -> bool:
+        """Whether an option gives one of a shape's sizes, such as `M`."""
+        return not self.values.keys().isdisjoint(self.catalogue.size_names)
+
+    @property
     def operators(self) -> list[Operator]:
         """The operators that a row may name. The one that `op` names is last, so that its spellings win."""
         named = str(self.values.get("op", "")).strip().lower()

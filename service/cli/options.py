@@ -206,7 +206,7 @@ def show_remarks(workload: "Workload") -> None:
 
 
 def single_task(shape: str | None, options: Options) -> Task:
-    if shape is None and options.values.keys().isdisjoint(options.catalogue.size_names):
+    if shape is None and not options.gives_sizes:
         raise InputError("give a SHAPE, such as 8192x8192x8192")
     return options.shape_task(shape)
 

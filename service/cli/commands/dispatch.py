@@ -106,7 +106,7 @@ def _request(sources: Sequence[str], options: Options, weights: str | None) -> d
     files = [each for each in sources if names_file(each) and not _SIZES.fullmatch(each)]
     values = {**options.values, **options.config_values, "set": options.pins, "allow": list(options.allow)}
     values["shapes"] = [each for each in sources if each not in files]
-    if not sources and not options.values.keys().isdisjoint(options.catalogue.size_names):
+    if not sources and options.gives_sizes:
         values["shapes"] = [{}]
     shapes, calls = read_workload(files, options) if files else None, None
     if is_blank(weights) or str(weights).lower() in WEIGHINGS:

@@ -84,7 +84,7 @@ def command(
     if chosen == "bank":
         if output in (None, "", "-"):
             raise InputError("a bank is a folder; name it with -o DIR")
-        everything |= not sources and options.values.keys().isdisjoint(options.catalogue.size_names)
+        everything |= not sources and not options.gives_sizes
     stored = stored_problems(workspace, options, target.listing(filters))
     made = export(workspace, stored if everything else read_sources(sources, options), target, filters)
     if chosen == "bank":
