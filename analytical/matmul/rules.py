@@ -276,7 +276,8 @@ def _axis_rules(w: Workload, side: int, slab: int, block: int, unit: int) -> int
         broken |= _bit(Rule.SLAB_IS_BLOCK, slab != min(block, side))  # catlass clips a larger block
     else:
         broken |= _bit(Rule.SLAB_SIDE, slab > side or (slab < side and slab % FRACTAL > 0))
-        broken |= _bit(Rule.BLOCK_IN_SLAB, block - unit >= min(slab, side))
+        # The Matmul API's M and N loops (`m_loop_mdl_base.h`) run a slab that is under a block as a tail.
+        broken |= _bit(Rule.BLOCK_IN_SLAB, w.kernel != API and block - unit >= min(slab, side))
     return broken | _bit(Rule.NO_TAILS, has_no_tails(w) and (side % slab > 0 or slab % block > 0))
 
 

@@ -64,7 +64,7 @@ def _sizes(p, t):
         unit = max(16, c0) if contiguous or catlass_a2 else 16
         yield f"slab {axis}", slab == side or (slab < side and slab % 16 == 0)
         yield f"base{axis} in whole fractals", block % unit == 0
-        yield f"base{axis} inside its slab", p.kernel == "tiles" or block <= ceil(slab, unit) * unit
+        yield f"base{axis} inside its slab", p.kernel != "basic" or block <= ceil(slab, unit) * unit
     yield "baseK in whole fractals", t["baseK"] % _k_unit(p) == 0
     yield "Mmad's 12 bits", max(t["baseM"], t["baseN"], t["baseK"]) < 4096
     yield "scales only for MX", _is_mx(p) or t["scaleFactorKa"] == t["scaleFactorKb"] == 1
