@@ -148,10 +148,11 @@ def _stream(
     same = rest == chunk_k and last_extent == extent
     last = copy if same else _chunk(w, source, last_extent, rest, starts, scales)
     latency = w.copy_latency_cycles + source.traffic.waiting * w.miss_latency_cycles
-    return Stream(steps, copy.cycles, last.cycles, latency), _Demand(
-        others * copy.cycles + last.cycles,
-        others * copy.l2_bytes + last.l2_bytes,
-        others * copy.hbm_bytes + last.hbm_bytes,
+    made = 1.0 if scales else source.hold.copied
+    return Stream(steps, made * copy.cycles, made * last.cycles, latency), _Demand(
+        made * (others * copy.cycles + last.cycles),
+        made * (others * copy.l2_bytes + last.l2_bytes),
+        made * (others * copy.hbm_bytes + last.hbm_bytes),
     )
 
 

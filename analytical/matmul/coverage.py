@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from tilewright.analytical.matmul.catlass import Order, settings
 from tilewright.analytical.matmul.problem import Matmul
-from tilewright.analytical.matmul.schedule import BAND
 from tilewright.analytical.model import Coverage, Part, Tiling, cuts
 
 _MOST_ALONG = 24
@@ -18,7 +18,8 @@ def coverage(problem: Matmul, w: Any, t: Tiling) -> Coverage:
     cores, splits = t["cores"], -(-problem.K // t["singleCoreK"])
     block, used = f"{t['baseM']} x {t['baseN']}", f"{cores} of {problem.chip.cube_cores} cores"
     if problem.kernel == "tiles":
-        parts, down, across = list(_dealt_blocks(m, n, t)), -(-m // t["baseM"]), -(-n // t["baseN"])
+        parts = list(_dealt_blocks(m, n, t, settings(problem, t)[1]))
+        down, across = -(-m // t["baseM"]), -(-n // t["baseN"])
         count = down * across * copies * splits
         caption = (
             f"Blocks of {block} are dealt in turn to {used}: {count:,} in all, "
@@ -43,12 +44,19 @@ def _part(rows: range, cols: range, core: int, group: int) -> Part:
     return Part(rows, cols, group, text, str(core))
 
 
-def _dealt_blocks(m: int, n: int, t: Tiling) -> Iterator[Part]:
+def _number(row: int, column: int, rows: int, columns: int, width: int) -> int:
+    """Return a block's number in bands of rows, of which every second one runs backwards."""
+    band, place = divmod(row, width)
+    steps = columns - 1 - column if band % 2 else column
+    return band * width * columns + steps * min(width, rows - band * width) + place
+
+
+def _dealt_blocks(m: int, n: int, t: Tiling, order: Order) -> Iterator[Part]:
     down, across = -(-m // t["baseM"]), -(-n // t["baseN"])
     for i, rows in enumerate(islice(cuts(m, t["baseM"]), _MOST_ALONG)):
-        band = i - i % BAND
         for j, cols in enumerate(islice(cuts(n, t["baseN"]), _MOST_ALONG)):
-            turn, core = divmod(band * across + j * min(BAND, down - band) + i - band, t["cores"])
+            place = (j, i, across, down) if order.direction else (i, j, down, across)
+            turn, core = divmod(_number(*place, order.width), t["cores"])
             yield _part(rows, cols, core, turn)
 
 

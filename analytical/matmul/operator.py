@@ -67,7 +67,7 @@ def _derived_sizes(t: Mapping[str, Any]) -> tuple[Any, ...]:
 
 MATMUL = Operator(
     name="matmul",
-    version=3,
+    version=4,
     shape_fields=("M", "N", "K"),
     fields=FIELDS,
     parameters=Parameters(TILING_FIELDS, _derived_sizes),

@@ -58,6 +58,8 @@ class Hold(NamedTuple):
     """The side of one copy along M or N."""
     blocks: int
     """The consecutive blocks that one copy serves. More than one needs all of their K in that copy."""
+    copied: float
+    """The share of the copies that are made. The kernel skips the others, since L1 still has their data."""
 
 
 class Run(NamedTuple):

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from tilewright.analytical.jit import jit, record_dtype
 from tilewright.analytical.matmul import costs
+from tilewright.analytical.matmul.catlass import BAND
 from tilewright.analytical.matmul.closed_form import step_period
 from tilewright.analytical.matmul.pipeline import can_hold
 from tilewright.analytical.matmul.plan import Output, Traffic, launch_cycles, spill, stride
 from tilewright.analytical.matmul.records import BASIC, FRACTAL, TILES, Tiling, Workload
 from tilewright.analytical.matmul.rules import largest_block, needs_barrier
-from tilewright.analytical.matmul.schedule import BAND, reduction_cycles
+from tilewright.analytical.matmul.schedule import reduction_cycles
 
 SCALE_BITS = 0.15
 """What MX scales add to each element that is copied."""

@@ -63,6 +63,8 @@ class Workload:
     batch: int
     rows: int
     """The rows of A in all batch entries or groups."""
+    grouped: int
+    """1 if `batch` counts the groups of a grouped matmul."""
     group_kinds: int
     """If the groups are uneven, how many sizes `group_rows` lists. `M` is then the largest."""
     bits: int
@@ -85,7 +87,7 @@ class Workload:
     no_unit_flag: int
     """1 if the kernel forbids UnitFlag for these inputs."""
     staggers_k: int
-    """1 if the cores start a block at different places along K."""
+    """1 if the kernel has a policy in which the cores start a block at different places along K."""
     unit_m: int
     unit_n: int
     unit_k: int
@@ -283,6 +285,7 @@ def workload(problem: Matmul) -> Any:
     batch = sum(map(bool, problem.group_rows)) or min(problem.groups or 0, problem.M) or problem.batch
     m, n, k = -(-problem.rows // batch), problem.N, problem.K
     w["M"], w["N"], w["K"], w["matrix_m"], w["batch"], w["rows"] = m, n, k, problem.M, batch, batch * m
+    w["grouped"] = bool(problem.groups)
     w["input_bytes"] = _input_bytes(batch, m, n, k, float(w["element_bytes"]), float(w["b_element_bytes"]))
     return w
 

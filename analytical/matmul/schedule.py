@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from tilewright.analytical.jit import ceil_div, jit, round_up
+from tilewright.analytical.matmul.catlass import block_order, k_starts
 from tilewright.analytical.matmul.plan import (
     Feed,
     Hold,
@@ -26,9 +27,6 @@ from tilewright.analytical.matmul.plan import (
 )
 from tilewright.analytical.matmul.records import API, TILES, Tiling, Workload
 from tilewright.analytical.matmul.rules import timed_scale_buffers
-
-BAND = 4
-"""Dealt blocks are numbered in bands this many blocks wide, so that one round shares its reads in L2."""
 
 
 class _Pieces(NamedTuple):
@@ -54,6 +52,13 @@ class _Rows(NamedTuple):
     out: float
 
 
+class _Copied(NamedTuple):
+    """The shares of the blocks after a core's first that copy their A and their B."""
+
+    a: float
+    b: float
+
+
 class _Deal(NamedTuple):
     sizes: tuple[_Pieces, _Pieces, _Pieces, _Pieces]
     """The busiest core's pieces, but for the last round if that leaves cores idle."""
@@ -69,6 +74,9 @@ class _Deal(NamedTuple):
     sweeps_n: float
     """How many windows cover M and N."""
     passes: int
+    sweeps_b: bool
+    """Whether all of B is read between two uses of a part of it, and not all of A."""
+    copied: _Copied
 
 
 @jit
@@ -132,8 +140,20 @@ def _deal_slabs(w: Workload, t: Tiling, cores: int, repeat: int) -> _Deal:
     m, n = _cut(slab_m, piece_m, 1), _cut(slab_n, piece_n, passes * repeat)
     sweeps_m, sweeps_n = float(m.whole + m.tails), float(ceil_div(slab_n, piece_n))
     nothing, window_m = _Rows(0.0, 0.0, 0.0), max(1.0, grid_m / passes)
+    sizes, none, window_n = _sizes(m, n), _Pieces(0, 0, 0), float(grid_n)
     return _Deal(
-        _sizes(m, n), _Pieces(0, 0, 0), 0, total, nothing, window_m, float(grid_n), sweeps_m, sweeps_n, passes
+        sizes,
+        none,
+        0,
+        total,
+        nothing,
+        window_m,
+        window_n,
+        sweeps_m,
+        sweeps_n,
+        passes,
+        False,
+        _Copied(1.0, 1.0),
     )
 
 
@@ -149,8 +169,11 @@ def _deal_blocks(w: Workload, t: Tiling, cores: int, splits: int) -> _Deal:
         divmod(count, cores) if count > cores or (t.tailSplit and 2 * count <= cores) else (1, 0)
     )
 
+    direction, width, copied = block_order(w, t, along_m, along_n)
+    across, swept = (along_n, m) if direction else (along_m, n)
+
     # Where the cores keep their place in the band from round to round, some never get a small edge block.
-    mixing = rounds > 0 and (along_m > BAND or w.group_kinds > 0 or math.gcd(along_m, cores) == 1)
+    mixing = rounds > 0 and (across > width or w.group_kinds > 0 or math.gcd(across, cores) == 1)
     edges = mixing * min(rounds - 1, edge.number // cores)
     others = mixing * min(rounds - 1 - edges, other.number // cores)
     main = (
@@ -159,18 +182,36 @@ def _deal_blocks(w: Workload, t: Tiling, cores: int, splits: int) -> _Deal:
         _Pieces(others, other.m, other.n),
         _Pieces(0, 0, 0),
     )
-    last_column = leftover <= min(along_m, BAND) and n.tails > 0 and rounds > 0
-    last = _Pieces(min(1, leftover), whole.m, n.tail if last_column else whole.n)
+    last = _Pieces(min(1, leftover), whole.m, whole.n)
+    if leftover <= min(across, width) and swept.tails > 0 and rounds > 0:  # only the band's short end is left
+        last = _Pieces(last.number, m.tail, whole.n) if direction else _Pieces(last.number, whole.m, n.tail)
     last_total = _Rows(
         leftover * min(last.m, total.a / count),
         leftover * min(last.n, total.b / count),
         leftover * min(last.m * last.n, total.out / count),
     )
     blocks_m = (m.whole + m.tails) / (w.batch * splits)
-    window_m = min(blocks_m, max(min(BAND, cores), cores / along_n))
+    tall = cores / min(width, along_n) if direction else min(width, cores)
+    window_m = min(blocks_m, max(1.0, tall, cores / along_n))
     window_n = min(along_n, cores / window_m)
     sweeps_m, sweeps_n = blocks_m / window_m, along_n / window_n
-    return _Deal(main, last, leftover, total, last_total, window_m, window_n, sweeps_m, sweeps_n, 1)
+    if copied < 1:
+        copied = max(0.0, copied * count - cores) / max(1, count - cores)
+    shares = _Copied(1.0, copied) if direction else _Copied(copied, 1.0)
+    return _Deal(
+        main,
+        last,
+        leftover,
+        total,
+        last_total,
+        window_m,
+        window_n,
+        sweeps_m,
+        sweeps_n,
+        1,
+        not direction,
+        shares,
+    )
 
 
 @jit
@@ -178,14 +219,14 @@ def _hbm_reads(w: Workload, t: Tiling, deal: _Deal, k: int) -> tuple[float, floa
     """Return how many times A and B are read from HBM.
 
     One operand's panel is used by consecutive windows, so it has to outlast one window's traffic. The other
-    is swept whole between uses: A in the slab kernels, the smaller one in `tiles`.
+    is swept whole between uses: A in the slab kernels, and in `tiles` the one that its bands span.
     """
     row_a, row_b = k * w.element_bytes, k * w.b_element_bytes
     rows_m, rows_n = min(w.M, deal.window_m * t.baseM), min(w.N, deal.window_n * t.baseN)
     near = spill(w, rows_m * row_a + rows_n * row_b + rows_m * rows_n * w.out_bytes)
     everything = spill(w, w.input_bytes)
     first = everything if w.warm else 1.0
-    if w.kernel == TILES and w.N < w.M:
+    if deal.sweeps_b:
         far = spill(w, rows_m * row_a + w.N * row_b + rows_m * w.N * w.out_bytes)
         return first + near * (deal.sweeps_n - 1), first + far * (deal.sweeps_m - 1)
     swept = w.M / deal.passes
@@ -196,18 +237,18 @@ def _hbm_reads(w: Workload, t: Tiling, deal: _Deal, k: int) -> tuple[float, floa
 
 @jit
 def _traffics(
-    w: Workload, cores: float, missed: float, total: float, rows: int, sharers: float
+    w: Workload, cores: float, missed: float, total: float, rows: int, sharers: float, starts: int
 ) -> tuple[Traffic, Traffic]:
     """Return the traffic of the first round, in which nothing was read before, and of the rest.
 
     Cores that share a miss all wait for it while they run in step. Rounds keep them so, and slabs do not.
-    Cores that start at different places along K never do: each finds in L2 what the others fetched.
+    Cores at different `starts` along K never do: each finds in L2 what the others fetched.
     """
     first_round = cores * rows
     rest = total - first_round
     first_missed = min(missed, max(first_round / sharers, missed - rest))
     first, later = min(1.0, first_missed / first_round), min(1.0, (missed - first_missed) / max(rest, 1e-9))
-    waiters = 1.0 if w.staggers_k else sharers
+    waiters = max(1.0, sharers / starts)
     in_step = waiters if w.kernel == TILES else 1.0
     return shared_traffic(cores, first, waiters), shared_traffic(cores, later, in_step)
 
@@ -228,11 +269,13 @@ def _tail_cuts(w: Workload, last: _Pieces, spare: int) -> tuple[int, int]:
 
 
 @jit
-def _phase(t: Tiling, pieces: _Pieces, k: int, a: Traffic, b: Traffic, storing_cores: float) -> Phase:
+def _phase(
+    t: Tiling, pieces: _Pieces, k: int, a: Traffic, b: Traffic, storing_cores: float, copied: _Copied
+) -> Phase:
     number, m, n = pieces
-    run = make_run(m, n, k, t.baseM, t.baseN, Hold(m, 1), Hold(n, 1))
+    run = make_run(m, n, k, t.baseM, t.baseN, Hold(m, 1, copied.a), Hold(n, 1, copied.b))
     if run.along_m * run.along_n > 1:
-        held_a, held_b = Hold(min(m, t.baseM), run.along_n), Hold(min(n, t.baseN), run.along_m)
+        held_a, held_b = Hold(min(m, t.baseM), run.along_n, 1.0), Hold(min(n, t.baseN), run.along_m, 1.0)
         run = make_run(m, n, k, t.baseM, t.baseN, held_a, held_b)
     return Phase(number, run, a, b, storing_cores)
 
@@ -241,13 +284,13 @@ def _phase(t: Tiling, pieces: _Pieces, k: int, a: Traffic, b: Traffic, storing_c
 def _last_round(w: Workload, t: Tiling, deal: _Deal, cores: int, a: Traffic, b: Traffic) -> Phase:
     last, rows, k = deal.last, deal.last_total, min(t.singleCoreK, w.K)
     if not last.number:
-        return _phase(t, last, k, a, b, 1.0)
+        return _phase(t, last, k, a, b, 1.0, deal.copied)
     cuts_m, cuts_n = _tail_cuts(w, last, cores // deal.leftover) if t.tailSplit else (1, 1)
     m = min(last.m, round_up(ceil_div(last.m, cuts_m), w.unit_m))
     n = min(last.n, round_up(ceil_div(last.n, cuts_n), w.unit_n))
     a = Traffic(max(1.0, rows.a * cuts_n / m), a.miss / cuts_n, a.waiting)
     b = Traffic(max(1.0, rows.b * cuts_m / n), b.miss / cuts_m, b.waiting)
-    return _phase(t, _Pieces(1, m, n), k, a, b, max(1.0, rows.out / (m * n)))
+    return _phase(t, _Pieces(1, m, n), k, a, b, max(1.0, rows.out / (m * n)), deal.copied)
 
 
 @jit
@@ -293,17 +336,28 @@ def schedule(w: Workload, t: Tiling) -> Schedule:
     storing = (total.out - last_total.out) / busiest.out
 
     reads_a, reads_b = _hbm_reads(w, t, deal, k)
-    missed_a, missed_b = min(total.a, reads_a * splits * w.rows), min(total.b, reads_b * repeat * w.N)
-    first_a, a = _traffics(w, cores_a, missed_a, total.a, whole.m, deal.window_n)
-    first_b, b = _traffics(w, cores_b, missed_b, total.b, whole.n, deal.window_m)
+    copied, starts = deal.copied, k_starts(w, t)
+    rows_a = total.a - (1 - copied.a) * max(0.0, total.a - cores_a * whole.m)
+    rows_b = total.b - (1 - copied.b) * max(0.0, total.b - cores_b * whole.n)
+    missed_a, missed_b = min(rows_a, reads_a * splits * w.rows), min(rows_b, reads_b * repeat * w.N)
+    first_a, a = _traffics(w, cores_a, missed_a, rows_a, whole.m, deal.window_n, starts)
+    first_b, b = _traffics(w, cores_b, missed_b, rows_b, whole.n, deal.window_m, starts)
 
     last = _last_round(w, t, deal, cores, a if whole.number else first_a, b if whole.number else first_b)
     phases = (
-        _phase(t, _Pieces(min(1, whole.number), whole.m, whole.n), k, first_a, first_b, storing),
-        _phase(t, _Pieces(max(0, whole.number - 1), whole.m, whole.n), k, a, b, storing),
-        _phase(t, edge, k, a, b, storing),
-        _phase(t, other, k, a, b, storing),
-        _phase(t, corner, k, a, b, storing),
+        _phase(
+            t,
+            _Pieces(min(1, whole.number), whole.m, whole.n),
+            k,
+            first_a,
+            first_b,
+            storing,
+            _Copied(1.0, 1.0),
+        ),
+        _phase(t, _Pieces(max(0, whole.number - 1), whole.m, whole.n), k, a, b, storing, copied),
+        _phase(t, edge, k, a, b, storing, copied),
+        _phase(t, other, k, a, b, storing, copied),
+        _phase(t, corner, k, a, b, storing, copied),
         last,
     )
     row_a, row_b, out_bytes = k * w.element_bytes, k * w.b_element_bytes, float(w.rows) * w.N * w.out_bytes
@@ -311,7 +365,7 @@ def schedule(w: Workload, t: Tiling) -> Schedule:
         _pipeline(w, t),
         phases,
         Overheads(launch_cycles(w, t.cores), reduction_cycles(w, splits), 0.0),
-        read_bytes=total.a * row_a + total.b * row_b,
+        read_bytes=rows_a * row_a + rows_b * row_b,
         hbm_read_bytes=missed_a * row_a + missed_b * row_b,
         hbm_write_bytes=out_bytes * spill(w, w.input_bytes + out_bytes),
         balance=total.out / (cores * (work + last.number * last.run.m * last.run.n)),

@@ -209,8 +209,9 @@ def _call(t: StockTiling, calls: _Calls, k: int) -> Run:
     keeps_a, keeps_b = t.iterateOrder == 1 or group_m == along_m, t.iterateOrder == 0 or group_n == along_n
     serves_a = group_m * (along_n if keeps_a else group_n)
     serves_b = group_n * (along_m if keeps_b else group_m)
-    a = Hold(min(m, group_m * t.baseM), serves_a) if t.stepKa * t.baseK >= k else Hold(min(m, t.baseM), 1)
-    b = Hold(min(n, group_n * t.baseN), serves_b) if t.stepKb * t.baseK >= k else Hold(min(n, t.baseN), 1)
+    group_m, serves_a = (group_m, serves_a) if t.stepKa * t.baseK >= k else (1, 1)
+    group_n, serves_b = (group_n, serves_b) if t.stepKb * t.baseK >= k else (1, 1)
+    a, b = Hold(min(m, group_m * t.baseM), serves_a, 1.0), Hold(min(n, group_n * t.baseN), serves_b, 1.0)
     return make_run(m, n, k, t.baseM, t.baseN, a, b)
 
 

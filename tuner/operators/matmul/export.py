@@ -16,7 +16,6 @@ DERIVED = ("depthA1", "depthB1", "mxTypePara", "kL1")
 _MAX_PLAIN_ROW = 65535
 """From this many elements in a row of A or B, the Matmul API needs `intrinsicsCheck`."""
 _ACCUMULATOR_BYTES = 4
-_L1_EVENTS = 8
 _BIAS_BYTES = _QUANT_SCALE_BYTES = 8
 """For each column of a block: two buffers of a 32-bit bias, and one of Fixpipe's 64-bit scales."""
 _SIBLINGS = {
@@ -186,21 +185,14 @@ def static_tiling(task: Task, tiling: Tiling) -> list[str]:
     ]
 
 
-def _can_preload(problem: Matmul, tiling: Tiling) -> bool:
-    """Return whether catlass can run this tiling under the policy that preloads and staggers K."""
-    # That policy leaves a block's last Mmads to SynchronizeBlock, which these kernels of catlass never call.
-    if problem.batch > 1 or tiling["singleCoreK"] < problem.K or tiling["tailSplit"]:
-        return False
-    # It loads one copy ahead, so it would wait for ever on a single buffer. A bias takes an event for each.
-    return 2 <= int(tiling["l1Buffers"]) <= _L1_EVENTS // (2 + problem.bias)
-
-
-def _catlass_policy(problem: Matmul, tiling: Tiling) -> tuple[str, dict[str, int | str], list[str]]:
+def _catlass_policy(
+    problem: Matmul, tiling: Tiling, preloads: bool, is_resident: bool
+) -> tuple[str, dict[str, int | str], list[str]]:
     """Return the dispatch policy's name, its arguments after the architecture, and the notes on it."""
     unit_flag = {"enableUnitFlag": _flag(tiling["unitFlag"])}
     l0c, resident, hf32 = (
         {"l0CStages": tiling["l0cBuffers"]},
-        {"enableL1Resident": "false"},
+        {"enableL1Resident": _flag(is_resident)},
         {"useHF32": "false"},
     )
     stages = dict.fromkeys(("l1AStages", "l1BStages"), tiling["l1Buffers"])
@@ -208,21 +200,25 @@ def _catlass_policy(problem: Matmul, tiling: Tiling) -> tuple[str, dict[str, int
     if DTYPES[problem.dtype].mx:
         scales = {"l1ScaleFactorK": tiling["scaleFactorKa"]}
         return "MmadMx", {**unit_flag, **scales, **l0c, **resident, **stages}, []
-    staggers = problem.chip.traits.catlass_staggers_k
-    if staggers and _can_preload(problem, tiling):
+    if preloads:
         return (
             "MmadPreloadAsyncWithCallback",
             {"preloadStages": 1, **stages, **l0c, **unit_flag, "enableShuffleK": "true", **hf32, **resident},
             ["The kernel must end with SynchronizeBlock, as BasicMatmulTla and GroupedMatmulSliceMTla do."],
         )
-    notes = ["This policy does not stagger K, as the model assumes, so it may run slower than is predicted."]
+    notes = ["This policy does not stagger K: the one that does cannot run this tiling."]
+    staggers = problem.chip.traits.catlass_staggers_k
     return "MmadPingpong", {**unit_flag, **hf32, **l0c, **resident, **stages}, notes if staggers else []
 
 
 def catlass_types(task: Task, tiling: Tiling) -> list[str]:
     """Return the core count and the aliases at the top of a catlass TLA example."""
+    # The model imports numba, which a table does not need.
+    from tilewright.analytical.matmul.catlass import settings
+
     problem = cast(Matmul, task.problem)
-    policy, arguments, notes = _catlass_policy(problem, tiling)
+    preloads, order = settings(problem, tiling)
+    policy, arguments, notes = _catlass_policy(problem, tiling, preloads, order.copied < 1)
     block = f"Int<{tiling['baseM']}>, Int<{tiling['baseN']}>"
     lines = [
         f"using ArchTag = Arch::{problem.chip.traits.catlass_arch};",
@@ -239,6 +235,9 @@ def catlass_types(task: Task, tiling: Tiling) -> list[str]:
         f"constexpr uint32_t numBlocks = {tiling['cores']};",
         # The examples launch `aicCoreNum` blocks. While their own declaration stays, the compiler stops here.
         "constexpr uint32_t aicCoreNum = numBlocks;  // Delete the example's own `auto aicCoreNum` line.",
+        "// Give these two to the block swizzle, in place of the example's <3, 0> and <3, 1>.",
+        f"[[maybe_unused]] constexpr uint32_t swizzleOffset = {order.width};",
+        f"[[maybe_unused]] constexpr uint32_t swizzleDirection = {order.direction};",
     ]
     if (share := tiling["singleCoreK"]) < problem.K:
         lines += comments([f"This needs a split-K kernel, in which each part covers {share} of K."])
