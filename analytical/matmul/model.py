@@ -241,19 +241,10 @@ class MatmulModel(Model):
         return float(tiles_to_library_us(constants, time_us))
 
     def explain(self, tiling: Tiling) -> Explanation:
-        record, timing = self._timeable(tiling), self.simulate(tiling)
-        traffic = roofline.traffic_bytes(self._w, *roofline.moved_bytes(self._w, record))
-        limit, bottleneck = roofline.bottleneck(self._problem, tiling["cores"], timing, traffic)
-        return Explanation(
-            estimated_us=estimated_cycles(self._w, record) / self._mhz,
-            simulated=timing,
-            roofline_us=roofline.times_us(self._problem, traffic),
-            traffic_bytes=traffic,
-            buffers=violations.buffer_use(self._w, record),
-            operations=roofline.operations(self._problem),
-            limit=limit,
-            bottleneck=bottleneck,
-        )
+        w, record = self._w, self._timeable(tiling)
+        moved, buffers = roofline.moved_bytes(w, record), violations.buffer_use(w, record)
+        timing, cycles = self.simulate(tiling), estimated_cycles(w, record)
+        return roofline.explanation(self._problem, w, tiling["cores"], timing, cycles, moved, buffers)
 
     def coverage(self, tiling: Tiling) -> Coverage:
         return coverage(self._problem, self._w, tiling)

@@ -7,7 +7,7 @@ from tilewright.analytical.jit import entry
 from tilewright.analytical.matmul.problem import Matmul
 from tilewright.analytical.matmul.records import Tiling, Workload
 from tilewright.analytical.matmul.schedule import schedule
-from tilewright.analytical.model import Timing
+from tilewright.analytical.model import BufferUse, Explanation, Timing
 
 
 @entry
@@ -80,4 +80,28 @@ def bottleneck(problem: Matmul, cores: int, timing: Timing, traffic: dict[str, i
     return (
         "Cube" if pipe == "mac" else pipe.upper(),
         f"{pipes[pipe]} is the limit: it is busy {share:.0%} of the time{idle}.",
+    )
+
+
+def explanation(
+    problem: Matmul,
+    w: Any,
+    cores: int,
+    simulated: Timing,
+    estimated_cycles: float,
+    moved: tuple[float, float, float],
+    buffers: list[BufferUse],
+) -> Explanation:
+    """Return the explanation of a tiling of any kernel. `moved` is as `moved_bytes` gives it."""
+    traffic = traffic_bytes(w, *moved)
+    limit, sentence = bottleneck(problem, cores, simulated, traffic)
+    return Explanation(
+        estimated_us=estimated_cycles / problem.chip.mhz,
+        simulated=simulated,
+        roofline_us=times_us(problem, traffic),
+        traffic_bytes=traffic,
+        buffers=buffers,
+        operations=operations(problem),
+        limit=limit,
+        bottleneck=sentence,
     )

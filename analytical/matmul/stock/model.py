@@ -200,18 +200,8 @@ class StockModel(Model):
     def explain(self, tiling: Tiling) -> Explanation:
         record, simulated = self._timeable(tiling), self.simulate(tiling)
         cycles, moved = timing.estimate(self._w, record)
-        traffic = roofline.traffic_bytes(self._w, *moved)
-        limit, bottleneck = roofline.bottleneck(self._problem, tiling["usedCoreNum"], simulated, traffic)
-        return Explanation(
-            estimated_us=cycles / self._mhz,
-            simulated=simulated,
-            roofline_us=roofline.times_us(self._problem, traffic),
-            traffic_bytes=traffic,
-            buffers=violations.buffer_use(self._w, record),
-            operations=roofline.operations(self._problem),
-            limit=limit,
-            bottleneck=bottleneck,
-        )
+        cores, buffers = tiling["usedCoreNum"], violations.buffer_use(self._w, record)
+        return roofline.explanation(self._problem, self._w, cores, simulated, cycles, moved, buffers)
 
     def timeline(self, tiling: Tiling, limit: int) -> list[Span]:
         trace = np.zeros(limit, TRACE)
