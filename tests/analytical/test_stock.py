@@ -167,6 +167,39 @@ def test_a_is_held_in_l1_only_for_fp32_and_when_asked_for():
 
 
 @pytest.mark.parametrize(
+    ("change", "rule"),
+    [
+        ({"singleCoreN": 32, "l2NTileBlock": 8}, "tile-is-block"),
+        ({"l2NTileCnt": 2, "l2NTileBlock": 8}, "one-super-tile"),
+    ],
+)
+def test_the_kernel_that_holds_a_computes_one_block_a_tile_and_one_super_tile(change, rule):
+    model = stock(16, 256, 4096, dtype="fp32").model()
+    vendors = model.complete({"tilingEnable": 10, "baseM": 16, "baseN": 16, "baseK": 256})
+    assert not model.violations(vendors)
+    assert [each.rule for each in model.violations(vendors | change)] == [rule]
+
+
+@pytest.mark.parametrize(
+    ("k", "fields", "template", "refusal"),
+    [
+        (6144, {}, 10000, None),
+        (6144, {"b_layout": "nz"}, 10000, None),
+        (6160, {}, 10000, "not built"),
+        (256, {"bias": True}, 20, "not built"),
+        (6144, {"dtype": "fp32"}, 4, "no fixed order"),
+        (256, {}, 1020, "every known run of it failed"),
+    ],
+)
+def test_a_template_is_taken_where_cann_builds_it_and_else_refused_with_the_reason(
+    k, fields, template, refusal
+):
+    model = stock(8192, 192, k, **fields).model()
+    messages = [each.message for each in model.violations(model.complete({"tilingEnable": template}))]
+    assert refusal in messages[0] if refusal else not messages
+
+
+@pytest.mark.parametrize(
     ("fields", "reason"),
     [
         ({"chip": "950PR", "dtype": "fp16"}, "never looks up its knowledge bank"),

@@ -8,6 +8,8 @@ from tilewright.analytical.parameters import Parameters
 
 PLAIN, SINGLE_CORE_SPLIT_K, DETERMINISTIC_SPLIT_K, HOLD_A, HOLD_B = 0, 2, 3, 10, 20
 """The values of `tilingEnable` that name a template. CANN also reads 1 as the plain one."""
+STAGGERED = 10000
+"""The plain template, with each core starting at another place along K."""
 DIAGONAL, BY_ROWS, BY_COLUMNS = range(3)
 """The values of `l2IterateOrder`."""
 
@@ -39,7 +41,8 @@ _FIELDS = (
     size("l2IterateOrder", "Order in a super-tile: 0 diagonal, 1 by rows, 2 by columns.", low=0, high=2),
     size(
         "tilingEnable",
-        "Template: 0 plain, 2 single-core split-K, 3 deterministic split-K, 10 A in L1, 20 B in L1.",
+        "Template: 0 plain, 2 single-core split-K, 3 deterministic split-K, 10 A in L1, 20 B in L1, "
+        "10000 plain with a staggered start along K.",
         low=0,
     ),
 )

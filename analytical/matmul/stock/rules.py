@@ -11,10 +11,10 @@ from tilewright.analytical.jit import ceil_div, entry, jit, round_up
 from tilewright.analytical.matmul.records import FRACTAL, Workload
 from tilewright.analytical.matmul.rules import MAX_BLOCK
 from tilewright.analytical.matmul.stock.fields import (
-    DETERMINISTIC_SPLIT_K,
     HOLD_A,
     HOLD_B,
     SINGLE_CORE_SPLIT_K,
+    STAGGERED,
 )
 from tilewright.analytical.matmul.stock.records import (
     StockTiling,
@@ -48,6 +48,7 @@ class StockRule(IntEnum):
     SPLIT_TILE = auto()
     SPLIT_CORES = auto()
     HELD_WHOLE = auto()
+    ONE_SUPER_TILE = auto()
     L0A = auto()
     L0B = auto()
     L0C = auto()
@@ -156,22 +157,32 @@ def _template_rules(w: Workload, t: StockTiling) -> int:
         return broken | _bit(StockRule.HELD_WHOLE, not whole or t.depthB1 != t.stepN * t.stepKb)
     if t.tilingEnable == HOLD_A:
         whole = _holds_whole(w, t, w.M, t.singleCoreM, t.stepM * t.baseM, t.stepKa)
-        nz_a, nz_b = converted_inputs(w)
-        broken |= _bit(StockRule.TEMPLATE_INPUTS, w.bits < 32 or nz_a or nz_b)
-        return broken | _bit(StockRule.HELD_WHOLE, not whole or t.depthA1 != t.stepM * t.stepKa)
-    # The plain kernel calls Iterate once for each tile, which computes one block.
+        broken |= _bit(StockRule.HELD_WHOLE, not whole or t.depthA1 != t.stepM * t.stepKa)
+        broken |= _bit(StockRule.ONE_SUPER_TILE, t.l2MTileCnt * t.l2NTileCnt > 1)
+    # These kernels call Iterate once for each tile, which computes one block.
     return broken | _bit(StockRule.TILE_IS_BLOCK, t.singleCoreM > t.baseM or t.singleCoreN > t.baseN)
+
+
+@jit
+def is_built(w: Workload, template: int) -> bool:
+    """Return whether CANN has a binary of a template for these inputs (`mat_mul_v3_tiling_key.h`)."""
+    if template in (STAGGERED, HOLD_A):
+        nz_a, nz_b = converted_inputs(w)
+        return not (nz_a or nz_b) and (template == STAGGERED or (w.bits == 32 and not w.b_nz))
+    # A bank's key does not say whether the bias of 16-bit inputs is fp32, for which HOLD_B is not built.
+    return template <= 1 or not (w.b_nz or (template == HOLD_B and w.bias and w.bits < 32))
 
 
 @entry
 def broken_rules(w: Workload, t: StockTiling) -> int:
     """Return the set of `StockRule` bits that a tiling breaks."""
-    known = t.tilingEnable in (0, 1, SINGLE_CORE_SPLIT_K, DETERMINISTIC_SPLIT_K, HOLD_A, HOLD_B)
+    template = t.tilingEnable
+    known = template <= 1 or splits_k(t) or template in (HOLD_A, HOLD_B, STAGGERED)
     ragged_m = t.singleCoreM < w.M and t.singleCoreM % FRACTAL > 0
     ragged_n = t.singleCoreN < w.N and t.singleCoreN % FRACTAL > 0
     return (
         (_template_rules(w, t) if known else _bit(StockRule.TEMPLATE, True))
-        | _bit(StockRule.TEMPLATE_INPUTS, w.b_nz == 1 and t.tilingEnable > 1)
+        | _bit(StockRule.TEMPLATE_INPUTS, known and not is_built(w, template))
         | _bit(StockRule.CORES_ON_CHIP, t.usedCoreNum > w.cores)
         | _bit(StockRule.TILE_SIDE, ragged_m or ragged_n)
         | _api_rules(w, t)

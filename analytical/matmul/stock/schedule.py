@@ -30,6 +30,7 @@ from tilewright.analytical.matmul.stock.fields import (
     HOLD_A,
     HOLD_B,
     SINGLE_CORE_SPLIT_K,
+    STAGGERED,
 )
 from tilewright.analytical.matmul.stock.records import (
     StockTiling,
@@ -223,8 +224,9 @@ def _copied(run: Run, side: int, hold: Hold) -> float:
 
 @jit
 def _pipeline(w: Workload, t: StockTiling, work: _Work, k: int, nz_a: bool, nz_b: bool) -> Pipeline:
-    """Return the pipeline. Split-K preloads its streamed input, and the other templates use UnitFlag."""
+    """Return the pipeline. Split-K preloads its streamed input, and the others but HOLD_A use UnitFlag."""
     splits = splits_k(t)
+    flags = not splits and t.tilingEnable != HOLD_A
     # The Matmul API takes a second buffer only from a depth of exactly two copies.
     buffers_a = 2 if t.depthA1 == 2 * t.stepM * t.stepKa else 1
     buffers_b = 2 if t.depthB1 == 2 * t.stepN * t.stepKb else 1
@@ -239,8 +241,8 @@ def _pipeline(w: Workload, t: StockTiling, work: _Work, k: int, nz_a: bool, nz_b
         stride_k=k if k < w.K else 0,
         scale_buffers=2,
         l0Buffers=min(t.dbL0A, t.dbL0B),
-        l0cBuffers=t.dbL0C if splits else 1,
-        unitFlag=0 if splits else 1,
+        l0cBuffers=1 if flags else t.dbL0C,
+        unitFlag=int(flags),
         interpreted=True,
     )
 
@@ -287,8 +289,9 @@ def stock_schedule(w: Workload, t: StockTiling) -> Schedule:
     gone = spill(w, resident)
     missed_a = min(read_a, a_bytes * ((gone if w.warm or nz_a else 1.0) + work.a.misses))
     missed_b = min(read_b, b_bytes * ((gone if w.warm or nz_b else 1.0) + work.b.misses))
-    a = shared_traffic(active, missed_a / read_a, work.a.sharers)
-    b = shared_traffic(active, missed_b / read_b, work.b.sharers)
+    in_step = t.tilingEnable != STAGGERED
+    a = shared_traffic(active, missed_a / read_a, work.a.sharers if in_step else 1.0)
+    b = shared_traffic(active, missed_b / read_b, work.b.sharers if in_step else 1.0)
     idle = Phase(0, runs[0], a, b, active)
     serial = work.serial + _conversion_cycles(w, g.cores, converted, gone)
     return Schedule(

@@ -91,7 +91,7 @@ def _held(w: Any, t: Columns, held: str, streamed: str) -> None:
     _fill_block(w, t)
     side, k_steps = getattr(w, held), ceil_div(w.K, t["baseK"])
     t.setdefault(f"singleCore{held}", side)
-    t.setdefault(f"singleCore{streamed}", 2 * t[f"base{streamed}"])
+    t.setdefault(f"singleCore{streamed}", (1 + (held == "N")) * t[f"base{streamed}"])
     t.setdefault(f"step{held}", ceil_div(side, t[f"base{held}"]))
     own, other = ("stepKb", "stepKa") if held == "N" else ("stepKa", "stepKb")
     t.setdefault(own, k_steps)

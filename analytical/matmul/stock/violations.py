@@ -17,18 +17,28 @@ _BUFFERS = {
 }
 """Each buffer's name, and the fields to lower when it overflows."""
 
+_THROUGH_VECTOR_CORES = "holds B and stores through the vector cores, and every known run of it failed"
+_REFUSED_TEMPLATES = {
+    4: (
+        "adds the cores' shares of K in no fixed order, ignores a bias, and fails the call unless the inputs "
+        "are fp32 in mk and nk; no run of it is known"
+    ),
+    1020: _THROUGH_VECTOR_CORES,
+    2020: _THROUGH_VECTOR_CORES,
+}
+
 _MESSAGES = {
-    StockRule.TEMPLATE: "tilingEnable {tilingEnable} is not known to run; use 0, 2, 3, 10 or 20",
+    StockRule.TEMPLATE: "tilingEnable {tilingEnable} {why_refused}; use 0, 2, 3, 10, 20 or 10000",
     StockRule.TEMPLATE_INPUTS: (
-        "tilingEnable {tilingEnable} is not built for these inputs: NZ weights need 0, and 10 needs fp32 "
-        "that is not converted to NZ"
+        "tilingEnable {tilingEnable} is not built for these inputs: NZ weights need 0 or 10000; 10 and 10000 "
+        "need rows that the operator does not convert to NZ; 10 needs fp32, and so does 20 with a bias"
     ),
     StockRule.CORES_ON_CHIP: "usedCoreNum = {usedCoreNum} is more than the chip's {cores}",
     StockRule.BLOCK_MULTIPLE: "baseM, baseN and baseK must be multiples of {unit_m}, {unit_n} and {unit_k}",
     StockRule.BLOCK_LIMIT: f"baseM, baseN and baseK must be at most {MAX_BLOCK}",
     StockRule.TILE_SIDE: "singleCoreM and singleCoreN must be multiples of 16, or cover M and N",
     StockRule.TILE_IS_BLOCK: (
-        "the plain template computes one block of each tile, so singleCoreM and singleCoreN must not exceed "
+        "this template computes one block of each tile, so singleCoreM and singleCoreN must not exceed "
         "baseM and baseN"
     ),
     StockRule.WHOLE_K: "singleCoreK must equal K = {K}; only tilingEnable 2 and 3 split K",
@@ -53,6 +63,7 @@ _MESSAGES = {
         "{held} stays in L1, so its tile side must be its whole side, one copy must cover all of it, and its "
         "depth must be one copy"
     ),
+    StockRule.ONE_SUPER_TILE: "tilingEnable 10 runs only the first super-tile, so both TileCnt must be 1",
 }
 
 
@@ -76,6 +87,7 @@ def violations(workload: Any, tiling: Any) -> list[Violation]:
         "tiles_n": -(-values["N"] // values["singleCoreN"]),
         "pieces": -(-values["K"] // values["singleCoreK"]),
         "held": "B" if values["tilingEnable"] == HOLD_B else "A",
+        "why_refused": _REFUSED_TEMPLATES.get(values["tilingEnable"], "is not known to run"),
     }
     buffers, found = _buffers(workload, tiling), []
     for rule in (each for each in StockRule if broken >> each & 1):
