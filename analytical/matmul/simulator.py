@@ -233,7 +233,9 @@ def _run(
             mark = _totals(core)
         elif skipped and step == 2 * window:
             copying = copy_cycles(w, costs, 2 * window) - copy_cycles(w, costs, window)
-            _repeat(core, mark, float(skipped), copying)
+            # Two L0C buffers hide for a while that the stores fall behind.
+            storing = window // costs.steps * costs.store if costs.blocks > 1 else 0.0
+            _repeat(core, mark, float(skipped), max(copying, storing))
 
 
 @jit
