@@ -6,11 +6,11 @@ Nothing here imports numpy or numba, so that reading a stored result stays quick
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tilewright.analytical.chips import DEFAULT_CHIP, Calibration, Chip, Chips, other_device
 from tilewright.analytical.errors import InputError
@@ -55,6 +55,19 @@ class Problem:
         """Return the value of one of the operator's fields."""
         return getattr(self, name)
 
+    def values_of(self, names: Iterable[str]) -> Iterator[Any]:
+        """Return the `value` of each of these fields."""
+        return map(self.__getattribute__, names)
+
+    def changed(self, **values: Any) -> Self:
+        """Return a copy with other values, which are not validated. It is far quicker than `replace`."""
+        problem, declared = object.__new__(type(self)), self.__dataclass_fields__
+        (own := problem.__dict__).update(self.__dict__, **values)
+        if len(own) > len(declared):
+            for cached in own.keys() - declared.keys():
+                del own[cached]
+        return problem
+
     @property
     def kernel_name(self) -> str:
         """The kernel that runs it, which decides what a tiling means. It is empty if there is only one."""
@@ -91,6 +104,9 @@ class PlainProblem(Problem):
 
     def value(self, name: str) -> Any:
         return dict(self.values).get(name)
+
+    def values_of(self, names: Iterable[str]) -> Iterator[Any]:
+        return map(dict(self.values).get, names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +147,14 @@ class Operator:
     """The text that defines an operator whose rules are data, not code. It is part of `rules_version`."""
     key_name: str = ""
     """What stands for the operator in stored keys, if its name alone does not say what a shape means."""
+
+    @cached_property
+    def _parsers(self) -> dict[str, Callable[[object], Value]]:
+        return {each.name: each.parse for each in self.fields}
+
+    @cached_property
+    def _setting_names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.setting_fields)
 
     @cached_property
     def setting_fields(self) -> tuple[Field, ...]:
@@ -194,22 +218,39 @@ class Operator:
         allow: Iterable[str] = (),
     ) -> "Task":
         """Validate a user's values. Blank ones take their defaults; names that are no field are ignored."""
-        given = self._defaults | {
-            each.name: each.parse(values[each.name])
-            for each in self.fields
-            if not is_blank(values.get(each.name))
-        }
-        if missing := [name for name in self.shape_fields if name not in given]:
-            raise InputError(
-                f"{', '.join(missing)} missing: {self.name} needs {', '.join(self.shape_fields)}"
-            )
+        return self.task_maker(values, chips, pins, allow)({})
+
+    def task_maker(
+        self,
+        values: Mapping[str, object],
+        chips: Chips,
+        pins: Mapping[str, object] | None = None,
+        allow: Iterable[str] = (),
+    ) -> "TaskMaker":
+        """Validate what many tasks share, as `task` does, and return what makes each from its own values."""
+        shared = self._defaults | self._parsed(values)
         chip = self.find_chip(values.get("chip"), chips)
         allowed = {part.strip().lower() for each in allow for part in each.split(",")} - {""}
         if unknown := allowed.difference(self.allowances):
             choices = ", ".join(self.allowances) or "none"
             raise InputError(f"unknown allowance {quote(min(unknown))}; allowed: {choices}")
-        task = Task(self, self.make_problem(chip, given), (), tuple(sorted(allowed)))
-        return replace(task, pins=tuple(sorted(task.parameters.parse(pins).items()))) if pins else task
+        allowances = tuple(sorted(allowed))
+
+        def make(own: Mapping[str, object]) -> Task:
+            given = shared | self._parsed(own) if own else shared
+            if not all(map(given.__contains__, self.shape_fields)):
+                missing = ", ".join(name for name in self.shape_fields if name not in given)
+                raise InputError(f"{missing} missing: {self.name} needs {', '.join(self.shape_fields)}")
+            task = Task(self, self.make_problem(chip, given), (), allowances)
+            return replace(task, pins=tuple(sorted(task.parameters.parse(pins).items()))) if pins else task
+
+        return make
+
+    def _parsed(self, values: Mapping[str, object]) -> dict[str, Value]:
+        parsers = self._parsers
+        return {
+            name: parsers[name](raw) for name, raw in values.items() if name in parsers and not is_blank(raw)
+        }
 
 
 @dataclass(frozen=True)
@@ -232,7 +273,7 @@ class Task:
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return tuple(self.problem.value(name) for name in self.operator.shape_fields)
+        return tuple(self.problem.values_of(self.operator.shape_fields))
 
     @property
     def shape(self) -> str:
@@ -240,15 +281,15 @@ class Task:
 
     def fields(self) -> dict[str, Value]:
         """Return the problem as JSON. `Operator.task` reads it back."""
-        values = {each.name: self.problem.value(each.name) for each in self.operator.fields}
-        return {"op": self.operator.name, **values, "chip": self.problem.chip.name}
+        names, fields = self.operator._parsers, dict[str, Value](op=self.operator.name)
+        fields.update(zip(names, self.problem.values_of(names), strict=True), chip=self.problem.chip.name)
+        return fields
 
     @property
     def problem_kind(self) -> str:
         """`problem_key` without the shape: problems of one kind can lend each other their tilings."""
         problem, operator = self.problem, self.operator
-        settings = [problem.value(each.name) for each in operator.setting_fields]
-        return _problem_kind(operator, problem.chip, *settings)
+        return _problem_kind(operator, problem.chip, *problem.values_of(operator._setting_names))
 
     @cached_property
     def problem_key(self) -> str:
@@ -279,20 +320,14 @@ class Task:
     @property
     def error_band(self) -> float:
         """The relative error within which a predicted time is expected to lie."""
-        return self._band(self.problem.band_name, self.problem.library_band_name)
+        problem = self.problem
+        return _band(self.operator, problem.chip, problem.band_name, problem.library_band_name)
 
     @property
     def library_error_band(self) -> float:
         """The relative error within which the library's predicted time is expected to lie."""
-        return self._band(self.problem.library_band_name, self.problem.band_name)
-
-    def _band(self, name: str, stand_in: str) -> float:
-        bands = self.operator.calibration(self.problem.chip).bands
-        untested = [
-            UNTESTED_BAND,
-            *(1.5 * band for each, band in bands.items() if not each.startswith(LIBRARY)),
-        ]
-        return bands.get(name) or bands.get(stand_in) or max(untested)
+        problem = self.problem
+        return _band(self.operator, problem.chip, problem.library_band_name, problem.band_name)
 
     def space(self) -> Space:
         """Return the task's legal tilings. A built-in operator imports numba on first use."""
@@ -328,6 +363,10 @@ class Task:
         return replace(self, problem=replace(self.problem, chip=chip))
 
 
+TaskMaker = Callable[[Mapping[str, object]], Task]
+"""Takes the values, usually the sizes, that tell a task from others of its kind. Raises `InputError`."""
+
+
 @lru_cache(maxsize=32)
 def _space(task: Task) -> Space:
     # One answer asks for several contracts in turn. A batch's tasks must not each hold on to a model.
@@ -347,6 +386,13 @@ def _calibration(operator: Operator, chip: Chip) -> Calibration:
     known = {**shipped.constants, **own.constants}
     priors = operator.priors(chip)
     return Calibration({name: known.get(name, each.prior) for name, each in priors.items()}, own.bands)
+
+
+@lru_cache(maxsize=1024)
+def _band(operator: Operator, chip: Chip, name: str, stand_in: str) -> float:
+    bands = operator.calibration(chip).bands
+    untested = [UNTESTED_BAND, *(1.5 * band for each, band in bands.items() if not each.startswith(LIBRARY))]
+    return bands.get(name) or bands.get(stand_in) or max(untested)
 
 
 @lru_cache(maxsize=256)

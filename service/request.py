@@ -11,7 +11,7 @@ from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fields import Field, Value, choice, is_blank, quote, size
 from tilewright.analytical.fields import text_field as text_field
-from tilewright.analytical.operator import Operator, Task
+from tilewright.analytical.operator import Operator, Task, TaskMaker
 from tilewright.analytical.operators import OP_FIELD
 from tilewright.service.planning.fields import CONFIG_FIELDS
 from tilewright.service.results import Failure, failure
@@ -154,7 +154,11 @@ class Options:
         if not self.values.keys().isdisjoint(sizes):
             twice = ", ".join(name for name in sizes if name in self.values)
             raise InputError(f"the shape {quote(shape)} already gives {twice}; give each size once")
-        return self._operator.task({**self.values, **sizes}, self.catalogue, self.pins, self.allow)
+        return self._make_task(sizes)
+
+    @cached_property
+    def _make_task(self) -> TaskMaker:
+        return self._operator.task_maker(self.values, self.catalogue, self.pins, self.allow)
 
     def listed_tasks(self, shapes: Iterable[object]) -> Iterator[Wanted | Failure]:
         """Yield a task or a failure for each SHAPE, list of sizes or mapping of a problem's fields."""

@@ -1,7 +1,6 @@
 """What the vendor's library is taken to run for a matmul, when no tiling is given."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, cast
 
 from tilewright.analytical.dtypes import DTYPES
@@ -20,9 +19,9 @@ def library_task(task: Task) -> Task:
     """
     problem, operator = cast(Matmul, task.problem), task.operator
     tiny = (problem.M + problem.N) * problem.K * DTYPES[problem.dtype].element_bytes < TINY_BYTES
-    if why_not_stock(problem) or (tiny and problem.kernel != "stock"):
-        return Task(operator, replace(problem, kernel="tiles"), allow=operator.allowances)
-    return Task(operator, replace(problem, kernel="stock"))
+    is_ours = (tiny and problem.kernel != "stock") or why_not_stock(problem)
+    kernel, allow = ("tiles", operator.allowances) if is_ours else ("stock", ())
+    return Task(operator, problem if problem.kernel == kernel else problem.changed(kernel=kernel), (), allow)
 
 
 def tiles_to_library_us(constants: Mapping[str, float], time_us: Any) -> Any:

@@ -1,6 +1,7 @@
 """The matmul operator, as the rest of Tilewright sees it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -41,15 +42,21 @@ def _make_variants(task: Task) -> "Variants":
     return MatmulVariants(task)
 
 
-def _make_model(task: Task) -> Model:
+@cache
+def _model_types() -> tuple[Callable[[Task], Model], ...]:
+    """Return the plain, the grouped and the stock model. Importing them loads numba."""
     from tilewright.analytical.matmul.grouped import GroupedModel
     from tilewright.analytical.matmul.model import MatmulModel
     from tilewright.analytical.matmul.stock.model import StockModel
 
-    problem = cast(Matmul, task.problem)
+    return MatmulModel, GroupedModel, StockModel
+
+
+def _make_model(task: Task) -> Model:
+    problem, (plain, grouped, stock) = cast(Matmul, task.problem), _model_types()
     if problem.kernel == "stock":
-        return StockModel(task)
-    return GroupedModel(task) if (problem.groups or 1) > 1 or problem.group_index else MatmulModel(task)
+        return stock(task)
+    return grouped(task) if (problem.groups or 1) > 1 or problem.group_index else plain(task)
 
 
 def _make_timer(runs: Sequence[tuple[Task, Tiling | None]]) -> Timer:

@@ -241,8 +241,8 @@ def set_shape(w: Workload, m: int, n: int, k: int) -> None:
 
 
 @lru_cache(maxsize=256)
-def _kind_record(*settings: Any) -> NDArray[np.int64]:
-    """Return the words of the `Workload` of the problems that have these fields, with no shape."""
+def _kind_record(*settings: Any) -> bytes:
+    """Return the bytes of the `Workload` of the problems that have these fields, with no shape."""
     problem = SimpleNamespace(**dict(zip(_SETTINGS, settings, strict=True)))
     dtype = DTYPES[problem.dtype]
     a_km, b_nk = problem.a_layout == "km", problem.b_layout == "nk"
@@ -275,13 +275,13 @@ def _kind_record(*settings: Any) -> NDArray[np.int64]:
     record = _chip_record(problem.chip).copy()
     for name, value in values.items():
         record[name] = value
-    return record.view(np.int64)
+    return record.tobytes()
 
 
 def workload(problem: Matmul) -> Any:
     """Return the `Workload` record of a problem."""
     # Copying the bytes is ten times quicker than copying field by field.
-    w = _kind_record(*_settings(problem)).copy().view(WORKLOAD)[0]
+    w = np.frombuffer(bytearray(_kind_record(*_settings(problem))), WORKLOAD)[0]
     batch = sum(map(bool, problem.group_rows)) or min(problem.groups or 0, problem.M) or problem.batch
     m, n, k = -(-problem.rows // batch), problem.N, problem.K
     w["M"], w["N"], w["K"], w["matrix_m"], w["batch"], w["rows"] = m, n, k, problem.M, batch, batch * m

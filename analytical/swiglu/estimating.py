@@ -1,6 +1,5 @@
 """Instant estimates, which share all that does not depend on the number of rows."""
 
-from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -25,23 +24,13 @@ class Layer:
 
     def __init__(self, one_row: Swiglu, pins: Tile) -> None:
         self.w = records.workload(one_row, SWIGLU.calibration(one_row.chip).constants)
-        self._fields, self._pins = (
-            {name: each for name, each in vars(one_row).items() if name != "group_rows"},
-            pins,
-        )
-        self._workloads, self._one_row = self.w[None], one_row
+        self._workloads, self.one_row, self._pins = self.w[None], one_row, pins
         self._cores = np.zeros((one_row.chip.vector_cores, 3), np.int64)
         self._cores[:, 0] = np.arange(1, len(self._cores) + 1)
 
     @cached_property
     def _tiles(self) -> space.Rows:
-        return space.tiles(self._one_row, self._pins)
-
-    def problem(self, rows: int) -> Swiglu:
-        """Return the problem with this many rows, twenty times sooner than `replace` does."""
-        problem = object.__new__(Swiglu)
-        problem.__dict__.update(self._fields, rows=rows)
-        return problem
+        return space.tiles(self.one_row, self._pins)
 
     def estimate(self, p: Swiglu, baseline: Tile) -> tuple[tuple[int, ...], float]:
         """Return a fast legal tiling and its microseconds, given a legal one to beat."""
@@ -72,7 +61,7 @@ def _layer(one_row: Swiglu, pins: Tile) -> Layer:
 
 
 def layer_of(problem: Swiglu, pins: Tile) -> Layer:
-    return _layer(replace(problem, rows=1), pins)
+    return _layer(problem.changed(rows=1), pins)
 
 
 def shortcut(task: Task, problem: Swiglu) -> Shortcut | None:
@@ -89,7 +78,7 @@ def shortcut(task: Task, problem: Swiglu) -> Shortcut | None:
 
     @lru_cache(maxsize=1024)
     def layer_for(cols: int) -> Layer | None:
-        one_row = replace(problem, rows=1, cols=cols)
+        one_row = problem.changed(rows=1, cols=cols)
         try:
             check(one_row)
         except InputError:
@@ -100,7 +89,7 @@ def shortcut(task: Task, problem: Swiglu) -> Shortcut | None:
         is_size = type(rows) is type(cols) is int and 0 < rows <= MAX_SIZE and 0 < cols <= MAX_SIZE
         if not (is_size and rows * cols <= MAX_ELEMENTS and (layer := layer_for(cols))):
             return None
-        p = layer.problem(rows)
+        p = layer.one_row.changed(rows=rows)
         default = vendor.default_tile(p)
         if any(rules.violations(p, default)):
             return None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -140,7 +140,7 @@ def make_problem(chip: Chip, given: Mapping[str, Any]) -> Swiglu:
     unused: dict[str, Any] = dict.fromkeys(_GLU_DEFAULTS.keys() - _GLU_CONSTANTS[problem.swiglu_mode])
     if problem.activate_dim == -1 or rank == 2:
         unused["row_shape"] = None
-    return replace(problem, **unused)
+    return problem.changed(**unused)
 
 
 def check(problem: Swiglu) -> None:
