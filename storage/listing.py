@@ -1,6 +1,6 @@
 """Paging through the tasks that have a standing result."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, exists, func, select
@@ -9,7 +9,7 @@ from tilewright.analytical.chips import Chip
 from tilewright.analytical.keys import hardware_key
 from tilewright.storage.best import EVIDENCE_RANK
 from tilewright.storage.database import Database
-from tilewright.storage.rows import pack_sizes, size_at
+from tilewright.storage.rows import pack_sizes, size_at, unpack_sizes
 from tilewright.storage.tables import tasks
 
 FACETS = ("op", "chip", "dtype", "kernel")
@@ -20,6 +20,7 @@ _ORDERS: dict[str, list[Any]] = {
 }
 ORDERS = tuple(_ORDERS)
 _TUNED = tasks.c.rung > 0
+_MOST_TESTED = 10_000
 
 
 class Criteria(NamedTuple):
@@ -66,11 +67,17 @@ class Listing:
         with self._database.transaction() as connection:
             return connection.execute(query).all()
 
-    def has_tasks(self, op: str, chip: Chip, dtype: str) -> bool:
-        """Whether any such task is stored, so that a plan need not look up thousands of shapes in vain."""
-        query = select(tasks.c.op).filter_by(hardware=hardware_key(chip), op=op, dtype=dtype)
+    def shape_test(self, op: str, chip: Chip, dtype: str) -> Callable[[tuple[int, ...]], bool]:
+        """Return a test that is false only of sizes at which no such task is stored.
+
+        With it, a plan need not look up thousands of shapes in vain.
+        """
+        query = select(tasks.c.sizes).filter_by(hardware=hardware_key(chip), op=op, dtype=dtype)
         with self._database.transaction() as connection:
-            return connection.execute(query.limit(1)).first() is not None
+            stored = connection.scalars(query.limit(_MOST_TESTED)).all()
+        if len(stored) == _MOST_TESTED:
+            return lambda _: True
+        return set(map(unpack_sizes, stored)).__contains__
 
 
 def _conditions(criteria: Criteria) -> list[ColumnElement[bool]]:

@@ -55,9 +55,14 @@ def plan_model(
     workspace: Workspace, model: Architecture, request: PlanRequest
 ) -> ModelPlan | Refusal | ModelComparison:
     """Return a comparison if the request varies anything. Raises `InputError`."""
-    planner = Planner(model, request, Prices(workspace.store), workspace.catalogue)
     with _collector_paused():
-        outcomes = list(map(Solver(planner).solve, planner.variants()))
+        # All but the answer is freed before the collector runs again.
+        return _answer(Planner(model, request, Prices(workspace.store), workspace.catalogue))
+
+
+def _answer(planner: Planner) -> ModelPlan | Refusal | ModelComparison:
+    model, request = planner.model, planner.request
+    outcomes = list(map(Solver(planner).solve, planner.variants()))
     if request.variants > 1 or request.values.get("compare"):
         plans = [_figures(each, planner) for each in outcomes if isinstance(each, tuple)]
         return {

@@ -1,19 +1,19 @@
 """The kernel that a plan takes each problem to run on, and its time: the stored best, else the model's."""
 
 import json
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cache, lru_cache
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from typing import cast
 
 from tilewright.analytical.capacity.costs import Price
-from tilewright.analytical.capacity.work import Call
+from tilewright.analytical.capacity.work import Call, Fields
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.matmul.library import library_task
 from tilewright.analytical.matmul.operator import MATMUL
-from tilewright.analytical.operator import Task
+from tilewright.analytical.model import Library
+from tilewright.analytical.operator import Task, TaskMaker
 from tilewright.analytical.operators import OPERATORS
 from tilewright.service.lookup import pick_avoiding, stored_best
 from tilewright.service.request import Options
@@ -23,8 +23,7 @@ from tilewright.storage.store import Store
 MEASURED_BAND = 0.035
 """How far published repeats of one run differ."""
 
-_ALWAYS_VALID = 1 << 17
-"""No matmul of a model whose sides are within this is too large for the operator."""
+_ESTIMATED = Evidence.ESTIMATED.value
 _EVERY_ALLOWANCE = tuple(sorted(MATMUL.allowances))
 
 
@@ -33,24 +32,48 @@ class LibraryOptions(Options):
     """A matmul runs on a library's kernel, unless its row or an option names a kernel or allowances."""
 
     def task(self, row: Mapping[str, object]) -> Task:
+        return self._for_row(row).task(row)
+
+    def _for_row(self, row: Mapping[str, object]) -> Options:
         values = dict(self.values)
         if self.catalogue.operator_of({**values, **row}) is not MATMUL:
             # Pins, allowances and dtypes that only a matmul has are meant for a table's matmuls.
             if values.get("dtype") not in ("fp16", "bf16"):
                 values.pop("dtype", None)
-            return Options(self.catalogue, values).task(row)
+            return Options(self.catalogue, values)
         allow = self.allow if self.allow or values.get("kernel") or row.get("kernel") else _EVERY_ALLOWANCE
-        return Options(self.catalogue, {"kernel": "tiles", **values}, self.pins, allow).task(row)
+        return Options(self.catalogue, {"kernel": "tiles", **values}, self.pins, allow)
 
     def call_task(self, call: Call) -> Task:
-        row = {"op": call.op, "dtype": call.dtype, **dict(call.fields)}
-        row |= zip(OPERATORS[call.op].shape_fields, call.sizes, strict=True)
-        for wishes in ({name: each for name, each in call.wishes if name not in self.values}, {}):
-            with suppress(InputError):
-                return self.task(row | wishes)
+        sizes = dict(zip(OPERATORS[call.op].shape_fields, call.sizes, strict=True))
+        for wishes in (call.wishes, ()):
+            try:
+                return self._makers(call.op, call.dtype, call.fields, wishes)(sizes)
+            except InputError:
+                continue
         # The named kernel cannot run it, as `api` cannot run groups, so the library does.
-        values = {name: raw for name, raw in self.values.items() if name != "kernel"}
-        return LibraryOptions(self.catalogue, values).task(row)
+        return self._library._makers(call.op, call.dtype, call.fields, ())(sizes)
+
+    @cached_property
+    def _library(self) -> "LibraryOptions":
+        return LibraryOptions(
+            self.catalogue, {name: raw for name, raw in self.values.items() if name != "kernel"}
+        )
+
+    @cached_property
+    def _makers(self) -> Callable[[str, str, Fields, Fields], TaskMaker]:
+        """Calls that differ only in their sizes have their other fields validated once."""
+
+        @cache
+        def maker(op: str, dtype: str, fields: Fields, wishes: Fields) -> TaskMaker:
+            row = {"op": op, "dtype": dtype, **dict(fields)}
+            row |= {name: each for name, each in wishes if name not in self.values}
+            options = self._for_row(row)
+            return OPERATORS[op].task_maker(
+                {**options.values, **row}, self.catalogue, options.pins, options.allow
+            )
+
+        return maker
 
 
 def _is_library(task: Task) -> bool:
@@ -62,13 +85,14 @@ def _is_library(task: Task) -> bool:
 @lru_cache(maxsize=1 << 15)
 def estimated_price(task: Task) -> Price:
     """Return the model's time for a task. Raises `NoTilingError`."""
-    model = task.model()
     if not _is_library(task):
-        tiling, time_us = model.estimate()
-        return Price(time_us, Evidence.ESTIMATED.value, task.error_band, task, tiling)
-    tiling = model.library_tiling()
+        tiling, time_us = task.model().estimate()
+        return Price(time_us, _ESTIMATED, task.error_band, task, tiling)
     runs = library_task(task) if task.operator is MATMUL else task
-    return Price(model.library_us(tiling), Evidence.ESTIMATED.value, task.library_error_band, runs, tiling)
+    # Not `runs.model()`: nothing else will ask for this model, so it need not be kept.
+    model = cast(Library, task.operator.make_space(runs))
+    tiling = model.library_tiling()
+    return Price(model.library_us(tiling), _ESTIMATED, task.library_error_band, runs, tiling)
 
 
 class Prices:
@@ -76,10 +100,10 @@ class Prices:
 
     def __init__(self, store: Store | None) -> None:
         self._store = store
-        self._has_tasks = cache(lambda *kind: store is not None and store.listing.has_tasks(*kind))
+        if store:
+            self._shape_test = cache(store.listing.shape_test)
         self._calls: dict[tuple[int, Call], Price] = {}
         """Prices by call and by the identity of the options, which must outlive this object's use."""
-        self._kinds: dict[object, Task] = {}
         self.stale: set[str] = set()
         """The keys of the tasks whose stored results were passed over."""
         self._unfit: set[str] = set()
@@ -87,29 +111,20 @@ class Prices:
 
     def of_call(self, options: LibraryOptions, call: Call) -> Price:
         if (price := self._calls.get((id(options), call))) is None:
-            task = self._task(options, call)
+            task = options.call_task(call)
+            kernel = options.values.get("kernel")
+            if task.operator is MATMUL and kernel not in (None, task.problem.kernel_name):
+                self._unfit.add(str(kernel))
             try:
                 price = self._calls[id(options), call] = self.of_task(task)
             except NoTilingError as error:
                 raise NoTilingError(f"{call.op} {task.shape}: {error}") from None
         return price
 
-    def _task(self, options: LibraryOptions, call: Call) -> Task:
-        """Return a call's task. Matmuls that differ only in their sizes are validated once."""
-        kind = (id(options), call.dtype, call.fields, call.wishes)
-        if call.op != MATMUL.name or max(call.sizes) > _ALWAYS_VALID:
-            return options.call_task(call)
-        if (first := self._kinds.get(kind)) is None:
-            first = self._kinds[kind] = options.call_task(call)
-            if (kernel := options.values.get("kernel")) not in (None, first.problem.kernel_name):
-                self._unfit.add(str(kernel))
-        sizes: dict[str, Any] = dict(zip(MATMUL.shape_fields, call.sizes, strict=True))
-        return Task(MATMUL, type(first.problem)(**vars(first.problem) | sizes), first.pins, first.allow)
-
     def of_task(self, task: Task) -> Price:
-        if self._store is None or not self._has_tasks(
-            task.operator.name, task.problem.chip, task.problem.value("dtype")
-        ):
+        problem = task.problem
+        kind = task.operator.name, problem.chip, problem.value("dtype")
+        if self._store is None or not self._shape_test(*kind)(task.sizes):
             return estimated_price(task)
         if not (found := self._stored(self._store, task)):
             price = estimated_price(task)
@@ -117,7 +132,7 @@ class Prices:
             if _is_library(task) or price.tiling not in (suspects := self._store.suspect_tilings(task)):
                 return price
             tiling, time_us = pick_avoiding(task, suspects)
-            return Price(time_us, Evidence.ESTIMATED.value, task.error_band, task, tiling)
+            return Price(time_us, _ESTIMATED, task.error_band, task, tiling)
         tuned, best = min(
             found, key=lambda each: (-EVIDENCE_RANK[each[1].evidence], not each[1].checked, each[1].time_us)
         )
@@ -144,4 +159,4 @@ class Prices:
 def _same_problem(task: Task) -> list[Task]:
     """Return a library's task, and the same problem as `tune` takes it on each kernel."""
     kernels = ("tiles", "api", "basic", "stock")
-    return [task, *(Task(MATMUL, replace(task.problem, kernel=each)) for each in kernels)]  # type: ignore[call-arg]
+    return [task, *(Task(MATMUL, task.problem.changed(kernel=each)) for each in kernels)]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from tilewright.analytical.capacity.architecture import Architecture
@@ -24,10 +24,7 @@ class Solver:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         # The refusals of a comparison mostly share their remedies.
-        self._points = cache(self._choose)
-
-    def _choose(self, variant: Variant) -> list[Point | None]:
-        return [choose(self._planner.replicas(variant, pool)) for pool in variant.pools]
+        self._points = cache(partial(_choose, planner))
 
     def solve(self, variant: Variant) -> Deployment | Refused:
         planner, last = self._planner, variant.pools[-1]
@@ -129,6 +126,10 @@ class Solver:
             "replica_chips": sum(each.replica.chips for each in points),
             "chips_needed": chips_needed(points),
         }
+
+
+def _choose(planner: Planner, variant: Variant) -> list[Point | None]:
+    return [choose(planner.replicas(variant, pool)) for pool in variant.pools]
 
 
 def chips_needed(points: Sequence[Point], speed: float = 1.0) -> int | None:
