@@ -6,17 +6,19 @@ Which tilings may be handed out is decided by `tilewright.storage.serving`; this
 import json
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from tilewright.analytical.errors import InputError, NoTilingError
+import msgspec
+
+from tilewright.analytical.errors import NoTilingError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fields import Value
 from tilewright.analytical.fixes import ranking_time
 from tilewright.analytical.model import Model, Pick, Tiling
 from tilewright.analytical.operator import Task
+from tilewright.service.neighbours import Borrowed, Frozen, borrowed
 from tilewright.service.prior_runs import learnt_estimate
 from tilewright.service.results import Result, Withheld, result, subject, untimed_result
 from tilewright.service.workspace import Workspace
@@ -24,10 +26,9 @@ from tilewright.storage.best import ANY, Filters, Stored, nearest_of
 from tilewright.storage.documents import compact
 from tilewright.storage.serving import Record, narrowing, refusal, servable
 
-_NEIGHBOURS = 4
 _MOST_HINTS = 3
-
-_Frozen = tuple[tuple[str, int], ...]
+_encode = msgspec.json.Encoder(enc_hook=lambda number: number.item()).encode
+"""Writes an estimate, in a tenth of the time of `compact`. The hook is for numpy's numbers."""
 
 
 class Answer(NamedTuple):
@@ -37,13 +38,6 @@ class Answer(NamedTuple):
     """Its `origin`, or `stale`."""
     result_id: int | None = None
     """That of the stored result, if it is one."""
-
-
-class _Borrowed(NamedTuple):
-    shape: str | None
-    """Where it ran. A learnt tiling may have run nowhere."""
-    evidence: Evidence
-    tiling: _Frozen
 
 
 def lookup_json(workspace: Workspace, task: Task, filters: Filters = ANY, *, counted: bool = False) -> str:
@@ -73,6 +67,8 @@ def stored_best(task: Task, record: Record, filters: Filters = ANY) -> Stored | 
 
     A simulated search that was narrower than the task does not count, since an estimate may well beat it.
     """
+    if not record.results:
+        return None
     request = narrowing(task)
     results = [
         each
@@ -140,13 +136,14 @@ def full_answer(workspace: Workspace, task: Task, record: Record, filters: Filte
         return answer
     suspects = frozenset(map(_frozen, workspace.store.suspect_tilings(task, filters)))
     pick, answer = _estimate(task, _lent(workspace, task, filters, suspects), suspects)
-    narrower = nearest_of(servable(record, narrowing(task), filters), task.model_version, filters)
+    served = record.results and servable(record, narrowing(task), filters)
+    narrower = nearest_of(served, task.model_version, filters) if served else None
     if narrower and not narrower.is_stale(task.model_version):
         tuned = Pick(json.loads(narrower.document)["tiling"], narrower.time_us)
         if _ranking_time(task, tuned) <= _ranking_time(task, pick):
             return as_answer(task, narrower, filters)
     hints: dict[str, list[Any]] = {
-        "withheld": _withheld(task, record, filters),
+        "withheld": _withheld(task, record, filters) if record.results else [],
         "tuned_with": _tuned_with(workspace, task),
     }
     if given := {name: each[:_MOST_HINTS] for name, each in hints.items() if each}:
@@ -192,27 +189,12 @@ def _tuned_with(workspace: Workspace, task: Task) -> list[dict[str, Value]]:
     return sorted(found, key=len)
 
 
-def _neighbours(workspace: Workspace, task: Task) -> Iterator[tuple[str, Record]]:
-    """Yield the nearest tuned shapes with their judged records. Only a missing verdict needs their tasks."""
-    operator, store = task.operator, workspace.store
-    shapes = ["x".join(map(str, sizes)) for sizes in store.nearby.shapes(task)[:_NEIGHBOURS]]
-    kind = task.problem_key.rpartition("|")[0]
-    records = store.records.read([f"{kind}|{shape}" for shape in shapes]) if shapes else []
-    for shape, record in zip(shapes, records, strict=True):
-        # It was valid when it was stored, but today's checks may refuse it.
-        with suppress(InputError):
-            if not record.is_judged(operator.rules_version):
-                other = operator.task(task.fields() | operator.parse_shape(shape), workspace.catalogue)
-                (record,) = store.judged([(other.on_chip(task.problem.chip), record)])
-            yield shape, record
-
-
 def _lent(
-    workspace: Workspace, task: Task, filters: Filters, suspects: frozenset[_Frozen]
-) -> tuple[_Borrowed, ...]:
+    workspace: Workspace, task: Task, filters: Filters, suspects: frozenset[Frozen]
+) -> tuple[Borrowed, ...]:
     """Return what other shapes offer: with no cost model, what their runs have taught; else their winners."""
     if task.cost() or not (learnt := learnt_estimate(workspace, task, filters)):
-        return tuple(_borrowed(workspace, task, filters))
+        return borrowed(workspace, task, filters)
     estimate, evidence = learnt
 
     def suggestions() -> Iterator[tuple[Tiling, str | None]]:
@@ -222,24 +204,11 @@ def _lent(
             yield from estimate.untried(task)
 
     offers = (
-        _Borrowed(shape, evidence, tuple(tiling.items()))
+        Borrowed(shape, evidence, tuple(tiling.items()))
         for tiling, shape in suggestions()
         if _frozen(tiling) not in suspects
     )
     return tuple(islice(offers, 1))
-
-
-def _borrowed(workspace: Workspace, task: Task, filters: Filters) -> Iterator[_Borrowed]:
-    request = narrowing(task)
-    for shape, record in _neighbours(workspace, task):
-        theirs = servable(record, request._replace(key=f"{task.kind}|{shape}"), filters)
-        if best := nearest_of(theirs, task.model_version, filters):
-            yield _Borrowed(shape, Evidence(best.evidence), _tiling_of(best.document))
-
-
-@lru_cache(maxsize=1024)
-def _tiling_of(document: str) -> _Frozen:
-    return tuple(json.loads(document)["tiling"].items())
 
 
 def _refitted(task: Task, tilings: list[Tiling]) -> list[Pick | None]:
@@ -253,15 +222,13 @@ def _refitted(task: Task, tilings: list[Tiling]) -> list[Pick | None]:
 
 # A fleet that starts up asks for the same untuned shapes from every machine.
 @lru_cache(maxsize=4096)
-def _estimate(
-    task: Task, borrowed: tuple[_Borrowed, ...], suspects: frozenset[_Frozen]
-) -> tuple[Pick, Answer]:
+def _estimate(task: Task, lent: tuple[Borrowed, ...], suspects: frozenset[Frozen]) -> tuple[Pick, Answer]:
     """Choose among the operator's own pick and the neighbours' tilings. Raises `NoTilingError`."""
     cost = task.cost()
-    refitted = _refitted(task, [dict(each.tiling) for each in borrowed]) if borrowed else []
-    candidates: list[tuple[Pick, _Borrowed | None]] = [
+    refitted = _refitted(task, [dict(each.tiling) for each in lent]) if lent else []
+    candidates: list[tuple[Pick, Borrowed | None]] = [
         (pick, each)
-        for pick, each in zip(refitted, borrowed, strict=True)
+        for pick, each in zip(refitted, lent, strict=True)
         if pick and not (suspects and _frozen(pick.tiling) in suspects)
     ]
     candidates += ((pick, None) for pick in _own_picks(task, suspects))
@@ -275,18 +242,18 @@ def _estimate(
     if neighbour and neighbour.shape:
         document["origin"] = "neighbour"
         document["neighbour"] = {"shape": neighbour.shape, "evidence": neighbour.evidence}
-    return pick, Answer(compact(document), document["origin"])
+    return pick, Answer(_encode(document).decode(), document["origin"])
 
 
 def _ranking_time(task: Task, pick: Pick) -> float:
     return ranking_time(pick.time_us, task.problem.requires(pick.tiling))
 
 
-def _risk(neighbour: _Borrowed | None) -> int:
+def _risk(neighbour: Borrowed | None) -> int:
     return 1 if neighbour is None else 0 if neighbour.evidence == Evidence.MEASURED else 2
 
 
-def _own_picks(task: Task, suspects: frozenset[_Frozen]) -> Iterator[Pick]:
+def _own_picks(task: Task, suspects: frozenset[Frozen]) -> Iterator[Pick]:
     """Yield the cost model's pick or, if that is under suspicion, the tilings one move from it that are not.
 
     With no cost model, the only pick is the baseline, whose unknown time counts as infinite.
@@ -303,5 +270,5 @@ def _own_picks(task: Task, suspects: frozenset[_Frozen]) -> Iterator[Pick]:
         yield from (each for each in picks if _frozen(each.tiling) not in suspects)
 
 
-def _frozen(tiling: Tiling) -> _Frozen:
+def _frozen(tiling: Tiling) -> Frozen:
     return tuple(sorted(tiling.items()))

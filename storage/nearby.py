@@ -2,67 +2,99 @@
 
 import json
 import math
-from functools import cache, lru_cache
-from operator import sub
-from typing import Any
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sqlalchemy import Select, Text, bindparam, cast, select, union_all
+from sqlalchemy import BigInteger, Text, bindparam, cast, func, select
 
 from tilewright.analytical.keys import hardware_key
 from tilewright.analytical.operator import Task
-from tilewright.storage.reader import Read, Reader
-from tilewright.storage.rows import pack_sizes, size_at, unpack_sizes
-from tilewright.storage.tables import tasks
+from tilewright.storage.reader import Reader
+from tilewright.storage.rows import pack_sizes
+from tilewright.storage.tables import measurements, results, tasks, withdrawals
 
-_REACH = 4
-"""A tiling made for a size over this many times larger or smaller has nothing to teach the model."""
-_EACH_SIDE = 16
+if TYPE_CHECKING:
+    from tilewright.storage.shape_index import ShapeIndex
+
 _MOST_VARIANTS = 32
+_MOST_UNTUNED_KINDS = 4096
+_LATE_RESULTS = 64
+"""On PostgreSQL a result can become visible after those with higher ids, so this many are read again."""
 
 
-def _side(rank: int, above: bool) -> Select[str]:
-    """Return a query that walks the index away from the task, starting with changes to the first size."""
-    place, start = tasks.c.reversed_sizes, bindparam("start", type_=Text)
-    walk = (
-        select(place)
-        .where(
-            tasks.c.kind == bindparam("kind", type_=Text),
-            place > start if above else place < start,
-            place <= bindparam("highest", type_=Text) if above else place >= bindparam("lowest", type_=Text),
-            *(
-                size_at(place, at).between(bindparam(f"low_{at}"), bindparam(f"high_{at}"))
-                for at in range(rank)
-            ),
-            tasks.c.newest_result > 0,
-        )
-        .order_by(place if above else place.desc())
-    )
-    return select(walk.limit(_EACH_SIDE).subquery())
+class Stamp(NamedTuple):
+    """How far the store has grown. On SQLite, it changes with every result, run and withdrawal."""
+
+    last_result: int | None = None
+    last_run: int | None = None
+    last_withdrawal: int | None = None
+    restored: int = 0
 
 
 class Nearby:
-    def __init__(self, reader: Reader) -> None:
-        @cache
-        def walk(rank: int) -> Read:
-            return reader.prepare(union_all(_side(rank, above=True), _side(rank, above=False)))
+    """A kind's tuned shapes are read on its first miss, and then only those that are added."""
 
-        self._walk = walk
+    def __init__(self, reader: Reader) -> None:
+        last = (select(func.max(each.c.id)) for each in (results, measurements, withdrawals))
+        parts = (*last, select(func.count(withdrawals.c.restored_at)))
+        self._stamp = reader.prepare(select(*(each.scalar_subquery() for each in parts)))
+        of_kind = tasks.c.kind == bindparam("kind", type_=Text)
+        self._places = reader.prepare(
+            select(tasks.c.reversed_sizes).where(of_kind, tasks.c.newest_result > 0)
+        )
+        is_new = tasks.c.newest_result > bindparam("after", type_=BigInteger)
+        self._new_places = reader.prepare(select(tasks.c.kind, tasks.c.reversed_sizes).where(is_new))
         same = (tasks.c[name] == bindparam(name, type_=Text) for name in ("hardware", "op", "sizes"))
         variants = select(cast(tasks.c.definition, Text)).where(*same, tasks.c.newest_result > 0)
         self._variants = reader.prepare(variants.limit(_MOST_VARIANTS))
+        self._lock = threading.Lock()
+        self._seen = Stamp()
+        self._indexes: dict[str, ShapeIndex] = {}
+        self._untuned_kinds: set[str] = set()
 
-    def shapes(self, task: Task) -> list[tuple[int, ...]]:
-        """Return some tuned shapes of problems that have all the task's other fields, nearest first."""
-        sizes = task.sizes
-        own = sizes[::-1]
-        parameters = {"kind": task.problem_kind, "start": pack_sizes(own), "lowest": "", "highest": ""}
-        for at, size in enumerate(own):
-            low, high = pack_sizes([-(-size // _REACH)]), pack_sizes([size * _REACH])
-            parameters[f"low_{at}"], parameters[f"high_{at}"] = low, high
-            parameters["lowest"] += low
-            parameters["highest"] += high
-        logs, found = _logs(sizes), {_unpacked(text) for (text,) in self._walk(len(own))(parameters)}
-        return [each for _, each in sorted((_apart(logs, theirs), each) for each, theirs in found)]
+    def catch_up(self) -> Stamp:
+        """Take in the shapes that were tuned since the last call, and return the store's stamp."""
+        with self._lock:
+            seen, (now,) = self._seen, self._stamp({})
+            if now != seen:
+                self._take_in(seen, Stamp._make(now))
+            return self._seen
+
+    def _take_in(self, seen: Stamp, now: Stamp) -> None:
+        if now.restored != seen.restored or (now.last_result or 0) < (seen.last_result or 0):
+            self._indexes, self._untuned_kinds = {}, set()
+        elif now.last_result != seen.last_result and (self._indexes or self._untuned_kinds):
+            added = defaultdict(list)
+            for kind, place in self._new_places({"after": max(0, (seen.last_result or 0) - _LATE_RESULTS)}):
+                added[kind].append(place)
+            self._untuned_kinds -= added.keys()
+            for kind in added.keys() & self._indexes.keys():
+                self._indexes[kind] = self._indexes[kind].extended(added[kind])
+        self._seen = now
+
+    def shapes(self, task: Task) -> Iterator[tuple[int, ...]]:
+        """Return the tuned shapes of problems that have all the task's other fields, nearest first.
+
+        They are as of the last `catch_up`, and some may have lost their results since.
+        """
+        kind = task.problem_kind
+        with self._lock:
+            if kind not in self._indexes and kind not in self._untuned_kinds:
+                self._read_kind(kind)
+            index = self._indexes.get(kind)
+        return index.nearest(task.sizes) if index else iter(())
+
+    def _read_kind(self, kind: str) -> None:
+        from tilewright.storage.shape_index import ShapeIndex  # a stored lookup must not load numpy
+
+        if rows := self._places({"kind": kind}):
+            self._indexes[kind] = ShapeIndex.of(place for (place,) in rows)
+            return
+        if len(self._untuned_kinds) >= _MOST_UNTUNED_KINDS:
+            self._untuned_kinds.clear()
+        self._untuned_kinds.add(kind)
 
     def variants(self, task: Task) -> list[dict[str, Any]]:
         """Return the definitions of tuned tasks that have this one's operator, hardware and shape."""
@@ -71,21 +103,7 @@ class Nearby:
         return [json.loads(text) for (text,) in rows]
 
 
-def _logs(sizes: tuple[int, ...]) -> tuple[float, ...]:
-    return tuple(math.log(max(1, size)) for size in sizes)
-
-
-@lru_cache(maxsize=1 << 14)
-def _unpacked(text: str) -> tuple[tuple[int, ...], tuple[float, ...]]:
-    """Return the sizes of a place in the index, and their logarithms."""
-    sizes = unpack_sizes(text)[::-1]
-    return sizes, _logs(sizes)
-
-
-def _apart(logs: tuple[float, ...], others: tuple[float, ...]) -> float:
-    return math.fsum(map(abs, map(sub, logs, others)))
-
-
 def distance(sizes: tuple[int, ...], others: tuple[int, ...]) -> float:
     """Return the distance between two shapes: the sum of the logarithms of their sizes' ratios."""
-    return _apart(_logs(sizes), _logs(others))
+    pairs = zip(sizes, others, strict=False)
+    return math.fsum(abs(math.log(ours or 1) - math.log(theirs or 1)) for ours, theirs in pairs)

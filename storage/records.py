@@ -121,6 +121,8 @@ class Records:
         self._database = database
         self._results_of_one = quick.prepare(_RESULTS)
         self._results = quick.prepare(_results_query(_IN_JSON if database.is_sqlite else _IN_ARRAY))
+        # With no round trip to save, a few keys are read sooner one by one.
+        self._most_apart = 4 if database.is_sqlite else 1
         self._last_withdrawal = quick.prepare(select(func.max(withdrawals.c.id)))
         self._quick_marks, self._slow_marks = quick.prepare(_MARKS), slow.prepare(_MARKS)
         insert = database.insert(verdicts)
@@ -134,8 +136,8 @@ class Records:
 
     def read(self, problem_keys: Sequence[str]) -> list[Record]:
         """Return each problem's record, perhaps not judged yet. A remote database takes one round trip."""
-        if len(problem_keys) == 1:
-            return [_record(self._results_of_one({"key": problem_keys[0]}), self._marks_now)]
+        if len(problem_keys) <= self._most_apart:
+            return [_record(self._results_of_one({"key": key}), self._marks_now) for key in problem_keys]
         found: dict[str, list[Any]] = {key: [] for key in problem_keys}
         for row in self._results(
             {"keys": json.dumps(list(found)) if self._database.is_sqlite else list(found)}

@@ -12,22 +12,23 @@ from tilewright.storage.tables import withdrawals
 
 IN_FORCE = withdrawals.c.restored_at.is_(None)
 
-_DIGITS = 15
+SIZE_DIGITS = 15
+_LARGEST = 10**SIZE_DIGITS - 1
 
 
 def pack_sizes(sizes: Iterable[int]) -> str:
     """Return any number of sizes as digits of one width, so that the text sorts as the sizes do."""
-    return "".join(f"{min(size, 10**_DIGITS - 1):0{_DIGITS}}" for size in sizes)
+    return "".join([str(min(size, _LARGEST)).zfill(SIZE_DIGITS) for size in sizes])
 
 
-def unpack_sizes(text: str) -> tuple[int, ...]:
-    return tuple(int(text[start : start + _DIGITS]) for start in range(0, len(text), _DIGITS))
+def unpack_sizes(text: str | bytes) -> tuple[int, ...]:
+    return tuple([int(text[start : start + SIZE_DIGITS]) for start in range(0, len(text), SIZE_DIGITS)])
 
 
 def size_at(packed: ColumnElement[str], position: int) -> ColumnElement[str]:
     """Return SQL for one of a column's packed sizes, counted from 0."""
-    start = position * _DIGITS + 1
-    return func.substr(packed, literal_column(str(start)), literal_column(str(_DIGITS)), type_=Text)
+    start = position * SIZE_DIGITS + 1
+    return func.substr(packed, literal_column(str(start)), literal_column(str(SIZE_DIGITS)), type_=Text)
 
 
 def task_row(task: Task) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """What platform teams rely on when many machines ask for tilings at start-up."""
 
+import math
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -16,8 +18,13 @@ from tilewright.analytical.evidence import Measurement, Outcome
 from tilewright.analytical.operators import OPERATORS
 from tilewright.service.launch.server import create_app
 from tilewright.service.lookup import estimate, lookup
+from tilewright.service.neighbours import borrowed
 from tilewright.service.tuning import tune
 from tilewright.storage import misses
+from tilewright.storage.best import ANY
+from tilewright.storage.rows import pack_sizes
+from tilewright.storage.shape_index import ShapeIndex
+from tilewright.storage.store import Store
 from tilewright.tuner.runners.simulator import SimulatorRunner
 from tilewright.tuner.study import Budget
 
@@ -116,8 +123,40 @@ def test_the_nearest_tuned_shapes_come_first(store):
     shapes = [(64, 512, 512), (96, 512, 512), (100, 1024, 512), (100, 512, 768), (100, 512, 8192)]
     for shape in shapes:
         put(store, matmul(*shape))
-    found = store.nearby.shapes(matmul(100, 512, 512))
+    found = list(store.nearby.shapes(matmul(100, 512, 512)))
     assert found == [(96, 512, 512), (100, 512, 768), (64, 512, 512), (100, 1024, 512)]
+
+
+def test_an_index_that_grows_finds_the_shapes_that_a_search_of_all_does():
+    rng = random.Random(0)
+    shapes = [tuple(int(2 ** rng.uniform(0, 9)) for _ in "MNK") for _ in range(400)]
+    places = [pack_sizes(each[::-1]) for each in shapes]
+    index = ShapeIndex.of(places[:100]).extended(places[50:300]).extended(places[299:])
+    for own in [*shapes[:20], *((m + 1, n, 2 * k) for m, n, k in shapes[-20:])]:
+        ratios = {each: [max(a / b, b / a) for a, b in zip(each, own, strict=True)] for each in shapes}
+        found = list(index.nearest(own))
+        assert sorted(found) == sorted(each for each in ratios if 1 < max(ratios[each]) <= 4)
+        products = [math.prod(ratios[each]) for each in found]
+        assert products == pytest.approx(sorted(products))
+
+
+def test_a_neighbour_lends_only_while_another_process_lets_it(workspace, store):
+    task, tiling = matmul(127, 7168, 2048), TASK.model().estimate().tiling
+
+    def lender():
+        return [each.shape for each in borrowed(workspace, task, ANY)]
+
+    with closing(Store(store.url)) as other:
+        put(other, matmul(64, 7168, 2048))
+        assert lender() == ["64x7168x2048"]
+        put(other, TASK, tiling=tiling)
+        assert lender() == [SHAPE, "64x7168x2048"]
+        other.withdraw(TASK, tiling, "wrong at the edge")
+        assert lender() == ["64x7168x2048"]
+        other.restore(TASK, tiling)
+        assert lender() == [SHAPE, "64x7168x2048"]
+        other.add_measurement(TASK, measured(), Measurement(tiling, Outcome.WRONG, reason="row 127"))
+        assert lender() == ["64x7168x2048"]
 
 
 def test_changing_any_part_of_the_key_misses_and_aliases_hit(client, store):
