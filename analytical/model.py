@@ -257,6 +257,10 @@ class Library(ABC):
     def library_us(self, tiling: Tiling | None = None) -> float:
         """Return the time that the library would reach. Passing `library_tiling()` saves finding it again."""
 
+    def library_shortcut(self) -> Shortcut | None:
+        """Return `Cost.shortcut` for the library, at the sizes for which it runs the same kernel as here."""
+        return None
+
 
 class Timer(Protocol):
     """A list of runs, each a task with its tiling or with None for the library's."""

@@ -55,8 +55,11 @@ class MatmulModel(Model):
         self._problem = cast(Matmul, task.problem)
         self._mhz = self._problem.chip.mhz
         self._mx = DTYPES[self._problem.dtype].mx
-        self._w = workload(self._problem)
         self._library_pick: Pick | None = None
+
+    @cached_property
+    def _w(self) -> Any:
+        return workload(self._problem)
 
     def _records(self, tiling: Tiling) -> Tilings:
         return np.array([itemgetter(*self._names)(tiling)], TILING)
@@ -239,6 +242,17 @@ class MatmulModel(Model):
             return time_us
         constants = self.task.operator.calibration(self._problem.chip).constants
         return float(tiles_to_library_us(constants, time_us))
+
+    def library_shortcut(self) -> Shortcut | None:
+        if isinstance(self._library, StockModel) or not (estimate := self._library.shortcut()):
+            return None
+        constants = self.task.operator.calibration(self._problem.chip).constants
+
+        def library(*sizes: int) -> Estimate | None:
+            found = estimate(*sizes)
+            return found and (found[0], tiles_to_library_us(constants, found[1]))
+
+        return library
 
     def explain(self, tiling: Tiling) -> Explanation:
         w, record = self._w, self._timeable(tiling)

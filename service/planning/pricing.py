@@ -12,8 +12,8 @@ from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.matmul.library import library_task
 from tilewright.analytical.matmul.operator import MATMUL
-from tilewright.analytical.model import Library
-from tilewright.analytical.operator import Task, TaskMaker
+from tilewright.analytical.model import Library, Pick, Shortcut
+from tilewright.analytical.operator import Problem, Task, TaskMaker
 from tilewright.analytical.operators import OPERATORS
 from tilewright.service.lookup import pick_avoiding, stored_best
 from tilewright.service.request import Options
@@ -89,10 +89,26 @@ def estimated_price(task: Task) -> Price:
         tiling, time_us = task.model().estimate()
         return Price(time_us, _ESTIMATED, task.error_band, task, tiling)
     runs = library_task(task) if task.operator is MATMUL else task
-    # Not `runs.model()`: nothing else will ask for this model, so it need not be kept.
-    model = cast(Library, task.operator.make_space(runs))
-    tiling = model.library_tiling()
-    return Price(model.library_us(tiling), _ESTIMATED, task.library_error_band, runs, tiling)
+    tiling, time_us = _library_pick(runs)
+    return Price(time_us, _ESTIMATED, task.library_error_band, runs, tiling)
+
+
+def _library_pick(task: Task) -> Pick:
+    """Return the library's tiling and time for a task that is on the kernel that the library runs."""
+    problem = task.problem
+    # A plan's grouped matmuls seldom share their number of groups, so a shortcut would not pay.
+    if problem.kernel_name == "tiles" and not problem.value("groups"):
+        shortcut = _library_shortcut(problem.changed(M=1, N=1, K=1))
+        if found := shortcut and shortcut(*task.sizes):
+            return Pick(found[0]._asdict(), found[1])
+    # Not `task.model()`, which keeps the model: nothing else will ask for this one.
+    model = cast(Library, task.operator.make_space(task))
+    return Pick(tiling := model.library_tiling(), model.library_us(tiling))
+
+
+@lru_cache(maxsize=256)
+def _library_shortcut(problem: Problem) -> Shortcut | None:
+    return Task(MATMUL, problem).model().library_shortcut()
 
 
 class Prices:
