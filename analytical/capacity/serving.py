@@ -16,6 +16,7 @@ Phase = Literal["both", "prefill", "decode"]
 """What a replica's chips do."""
 
 NOT_RUN = Cost((), 0.0)
+_ONE_LAUNCH = Call | AttentionWork | Collective
 
 
 @dataclass(frozen=True)
@@ -260,4 +261,4 @@ def _host(name: str, time_us: float, calls: float = 1) -> Line:
 def _launches(what: object) -> int:
     if isinstance(what, VectorWork):
         return what.kernels
-    return isinstance(what, Call | AttentionWork | Collective)
+    return isinstance(what, _ONE_LAUNCH)

@@ -85,6 +85,7 @@ class Shard:
         self.redundant_experts = self._own_experts * layout.ep - model.experts
         """The places for experts that are left over in each layer, and hold further copies."""
         self.padding = list(dict.fromkeys(self.padding))
+        self._steps: dict[tuple[Step, int, int, bool], list[Work]] = {}
 
     def _linear(self, matrix: Matrix) -> _Linear:
         quantised = {"dense": self.dtypes.dense, "expert": self.dtypes.expert}
@@ -135,6 +136,12 @@ class Shard:
         `replica_sequences` counts those of all attention groups, whose tokens meet at the experts. With
         `balanced`, every expert gets the same number of tokens, whatever the router says.
         """
+        # A comparison asks for the same step on each of its chips.
+        if (key := (step, replica_sequences, passes, balanced)) not in self._steps:
+            self._steps[key] = self._layers(*key)
+        return self._steps[key]
+
+    def _layers(self, step: Step, replica_sequences: int, passes: int, balanced: bool) -> list[Work]:
         model, tp = self.model, self.layout.tp
         rows = -(-step.sequences * step.tokens // passes)
         all_rows = -(-replica_sequences * step.tokens // passes)

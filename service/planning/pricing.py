@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from typing import cast
 
@@ -23,6 +23,8 @@ from tilewright.storage.store import Store
 MEASURED_BAND = 0.035
 """How far published repeats of one run differ."""
 
+_ALWAYS_VALID = 1 << 17
+"""No matmul of a model whose sides are within this is too large for the operator."""
 _ESTIMATED = Evidence.ESTIMATED.value
 _EVERY_ALLOWANCE = tuple(sorted(MATMUL.allowances))
 
@@ -30,6 +32,8 @@ _EVERY_ALLOWANCE = tuple(sorted(MATMUL.allowances))
 @dataclass(frozen=True)
 class LibraryOptions(Options):
     """A matmul runs on a library's kernel, unless its row or an option names a kernel or allowances."""
+
+    _firsts: dict[object, Task] = field(default_factory=dict, init=False, compare=False)
 
     def task(self, row: Mapping[str, object]) -> Task:
         return self._for_row(row).task(row)
@@ -45,6 +49,15 @@ class LibraryOptions(Options):
         return Options(self.catalogue, {"kernel": "tiles", **values}, self.pins, allow)
 
     def call_task(self, call: Call) -> Task:
+        """Return a call's task. Matmuls that differ only in their sizes are validated once."""
+        if call.op != MATMUL.name or max(call.sizes) > _ALWAYS_VALID:
+            return self._validated(call)
+        if (first := self._firsts.get(kind := (call.dtype, call.fields, call.wishes))) is None:
+            first = self._firsts[kind] = self._validated(call)
+        m, n, k = call.sizes
+        return Task(MATMUL, first.problem.changed(M=m, N=n, K=k), first.pins, first.allow)
+
+    def _validated(self, call: Call) -> Task:
         sizes = dict(zip(OPERATORS[call.op].shape_fields, call.sizes, strict=True))
         for wishes in (call.wishes, ()):
             try:
