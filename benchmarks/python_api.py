@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 
 import tilewright
@@ -61,14 +62,13 @@ def main() -> int:
             remote = tilewright.connect(
                 f"http://127.0.0.1:{server.port}", token=TOKEN, cache=folder, timeout=120
             )
+            served_s = partial(server.cpu_s, with_children=True)
             remote.best("matmul", "3x128x128")  # An estimate waits until the server has loaded its models.
             for name in ("new problems", "asked before"):
-                times_s = [
-                    timed(lambda each=each: remote.best("matmul", each), server.cpu_s) for each in batches
-                ]
+                times_s = [timed(lambda each=each: remote.best("matmul", each), served_s) for each in batches]
                 met.append(report(f"1,000 from a server in one call, {name}", times_s, "ms", 50))
             times_s = [
-                timed(lambda each=each: remote.best("matmul", each), server.cpu_s) for each in shapes[:200]
+                timed(lambda each=each: remote.best("matmul", each), served_s) for each in shapes[:200]
             ]
             report("One from a server", times_s, "ms")
             remote.close()

@@ -3,9 +3,11 @@
 import asyncio
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from typing import TypeVar
 
 from tilewright.analytical.operator import Task
 from tilewright.service.lookup import Answer, count_miss, stored_answer, wanted_answer
@@ -15,6 +17,8 @@ from tilewright.service.workspace import Workspace
 from tilewright.storage.best import Filters
 from tilewright.storage.errors import StoreError
 from tilewright.storage.serving import Record
+
+T = TypeVar("T")
 
 _counter = cache(LOOKUPS.labels)
 _QUICK_S = 0.001
@@ -61,11 +65,18 @@ class AsyncLookups:
             return self._store.records.read([key])[0]
         return await self._read_with_others(key)
 
-    def read(self, keys: list[str]) -> asyncio.Future[list[Record]]:
-        return asyncio.wrap_future(self._reader.submit(self._store.records.read, keys))
+    async def read(self, keys: list[str]) -> list[Record]:
+        """Return the records of a few dozen keys, after other requests have had a turn."""
+        return await self._waited_for(partial(self._store.records.read, keys))
 
-    def last_withdrawal(self) -> asyncio.Future[int]:
-        return asyncio.wrap_future(self._reader.submit(self._store.records.last_withdrawal))
+    async def last_withdrawal(self) -> int:
+        return await self._waited_for(self._store.records.last_withdrawal)
+
+    async def _waited_for(self, read: Callable[[], T]) -> T:
+        if not self._store.is_local:
+            return await asyncio.wrap_future(self._reader.submit(read))
+        await asyncio.sleep(0)
+        return read()
 
     async def answer(self, task: Task, record: Record, filters: Filters) -> str:
         """Return a `Result` in JSON, from the record or else from an estimate. Raises `NoTilingError`."""

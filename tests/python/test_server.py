@@ -89,7 +89,7 @@ def test_a_server_that_hangs_is_waited_for_once(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
         cache = AnswerCache(tmp_path, url)
-        cache.put([("any request", json.dumps(answer.to_dict()))], "[null,null,null,null]")
+        cache.put([("any request", json.dumps(answer.to_dict()), answer.to_dict())], "[null,null,null,null]")
         cache.close()
         with tilewright.connect(url, cache=tmp_path, timeout=0.3) as tw:
             assert all(tw.best("matmul", "8x512x512").cached for _ in range(5))

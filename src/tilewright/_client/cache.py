@@ -6,30 +6,35 @@ import logging
 import sqlite3
 import threading
 import time
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from tilewright._client.record import Document
 
 _BUSY_SECONDS = 2
 _MOST_ANSWERS = 200_000
+# With the usual pages of 4 KiB, every few batches would wait for a checkpoint to reach the disk.
 _SCHEMA = """
+PRAGMA page_size = 16384;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
-CREATE TABLE IF NOT EXISTS answers (request TEXT PRIMARY KEY, filters TEXT, document TEXT, changed_at REAL);
-CREATE INDEX IF NOT EXISTS by_problem ON answers (json_extract(document, '$.problem'));
+CREATE TABLE IF NOT EXISTS answers (
+    request TEXT PRIMARY KEY, filters TEXT, problem_hash INTEGER, changed_at REAL, document TEXT
+);
+CREATE INDEX IF NOT EXISTS by_problem ON answers (problem_hash);
 """
 _PUT = """
-INSERT INTO answers VALUES (?, ?, ?, ?) ON CONFLICT (request)
-DO UPDATE SET document = excluded.document, changed_at = excluded.changed_at
+INSERT INTO answers VALUES (?, ?, ?, ?, ?) ON CONFLICT (request)
+DO UPDATE SET problem_hash = excluded.problem_hash,
+    changed_at = excluded.changed_at, document = excluded.document
 WHERE document != excluded.document
 """
-_OF_PROBLEM = """
-SELECT document FROM answers WHERE json_extract(document, '$.problem') = json(?) AND filters = ?
-ORDER BY changed_at DESC
-"""
+_OF_PROBLEM = "SELECT document FROM answers WHERE problem_hash = ? AND filters = ? ORDER BY changed_at DESC"
 _TILINGS = "SELECT request, json_extract(document, '$.problem', '$.tiling') FROM answers"
 
 _log = logging.getLogger("tilewright")
@@ -39,15 +44,16 @@ class AnswerCache:
     """Safe to share among threads. A cache that cannot be used is logged, and fails no lookup."""
 
     def __init__(self, folder: Path, url: str) -> None:
-        self._path = folder / f"answers-{hashlib.sha256(url.encode()).hexdigest()[:16]}.db"
+        self._path = folder / f"answers-2-{hashlib.sha256(url.encode()).hexdigest()[:16]}.db"
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
 
-    def put(self, answers: Iterable[tuple[str, str]], filters: str) -> None:
-        """Keep each request's answer, which is a result or a failure in JSON."""
+    def put(self, answers: Iterable[tuple[str, str, Document]], filters: str) -> None:
+        """Keep each request's answer, which is a result or a failure: in JSON, and decoded."""
         now = time.time()
+        rows = [(request, filters, _problem_hash(each), now, text) for request, text, each in answers]
         with self._using() as connection:
-            connection.executemany(_PUT, ((request, filters, text, now) for request, text in answers))
+            connection.executemany(_PUT, rows)
             connection.execute(
                 "DELETE FROM answers WHERE rowid <= (SELECT max(rowid) FROM answers) - ?", (_MOST_ANSWERS,)
             )
@@ -62,9 +68,9 @@ class AnswerCache:
     def find(self, subject: Mapping[str, Any], filters: str) -> Document | None:
         """Return the newest answer with this `problem`, `pins` and `allow`, however it was asked for."""
         with self._using() as connection:
-            rows = connection.execute(_OF_PROBLEM, (json.dumps(subject["problem"]), filters)).fetchall()
+            rows = connection.execute(_OF_PROBLEM, (_problem_hash(subject), filters)).fetchall()
             for document in (json.loads(text) for (text,) in rows):
-                if all(document.get(name) == subject[name] for name in ("pins", "allow")):
+                if all(document.get(name) == subject[name] for name in ("problem", "pins", "allow")):
                     return dict(document)
         return None
 
@@ -116,6 +122,10 @@ class AnswerCache:
     def _in_memory(self, error: Exception) -> sqlite3.Connection:
         _log.warning("Cannot use the cache %s, so answers are kept in memory: %s", self._path, error)
         return _connect(":memory:")
+
+
+def _problem_hash(document: Mapping[str, Any]) -> int:
+    return zlib.crc32(msgspec.json.encode(document.get("problem")))
 
 
 def _connect(name: str) -> sqlite3.Connection:

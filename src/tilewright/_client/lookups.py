@@ -58,15 +58,17 @@ class RemoteLookups:
             raise InputError(str(error)) from None
         # Split first, which gives the cache each answer's text without encoding it again.
         texts = msgspec.json.decode(content, type=list[msgspec.Raw])
+        documents: list[Document] = list(map(msgspec.json.decode, texts))
         if self._cache:
-            answers = zip(_requests(op, shapes, values), (str(each, "utf-8") for each in texts), strict=True)
+            requests = _requests(op, shapes, values)
+            answers = zip(requests, (str(each, "utf-8") for each in texts), documents, strict=True)
             self._cache.put(answers, _filters(values))
             if (last := int(response.headers.get("Tilewright-Last-Withdrawal", 0))) != seen:
                 with suppress(UnavailableError):
                     # A lower id means that the server has another store now.
                     self.drop_withdrawn(seen if last > seen else 0)
                     self._last_withdrawal = last
-        return [msgspec.json.decode(each) for each in texts]
+        return documents
 
     def _cached(self, op: str, shapes: list[Any], values: Values) -> list[Document | None]:
         """Return the newest answer for each problem in any spelling that the shipped catalogue can read."""
