@@ -171,7 +171,7 @@ class Client:
         return list(map(Kernel, self._backend().kernels()))
 
     def estimator(self, op: str, **options: Any) -> Estimator:
-        """Return what `tilewright.estimator` does, also for the chips and kernels that were added here."""
+        """Return what `tilewright.estimator` does, also for the chips that were added here."""
         from tilewright.estimates import make_estimator
 
         return make_estimator(self._backend().catalogue(), op, options)

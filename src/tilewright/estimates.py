@@ -20,6 +20,11 @@ def estimator(op: str, **options: Any) -> Estimator:
 def make_estimator(catalogue: Catalogue, op: str, options: dict[str, Any]) -> Estimator:
     """Return the estimator of an operator in a catalogue. Raises `InputError`."""
     operator = catalogue.operator(op)
+    if operator.declaration:
+        raise InputError(
+            f"{operator.name} is a declared kernel, which has no cost model to estimate with; use `best`, "
+            "which learns from its runs, or `dispatch` for a table that answers in microseconds"
+        )
     if sizes := [name for name in operator.shape_fields if name in options]:
         raise InputError(f"give {', '.join(sizes)} to the function that `estimator` returns")
     request = parse_request(op, plain(named(options)), catalogue, filters=False)

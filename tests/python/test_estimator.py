@@ -105,3 +105,11 @@ def test_threads_may_share_an_estimator():
     pick, asked = tilewright.estimator("matmul", kernel="api"), shapes(400)
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(lambda shape: pick(*shape), asked)) == [pick(*shape) for shape in asked]
+
+
+def test_a_declared_kernel_is_refused_with_the_calls_that_know_its_runs(tmp_path):
+    kernel = {"name": "copy", "shape": ["rows"], "parameters": {"BLOCK": [1, 2]}, "baseline": {"BLOCK": 1}}
+    with tilewright.connect(f"sqlite:///{tmp_path}/x.db") as tw:
+        tw.add_kernel(kernel)
+        with pytest.raises(tilewright.InputError, match=r"no cost model.*`best`.*`dispatch`"):
+            tw.estimator("copy")
