@@ -9,7 +9,7 @@ from tilewright.analytical.dtypes import ALIASES, DTYPES
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import choice, flag, number_list, numbers, size
 from tilewright.analytical.matmul.sample_fixes import needed_fixes
-from tilewright.analytical.matmul.stock.fields import fits_one_size
+from tilewright.analytical.matmul.stock.fields import names_exact_size
 from tilewright.analytical.operator import LIBRARY, Problem
 
 KERNELS = ("basic", "api", "tiles", "api-norm", "stock")
@@ -108,7 +108,9 @@ class Matmul(Problem):
         return sum(self.group_rows) or self.batch * self.M
 
     def caution(self, tiling: Mapping[str, int]) -> str | None:
-        if self.kernel == "stock" and fits_one_size(vars(self), self.dtype, tiling):
+        if self.kernel == "stock" and names_exact_size(
+            tiling["tilingEnable"], tiling["iterateOrder"], self.M, self.N, self.K, DTYPES[self.dtype].bits
+        ):
             return "This tiling cannot go into a bank: it is wrong for the other sizes that share its key."
         if (self.groups or 1) > 1 and not self.group_index:
             return (

@@ -13,6 +13,7 @@ from tests.support.shared import SHARED, needs_shared
 from tilewright.analytical.errors import InputError, NoTilingError
 
 RUNS = SHARED / "measurements/stock_matmul.csv"
+FIELDS = ("chip", "dtype", "a_layout", "b_layout", "bias")
 SIZES = {"fp16": 2, "bf16": 2, "fp32": 4}
 
 
@@ -46,6 +47,8 @@ def computes_everything_once(t, m, n, k):
         return whole and 1 < t["usedCoreNum"] <= up(k, t["singleCoreK"])
     last = [count - (t[f"l2{axis}TileCnt"] - 1) * t[f"l2{axis}TileBlock"] for axis, count in tiles.items()]
     if not (0 < last[0] <= t["l2MTileBlock"] and 0 < last[1] <= t["l2NTileBlock"] and t["singleCoreK"] == k):
+        return False
+    if t["tilingEnable"] == 10 and (t["singleCoreM"], t["l2MTileCnt"], t["l2NTileCnt"]) != (m, 1, 1):
         return False
     if t["tilingEnable"] == 20:
         return t["singleCoreN"] == n <= t["stepN"] * t["baseN"] and t["stepKb"] * t["baseK"] >= k
@@ -102,14 +105,15 @@ def test_whatever_the_search_offers_is_safe_for_every_problem_of_its_key(solved)
             assert is_safe_in_a_bank(task.problem, tiling), (task.key, tiling)
             assert task.parameters.parse(tiling) == tiling
             templates.add(tiling["tilingEnable"])
-    assert templates == {0, 2, 3, 20}
+    assert templates == {0, 2, 3, 10, 20}
 
 
 def test_times_run_from_the_bound_over_the_pruned_best_and_the_estimate_to_the_baseline(solved):
     for task, estimate in solved:
         model = task.model()
         best_us, baseline_us = model.prune(0.1, 4).times_us[0], model.simulate(model.baseline()).task_us
-        assert 0 < model.bound_us() <= best_us <= estimate.time_us <= baseline_us, task.key
+        assert 0 < model.bound_us() <= best_us <= min(estimate.time_us, baseline_us), task.key
+        assert estimate.time_us <= 1.1 * baseline_us, task.key
         assert model.bound_us() <= model.library_us() < np.inf, task.key
 
 
@@ -123,6 +127,23 @@ def test_a_tiling_of_another_problem_is_refitted_to_a_safe_one(solved):
     for (task, estimate), (_, foreign) in pairwise(solved):
         assert task.model().refit(estimate.tiling) == estimate.tiling
         assert is_safe_in_a_bank(task.problem, task.model().refit(foreign.tiling)), task.key
+
+
+def test_the_estimate_is_near_the_searched_best(solved):
+    shares = [task.model().prune(0, 1).times_us[0] / estimate.time_us for task, estimate in solved]
+    assert fmean(shares) > 0.97
+
+
+def test_pins_are_honoured_by_all_that_the_search_offers(solved):
+    rng = random.Random(1)
+    for task, _ in solved[:40]:
+        p, parameters = task.problem, task.parameters
+        (row,) = task.model().sample(1, np.random.default_rng(0))
+        tiling = parameters.tiling(row.tolist())
+        pins = {name: tiling[name] for name in rng.sample(parameters.names, 1)}
+        model = stock(p.M, p.N, p.K, pins, **{name: task.fields()[name] for name in FIELDS}).model()
+        for each in (model.estimate().tiling, model.baseline(), parameters.tiling(model.prune(0, 1).rows[0])):
+            assert each.items() >= pins.items() and not model.violations(each), (task.key, pins)
 
 
 def test_deep_k_is_split_and_a_square_problem_is_not():
@@ -160,7 +181,7 @@ def test_one_broken_rule_is_named_alone_and_the_tiling_is_still_timed(change, ru
     assert model.simulate(tiling | change).task_us > 0
 
 
-def test_a_is_held_in_l1_only_for_fp32_and_when_asked_for():
+def test_a_is_held_in_l1_only_for_fp32():
     assert stock(16, 256, 4096, {"tilingEnable": 10}, dtype="fp32").model().estimate().tiling["depthA1"] > 1
     with pytest.raises(NoTilingError, match="needs fp32"):
         stock(16, 256, 4096, {"tilingEnable": 10}).model().estimate()

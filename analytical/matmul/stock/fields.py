@@ -59,16 +59,11 @@ STOCK_PARAMETERS = Parameters(_FIELDS, _derived_sizes)
 STOCK_NAMES = STOCK_PARAMETERS.names
 
 
-def fits_one_size(sizes: Mapping[str, int], dtype: str, t: Mapping[str, Any]) -> Any:
-    """Return whether a tiling names an exact size that its bank key rounds. It also takes columns of tilings.
+def names_exact_size(template: int, order: int, m: int, n: int, k: int, bits: int) -> bool:
+    """Return whether a template, with this `iterateOrder`, names an exact size that its bank key rounds.
 
     A key rounds sizes up to 16 (K to 8 for fp32), so its entry also runs the other sizes that round alike.
     """
-    template, by_rows = t["tilingEnable"], t["iterateOrder"] == 1
-    whole_k = (template != SINGLE_CORE_SPLIT_K) & (template != DETERMINISTIC_SPLIT_K)
-    whole_n = (template == HOLD_B) | ((template == DETERMINISTIC_SPLIT_K) & by_rows)
-    return (
-        (whole_k & (sizes["K"] % (8 if dtype == "fp32" else 16) > 0))
-        | (whole_n & (sizes["N"] % 16 > 0))
-        | ((template == HOLD_A) & (sizes["M"] % 16 > 0))
-    )
+    whole_k = template not in (SINGLE_CORE_SPLIT_K, DETERMINISTIC_SPLIT_K)
+    whole_n = template == HOLD_B or (template == DETERMINISTIC_SPLIT_K and order == 1)
+    return (whole_k and k * bits % 256 > 0) or (whole_n and n % 16 > 0) or (template == HOLD_A and m % 16 > 0)

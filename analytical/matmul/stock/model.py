@@ -1,29 +1,35 @@
 """The model of kernel `stock`, behind the operator-neutral interface."""
 
-from collections.abc import Iterable
-from functools import cached_property
+import math
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.fields import MAX_SIZE
+from tilewright.analytical.interpreting import interpreting
 from tilewright.analytical.matmul import roofline
 from tilewright.analytical.matmul.advice import advice
-from tilewright.analytical.matmul.problem import Matmul
-from tilewright.analytical.matmul.records import named, workload
+from tilewright.analytical.matmul.problem import MAX_ELEMENTS, Matmul
+from tilewright.analytical.matmul.records import FREE, workload
 from tilewright.analytical.matmul.rules import MAX_BLOCK
 from tilewright.analytical.matmul.simulator import TRACE
-from tilewright.analytical.matmul.stock import space, timing, violations
-from tilewright.analytical.matmul.stock.fields import MOST_BLOCKS, PLAIN, STOCK_NAMES, fits_one_size
+from tilewright.analytical.matmul.stock import moves, pool, timing, violations
+from tilewright.analytical.matmul.stock.fields import PLAIN, STOCK_NAMES
 from tilewright.analytical.matmul.stock.records import STOCK_TILING
-from tilewright.analytical.matmul.stock.templates import Columns, Rows, fill
+from tilewright.analytical.matmul.stock.search import FOUND, INSTANT, NO_ROOM, THOROUGH, search
+from tilewright.analytical.matmul.stock.templates import fill_all
+from tilewright.analytical.matmul.stock.vendor import own_pick
 from tilewright.analytical.matmul.timeline import NO_TRACE, as_spans, as_timing
 from tilewright.analytical.model import (
     Advice,
+    Estimate,
     Explanation,
     Model,
     Pick,
+    Shortcut,
     Shortlist,
     Span,
     Tiling,
@@ -31,137 +37,135 @@ from tilewright.analytical.model import (
     Violation,
 )
 from tilewright.analytical.operator import Task
+from tilewright.analytical.parameters import tiling_type
 
-_INSTANT, _THOROUGH = (2, 2), (12, 6)
-"""How many tilings a search walks downhill from, and for how many steps."""
+Rows = NDArray[np.int64]
 
 
 def _records(rows: Rows) -> NDArray[Any]:
     return np.ascontiguousarray(rows, np.int64).view(STOCK_TILING).reshape(-1)
 
 
-def as_record(tiling: Tiling) -> Any:
-    return np.array([tuple(tiling[name] for name in STOCK_NAMES)], STOCK_TILING)[0]
+def _rows(records: NDArray[Any]) -> Rows:
+    return np.ascontiguousarray(records).view(np.int64).reshape(-1, len(STOCK_NAMES))
 
 
-def _tiling(row: Rows) -> Tiling:
-    return dict(zip(STOCK_NAMES, row.tolist(), strict=True))
+def _drafts(*tilings: Tiling) -> NDArray[Any]:
+    """Return tilings as records, in which the fields that they leave out are free."""
+    return np.array([tuple(each.get(name, FREE) for name in STOCK_NAMES) for each in tilings], STOCK_TILING)
+
+
+def _tiling(row: Sequence[int]) -> Tiling:
+    return dict(zip(STOCK_NAMES, row, strict=True))
+
+
+_NO_PINS = _drafts({})
 
 
 class StockModel(Model):
+    """Unless its template is pinned, a tiling that could never go into a bank is not in the space."""
+
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self._problem = cast(Matmul, task.problem)
         self._pins = dict(task.pins)
+        self._pinned = _drafts(self._pins) if self._pins else _NO_PINS
+        self._for_bank = "tilingEnable" not in self._pins
         self._mhz = self._problem.chip.mhz
         self._w = workload(self._problem)
-        self._sizes = named(self._w)
+        self._library_pick: Pick | None = None
 
-    def _filled(self, choices: Iterable[Columns], pins: Tiling) -> Rows:
-        """Return the whole tilings that these choices give under the pins, legal or not."""
-        none = np.empty((0, len(STOCK_NAMES)), np.int64)
-        return np.concatenate([none, *(fill(self._sizes, each | pins) for each in choices)])
+    def _filled(self, *partials: Tiling) -> Rows:
+        """Return the whole tilings that these fields give, legal or not."""
+        records = _drafts(*partials)
+        fill_all(self._w, records)
+        return _rows(records)
 
-    def _wanted(self, rows: Rows) -> NDArray[np.bool_]:
-        """Return which rows honour the pins and the fields' ranges.
-
-        Unless its template is pinned, a tiling that could never go into a bank is not wanted either.
-        """
-        columns = dict(zip(STOCK_NAMES, rows.T, strict=True))
-        wanted = np.maximum(columns["depthA1"], columns["depthB1"]) <= MOST_BLOCKS
-        for name, value in self._pins.items():
-            wanted &= columns[name] == value
-        if "tilingEnable" not in self._pins:
-            wanted &= ~fits_one_size(vars(self._problem), self._problem.dtype, columns)
-        return cast(NDArray[np.bool_], wanted)
-
-    def _allowed(self, rows: Rows) -> tuple[Rows, NDArray[np.float64]]:
-        """Return the rows that are legal and wanted with their times, fastest first."""
-        rows = rows[self._wanted(rows)]
-        times_us = self.simulate_rows(rows)
-        order = np.argsort(times_us, kind="stable")[: np.isfinite(times_us).sum()]
-        return rows[order], times_us[order]
-
-    def _search(self, walks: int, steps: int) -> tuple[Rows, NDArray[np.float64], int]:
-        """Return the legal tilings that were simulated, fastest first, and how many were looked at.
+    def _search(self, effort: Any, *seeds: Tiling) -> tuple[Rows, NDArray[np.float64], int]:
+        """Return the tilings that a search simulated, fastest first, their times, and how many it looked at.
 
         Of tilings that the model cannot tell apart, only the first is kept.
         """
-        choices = [*self._own_choices, *space.spread(self._sizes, self._pins.get("tilingEnable"))]
-        starts = self._filled(choices, self._pins)
-        rows, times_us = self._allowed(starts)
-        if not len(rows):
-            raise NoTilingError(self._why_nothing_fits(starts))
-        seen, walked = len(starts), set[bytes]()
-        for _ in range(steps + 1):
-            times_us, first = np.unique(times_us, return_index=True)
-            rows = rows[first]
-            origins = [row for row in rows[:walks] if row.tobytes() not in walked]
-            if not origins or len(walked) >= walks * steps:
-                break
-            walked.update(row.tobytes() for row in origins)
-            moves = [move for row in origins for move in space.around(self._sizes, _tiling(row))]
-            around = self._filled(moves, self._pins)
-            more, more_us = self._allowed(around)
-            rows, times_us, seen = np.vstack([rows, more]), np.append(times_us, more_us), seen + len(around)
-        times_us, first = np.unique(times_us, return_index=True)
-        return rows[first], times_us, seen
+        p, report = self._problem, np.empty(effort["room"][0], FOUND)
+        with interpreting(False):
+            *_, seen = search(self._w[None], _drafts(self._pins, *seeds), effort, p.M, p.N, p.K, report)
+        found = report[:seen][report["cycles"][:seen] < math.inf]
+        if not len(found):
+            raise NoTilingError(self._why_nothing_fits())
+        cycles, first = np.unique(found["cycles"], return_index=True)
+        return _rows(found["tiling"][first]), cycles / self._mhz, seen
 
-    def _why_nothing_fits(self, rows: Rows) -> str:
+    def _why_nothing_fits(self) -> str:
+        smallest = {"baseM": 16, "baseN": 16}
+        tried = [{"tilingEnable": template} | block for template in moves.CHOSEN for block in ({}, smallest)]
+        rows = self._filled(*(each | self._pins for each in tried)).tolist()
         broken = min((self.violations(_tiling(row)) for row in rows), key=len)
+        pins = ", ".join(f"{name}={value}" for name, value in self._pins.items())
         reasons = "; ".join(each.message for each in broken) or (
             "those that run this size would be wrong for the other sizes that share its bank key; "
             "pad K to a multiple of 16, or set tilingEnable to search them anyway"
         )
-        pins = ", ".join(f"{name}={value}" for name, value in self._pins.items())
         return (
             f"no legal tiling has {pins}: {reasons}" if pins else f"no tiling can go into a bank: {reasons}"
         )
 
-    @cached_property
-    def _own_choices(self) -> list[Columns]:
-        template = self._pins.get("tilingEnable")
-        return [
-            each for each in space.vendor_choices(self._sizes) if template in (None, each["tilingEnable"])
-        ]
-
     def baseline(self) -> Tiling:
-        rows, _ = self._allowed(self._filled(self._own_choices, self._pins))
-        return _tiling(rows[0]) if len(rows) else self.estimate().tiling
+        row, cycles = own_pick(self._w[None], self._pinned, self._for_bank)
+        return _tiling(row) if cycles < math.inf else self.estimate().tiling
 
     def legal(self, rows: Rows) -> NDArray[np.bool_]:
-        return self._wanted(rows) & timing.obey_rules(self._w, _records(rows))
+        pins = _rows(self._pinned)
+        honours_pins: NDArray[np.bool_] = ((rows == pins) | (pins == FREE)).all(axis=1)
+        return honours_pins & pool.are_wanted(self._w, _records(rows), self._for_bank)
 
     def sample(self, count: int, rng: np.random.Generator) -> Rows:
-        rows = self._search(*_INSTANT)[0]
-        origins = rng.permutation(rows)[:count]
-        rows = np.unique(np.vstack([rows, *(self.neighbours(_tiling(row)) for row in origins)]), axis=0)
+        rows = self._search(THOROUGH)[0]
+        if len(rows) < count:
+            rows = np.unique(np.vstack([rows, *(self.neighbours(_tiling(row)) for row in rows)]), axis=0)
         return rng.permutation(rows)[:count]
 
     def estimate(self) -> Pick:
-        rows, times_us, _ = self._search(*_INSTANT)
-        return Pick(_tiling(rows[0]), float(times_us[0]))
+        p = self._problem
+        row, cycles, _ = search(self._w[None], self._pinned, INSTANT, p.M, p.N, p.K, NO_ROOM)
+        if cycles < math.inf:
+            return Pick(_tiling(row), cycles / self._mhz)
+        rows, times_us, _ = self._search(THOROUGH)  # pins can rule out all of the most promising entries
+        return Pick(_tiling(rows[0].tolist()), float(times_us[0]))
+
+    def shortcut(self) -> Shortcut | None:
+        w, pins, mhz, kind = self._w[None], self._pinned, self._mhz, tiling_type(STOCK_NAMES, ())
+        limit = min(MAX_SIZE, math.isqrt(MAX_ELEMENTS))
+
+        def estimate(m: int, n: int, k: int) -> Estimate | None:
+            if type(m) is type(n) is type(k) is int and 0 < m <= limit and 0 < n <= limit and 0 < k <= limit:
+                row, cycles, _ = search(w, pins, INSTANT, m, n, k, NO_ROOM)
+                if cycles < math.inf:
+                    return tuple.__new__(kind, row), cycles / mhz
+            return None
+
+        return estimate
 
     def prune(self, margin: float, limit: int) -> Shortlist:
-        rows, times_us, seen = self._search(*_THOROUGH)
+        # With these two among its tilings, a search can never lose to them.
+        rows, times_us, seen = self._search(THOROUGH, self.baseline(), self.estimate().tiling)
         kept = min(limit, int(np.searchsorted(times_us, times_us[0] * (1 + margin), side="right")))
         return Shortlist(
             rows[:kept], times_us[:kept], {"weighed": seen, "simulated": len(rows), "shortlist": kept}
         )
 
     def neighbours(self, tiling: Tiling) -> Rows:
-        rows, _ = self._allowed(
-            np.unique(self._filled(space.around(self._sizes, tiling), self._pins), axis=0)
-        )
-        return cast(Rows, rows[(rows != as_record(tiling).item()).any(axis=1)])
+        origin = _drafts(tiling)
+        rows = _rows(moves.neighbours(self._w, self._pinned, origin, self._for_bank))
+        return cast(Rows, rows[(rows != _rows(origin)).any(axis=1)])
 
     def refit(self, tiling: Tiling) -> Tiling | None:
-        if self.legal(np.array([as_record(tiling).item()]))[0]:
-            return tiling
-        kept = {name: value for name, value in space.free_fields(tiling).items() if "Tile" not in name}
-        rows, _ = self._allowed(self._filled([kept], self._pins))
+        chosen = ("tilingEnable", *moves.CHOSEN.get(tiling["tilingEnable"], moves.CHOSEN[PLAIN]))
+        kept = {name: tiling[name] for name in chosen if "Tile" not in name}
+        rows = np.vstack([_rows(_drafts(tiling)), self._filled(kept | self._pins)])
+        if len(rows := rows[self.legal(rows)]):
+            return _tiling(rows[0].tolist())
         try:
-            return _tiling(rows[0]) if len(rows) else self.baseline()
+            return self.baseline()
         except NoTilingError:
             return None
 
@@ -170,16 +174,16 @@ class StockModel(Model):
             return {name: partial[name] for name in STOCK_NAMES}
         if not partial:
             raise InputError("a tiling of kernel stock needs at least one field, such as tilingEnable")
-        return _tiling(self._filled([{"tilingEnable": PLAIN}], partial)[0])
+        return _tiling(self._filled(partial)[0].tolist())
 
     def violations(self, tiling: Tiling) -> list[Violation]:
-        return violations.violations(self._w, as_record(tiling))
+        return violations.violations(self._w, _drafts(tiling)[0])
 
     def _timeable(self, tiling: Tiling) -> Any:
         """Return a tiling's record. CANN accepts one that overflows a buffer, so that is timed too."""
         if max(tiling["baseM"], tiling["baseN"], tiling["baseK"]) > MAX_BLOCK:
             raise InputError(f"baseM, baseN and baseK must be at most {MAX_BLOCK}")
-        return as_record(tiling)
+        return _drafts(tiling)[0]
 
     def simulate(self, tiling: Tiling) -> Timing:
         return as_timing(timing.simulate(self._w, self._timeable(tiling), NO_TRACE), self._mhz)
@@ -191,11 +195,14 @@ class StockModel(Model):
         return roofline.bound_us(self._problem, self._w)
 
     def library_tiling(self) -> Tiling:
-        rows = self._filled(space.vendor_choices(self._sizes), {})
-        return _tiling(rows[self.simulate_rows(rows).argmin()])
+        if not self._library_pick:
+            row, cycles = own_pick(self._w[None], _NO_PINS, False)
+            self._library_pick = Pick(_tiling(row), cycles / self._mhz)
+        return dict(self._library_pick.tiling)
 
     def library_us(self, tiling: Tiling | None = None) -> float:
-        return self.simulate(tiling or self.library_tiling()).task_us
+        tiling, pick = tiling or self.library_tiling(), self._library_pick
+        return pick.time_us if pick and pick.tiling == tiling else self.simulate(tiling).task_us
 
     def explain(self, tiling: Tiling) -> Explanation:
         record, simulated = self._timeable(tiling), self.simulate(tiling)

@@ -38,6 +38,15 @@ STOCK_TILING = record_dtype(StockTiling)
 
 
 @jit
+def as_tuple(t: StockTiling) -> tuple[int, ...]:
+    """Return the fields of a tiling, in their order."""
+    sizes = t.usedCoreNum, t.singleCoreM, t.singleCoreN, t.singleCoreK, t.baseM, t.baseN, t.baseK
+    copies = t.depthA1, t.depthB1, t.stepM, t.stepN, t.iterateOrder, t.stepKa, t.stepKb
+    super_tiles = t.l2MTileCnt, t.l2NTileCnt, t.l2MTileBlock, t.l2NTileBlock, t.l2IterateOrder
+    return sizes + copies + (t.dbL0A, t.dbL0B, t.dbL0C) + super_tiles + (t.tilingEnable,)
+
+
+@jit
 def splits_k(t: StockTiling) -> bool:
     return t.tilingEnable in (SINGLE_CORE_SPLIT_K, DETERMINISTIC_SPLIT_K)
 

@@ -20,14 +20,6 @@ def simulate(w: Workload, t: StockTiling, trace: NDArray[Any]) -> Simulation:
 
 
 @entry
-def obey_rules(w: Workload, tilings: NDArray[Any]) -> NDArray[np.bool_]:
-    legal = np.empty(len(tilings), np.bool_)
-    for index in range(len(tilings)):
-        legal[index] = not broken_rules(w, tilings[index])
-    return legal
-
-
-@entry
 def score(w: Workload, tilings: NDArray[Any]) -> NDArray[np.float64]:
     """Return each tiling's simulated cycles, or infinity if it breaks a rule."""
     cycles, no_trace = np.full(len(tilings), np.inf), np.empty(0, TRACE)

@@ -1,0 +1,150 @@
+"""The distinct legal entries that a search has met, with their times.
+
+An entry is drafted in the first free place, starting from the pins, and is then kept or dropped.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.analytical.jit import empty_records, entry, jit, record_dtype, round_up, zeros_on_stack
+from tilewright.analytical.matmul.costs import task_cycles
+from tilewright.analytical.matmul.plan import Schedule
+from tilewright.analytical.matmul.records import FRACTAL, FREE, Workload
+from tilewright.analytical.matmul.simulator import TRACE, simulate_schedule
+from tilewright.analytical.matmul.stock.fields import MOST_BLOCKS, STOCK_NAMES, names_exact_size
+from tilewright.analytical.matmul.stock.records import STOCK_TILING, StockTiling
+from tilewright.analytical.matmul.stock.rules import broken_rules
+from tilewright.analytical.matmul.stock.schedule import stock_schedule
+from tilewright.analytical.matmul.stock.templates import fill
+
+FIELDS = len(STOCK_NAMES)
+PINS = 0
+"""The place of the pins. `keep` returns it for a draft that it drops, and its times are infinite."""
+STEPS_A_START, MOST_STEPS = 40, 250
+"""A simulation costs as much to start as so many K steps, and extrapolates beyond about so many."""
+_HASH = np.random.default_rng(0).integers(1 << 62, size=FIELDS)
+
+jit(names_exact_size)
+
+
+class Note:
+    hash: int
+    cycles: float
+    """The simulated cycles, or infinite ones if the entry was too slow to be worth simulating."""
+    is_walked: int
+
+
+class Tally:
+    end: int
+    """The first free place."""
+    best: int
+    """The place of the fastest entry."""
+    work: int
+    """What timing has cost so far, in simulated K steps."""
+
+
+_NOTE, _TALLY = record_dtype(Note), record_dtype(Tally)
+
+
+class Pool(NamedTuple):
+    tilings: NDArray[Any]
+    words: NDArray[np.int64]
+    """The same memory, as `FIELDS` numbers for each entry."""
+    notes: NDArray[Any]
+    tallies: NDArray[Any]
+    for_bank: bool
+    """Whether it leaves out the entries that are wrong for the other sizes of their key."""
+
+
+@jit
+def new_pool(room: int, pins: StockTiling, for_bank: bool) -> Pool:
+    tilings, notes = empty_records(room + 2, STOCK_TILING), empty_records(room + 2, _NOTE)
+    tallies = empty_records(1, _TALLY)
+    tilings[PINS], notes[PINS].cycles = pins, math.inf
+    tallies[0].end, tallies[0].best, tallies[0].work = PINS + 1, PINS, 0
+    return Pool(tilings, tilings.view(np.int64), notes, tallies, for_bank)
+
+
+@jit
+def end(pool: Pool) -> int:
+    """Return the first free place."""
+    return pool.tallies[0].end  # type: ignore[no-any-return]
+
+
+@jit
+def best_cycles(pool: Pool) -> float:
+    return pool.notes[pool.tallies[0].best].cycles  # type: ignore[no-any-return]
+
+
+@jit
+def draft(pool: Pool, template: int) -> StockTiling:
+    """Return the first free place, holding the template and the other pins."""
+    pool.tilings[end(pool)] = pool.tilings[PINS]
+    t: StockTiling = pool.tilings[end(pool)]
+    t.tilingEnable = template
+    return t
+
+
+@jit
+def allows(pool: Pool, template: int) -> bool:
+    return pool.tilings[PINS].tilingEnable in (FREE, template)
+
+
+@jit
+def is_wanted(w: Workload, t: StockTiling, for_bank: bool) -> bool:
+    """Return whether an entry is legal and, if it is `for_bank`, right for all the sizes of its key."""
+    if for_bank and names_exact_size(t.tilingEnable, t.iterateOrder, w.M, w.N, w.K, w.bits):
+        return False
+    return max(t.depthA1, t.depthB1) <= MOST_BLOCKS and not broken_rules(w, t)
+
+
+@entry
+def are_wanted(w: Workload, tilings: NDArray[Any], for_bank: bool) -> NDArray[np.bool_]:
+    wanted = np.empty(len(tilings), np.bool_)
+    for index in range(len(tilings)):
+        wanted[index] = is_wanted(w, tilings[index], for_bank)
+    return wanted
+
+
+@jit
+def keep(w: Workload, pool: Pool) -> int:
+    """Fill in the draft, and keep it if it is wanted and new. Returns its place, or `PINS`."""
+    place, mixed = end(pool), 0
+    fill(w, pool.tilings[place])
+    for field in range(FIELDS):
+        mixed += pool.words[place * FIELDS + field] * _HASH[field]
+    for other in range(1, place):
+        if pool.notes[other].hash == mixed:
+            return other
+    if place + 1 == len(pool.tilings) or not is_wanted(w, pool.tilings[place], pool.for_bank):
+        return PINS
+    note, pool.tallies[0].end = pool.notes[place], place + 1
+    note.hash, note.cycles, note.is_walked = mixed, math.inf, False
+    return place
+
+
+@jit
+def _least_cycles(w: Workload, plan: Schedule) -> float:
+    """Return a schedule's cycles if the Cube or L2 ran at its peak all the time."""
+    products = 0.0
+    for phase in plan.phases:
+        products += float(phase.number) * round_up(phase.run.m, FRACTAL) * phase.run.n * phase.run.k
+    return task_cycles(w, plan, max(products / (FRACTAL * FRACTAL * w.cube_k), plan.read_bytes / w.l2_rate))
+
+
+@jit
+def keep_timed(w: Workload, pool: Pool, hope: float) -> int:
+    """Keep the draft as `keep` does, and simulate it unless its least time is over `hope` times the best."""
+    tally, first_free = pool.tallies[0], end(pool)
+    place = keep(w, pool)
+    if place == first_free:
+        t = pool.tilings[place]
+        plan = stock_schedule(w, t)
+        if _least_cycles(w, plan) < hope * best_cycles(pool):
+            pool.notes[place].cycles = simulate_schedule(w, plan, zeros_on_stack(0, TRACE)).task
+            tally.work += STEPS_A_START + min(MOST_STEPS, w.K // t.baseK)
+            tally.best = place if pool.notes[place].cycles < best_cycles(pool) else tally.best
+    return place

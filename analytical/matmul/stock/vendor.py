@@ -1,0 +1,67 @@
+"""The entry that MatMulV3 is taken to choose for itself when the bank has none.
+
+The templates follow the conditions of its host tiling. Where that sizes a block by its own formulas, or aclnn
+calls the closed MatMulV2, the fastest of a few blocks stands for its choice.
+"""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tilewright.analytical.jit import ceil_div, entry, jit, round_up
+from tilewright.analytical.matmul.records import FRACTAL, Workload
+from tilewright.analytical.matmul.stock.fields import DETERMINISTIC_SPLIT_K, PLAIN, SINGLE_CORE_SPLIT_K
+from tilewright.analytical.matmul.stock.pool import Pool, allows, best_cycles, draft, keep_timed, new_pool
+from tilewright.analytical.matmul.stock.records import as_tuple
+from tilewright.analytical.matmul.stock.rules import SPLIT_SIDE, SPLIT_STEP
+from tilewright.analytical.matmul.stock.templates import given, set_block, set_split, split_tile
+
+LONG_K = 27392
+"""From this K on, the vendor's host tiling splits K."""
+FEW_ROUNDS = 4
+"""With fewer rounds than this, it resizes its block to fill the last one."""
+_SIDES = (16, 32, 64, 96, 128, 192, 256, 512)
+_BLOCKS = len(_SIDES) ** 2
+
+
+@jit
+def _add_blocks(w: Workload, pool: Pool) -> None:
+    few = ceil_div(w.M, 128) * ceil_div(w.N, 256) < FEW_ROUNDS * w.cores or min(w.M, w.N) < 256
+    for side_m in _SIDES:
+        m = min(side_m, round_up(w.M, FRACTAL))
+        for side_n in _SIDES:
+            n = min(side_n, round_up(w.N, FRACTAL))
+            if 4 * m * n <= w.l0c_bytes if few else (min(m, n), max(m, n)) == (128, 256):
+                set_block(draft(pool, PLAIN), m, n)
+                keep_timed(w, pool, 1.0)
+            if side_n >= w.N:
+                break
+        if side_m >= w.M:
+            break
+
+
+@jit
+def _add_choices(w: Workload, pool: Pool) -> None:
+    if allows(pool, PLAIN):
+        _add_blocks(w, pool)
+    idle = 2 * ceil_div(w.M, SPLIT_SIDE) * ceil_div(w.N, SPLIT_SIDE) < w.cores and w.a_km + w.b_kn > 0
+    is_deep = w.K >= LONG_K or (idle and w.cores * SPLIT_STEP * SPLIT_SIDE <= w.K)
+    for order in range(2 if is_deep and allows(pool, DETERMINISTIC_SPLIT_K) else 0):
+        t = draft(pool, DETERMINISTIC_SPLIT_K)
+        t.iterateOrder = given(t.iterateOrder, order)
+        keep_timed(w, pool, 1.0)
+    for across in range(1, w.cores + 1 if w.K >= LONG_K and allows(pool, SINGLE_CORE_SPLIT_K) else 0):
+        m, n = split_tile(w, w.cores, across)
+        for index in range(4):
+            tile_m = round_up(m, SPLIT_SIDE) if index // 2 else m
+            set_split(draft(pool, SINGLE_CORE_SPLIT_K), tile_m, n, 3 - index % 2, 3 + index % 2)
+            keep_timed(w, pool, 1.0)
+
+
+@entry
+def own_pick(workloads: NDArray[Any], pins: NDArray[Any], for_bank: bool) -> tuple[tuple[int, ...], float]:
+    """Return the operator's pick under the pins, and its simulated cycles; infinite ones if it has none."""
+    w = workloads[0]
+    pool = new_pool(_BLOCKS + 2 + 4 * w.cores, pins[0], for_bank)
+    _add_choices(w, pool)
+    return as_tuple(pool.tilings[pool.tallies[0].best]), best_cycles(pool)
