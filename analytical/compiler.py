@@ -19,6 +19,7 @@ from numba.core import cgutils, compiler
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core.runtime import rtsys
 from numba.extending import lower_builtin, type_callable
 
 from tilewright.analytical.interpreting import MAY_INTERPRET
@@ -164,7 +165,9 @@ class _HealingCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # numba's own method first imports all that its compiler can translate, which takes 0.2 s.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:  # noqa: BLE001 - unpickling a damaged file can raise anything
             with suppress(OSError):
                 self.flush()

@@ -1,5 +1,7 @@
 """The command line: the commands that `tilewright.service.cli.commands` holds, and how their errors end."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -46,6 +48,8 @@ def tilewright(context: click.Context) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its status: 0 on success, 1 if a problem failed, and 2 for bad input."""
+    if arguments is None:
+        _spare_the_collector()
     try:
         status = tilewright.main(arguments, "tilewright", standalone_mode=False)
         sys.stdout.flush()
@@ -69,6 +73,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1 if isinstance(error, BrokenPipeError) else _fail(str(error), 2)
     return int(status or 0)
+
+
+def _spare_the_collector() -> None:
+    """Cut the cycle collector's passes over the imported libraries, which took a third of a short command."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
 
 
 def _fail(message: str, status: int) -> int:
