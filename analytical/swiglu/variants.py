@@ -28,7 +28,7 @@ class SwigluVariants(Variants):
     def tilings(self, shapes: Rows, variants: Rows) -> Rows:
         return np.array([_whole(task, [row])[0] for task, row in self._each_shape(shapes, variants.tolist())])
 
-    def times_us(self, shapes: Rows, variants: Rows) -> Floats:
+    def times_us(self, shapes: Rows, variants: Rows, margin: float = np.inf) -> Floats:
         times_us = np.full(variants.shape[:2], np.inf)
         for task, rows, found in self._each_shape(shapes, variants, times_us):
             tiles, problem = _whole(task, rows.tolist()), cast(Swiglu, task.problem)

@@ -24,10 +24,13 @@ class Launches(TypedDict):
     """The sizes that vary. A row holds one value of each but the last, which it holds a stretch of."""
     step: int
     fields: list[str]
+    settings: list[str]
+    """What else the kernel takes at run time, such as catlass's swizzle. These are no fields of a tiling."""
     whole: dict[str, str]
     """The size that a field equals where a row gives it 0."""
     rows: list[list[int]]
-    """Sorted. Each has the first value of each key, the last of the last key, its variant, and `fields`."""
+    """Sorted. Each has the first value of each key, the last of the last key, its variant, `fields` and
+    `settings`."""
 
 
 class Run(TypedDict):

@@ -176,11 +176,14 @@ def _launches(variants: Variants, shapes: Shapes, table: Table) -> Launches:
         if (equal[1:] & equal[:-1]).any():
             column[equal], whole[name] = 0, names[shapes.along]
     axes = [*(each for each in shapes.varying if each != shapes.along), shapes.along]
-    low, high, values = shapes.merged(np.column_stack([table.assigned, values]), lines_only=True)
+    settings = {name: each for name, each in table.settings.items() if name not in variants.compiled_settings}
+    values = np.column_stack([table.assigned, values, *settings.values()])
+    low, high, values = shapes.merged(values, lines_only=True)
     return {
         "keys": [names[each] for each in axes],
         "step": int(shapes.steps[shapes.along]),
         "fields": fields,
+        "settings": list(settings),
         "whole": whole,
         "rows": np.column_stack([low[:, axes], high[:, shapes.along], values]).tolist(),
     }
@@ -204,9 +207,15 @@ def _derived(variants: Variants, shapes: Shapes, table: Table) -> list[dict[str,
         found.setdefault(int(table.assigned[place]), set(values.items())).intersection_update(values.items())
     each_own = [dict(found[number]) for number in range(len(table.variants))]
     kept = [name for name in module.DERIVED if all(name in each for each in each_own)]
-    return [
+    derived = [
         {name: each[name] for name in kept if any(other[name] for other in each_own)} for each in each_own
     ]
+    for number, values in enumerate(derived if hasattr(module, "range_constants") else ()):
+        serves = table.assigned == number
+        most = task.parameters.tiling(table.tilings[serves].max(axis=0))
+        most |= {name: int(each[serves].max()) for name, each in table.settings.items()}
+        values |= module.range_constants(variants.task_at(shapes.sizes[serves].max(axis=0)), most)
+    return derived
 
 
 def _next_runs(variants: Variants, shapes: Shapes, table: Table, stored: list[Stored]) -> Iterator[Run]:

@@ -72,25 +72,25 @@ class Times:
         """Without a cost model, predict at these shapes only. Every other takes after the nearest of them."""
         self._learnt_at = places
 
-    def of(self, places: Places, variants: Rows, own: Rows | None = None) -> Floats:
-        """Return each variant's time at each shape, and after them those of each shape's `own` rows."""
-        step = max(1, _CHUNK_CELLS // (len(variants) + 1))
-        return np.vstack(
-            [
-                self._chunk(places[part], variants, None if own is None else own[part])
-                for part in (slice(start, start + step) for start in range(0, len(places), step))
-            ]
-        )
+    def of(self, places: Places, variants: Rows, margin: float = np.inf) -> Floats:
+        """Return each variant's time at each shape. With a third axis, `variants` has rows for each shape.
 
-    def _chunk(self, places: Places, variants: Rows, own: Rows | None) -> Floats:
+        A time that is more than `margin` above the shape's least may be rough.
+        """
+        rows = np.broadcast_to(variants, (len(places), *variants.shape[-2:]))
+        # A device can make any variant the fastest.
+        margin = np.inf if self._stored else margin
+        step = max(1, _CHUNK_CELLS // rows.shape[1])
+        parts = (slice(start, start + step) for start in range(0, len(places), step))
+        return np.vstack([self._chunk(places[part], rows[part], margin) for part in parts])
+
+    def _chunk(self, places: Places, rows: Rows, margin: float) -> Floats:
         sizes = self._shapes.sizes[places]
-        rows = np.broadcast_to(variants, (len(places), *variants.shape))
-        rows = rows if own is None else np.concatenate([rows, own], axis=1)
-        times = self._variants.times_us(sizes, rows)
+        times = self._variants.times_us(sizes, rows, margin)
         if not self.is_modelled:
             sites = self._learnt_at[nearest(sizes, self._shapes.sizes[self._learnt_at])]
             for site in np.unique(sites).tolist():
-                times[sites == site, : len(variants)] *= np.exp(self._learnt_log_us(site, variants))
+                times[sites == site] *= np.exp(self._learnt_log_us(site, rows[0]))
         elif self.timed:
             times *= np.exp(self._surprises(sizes, rows))
         for index in np.flatnonzero(np.isin(places, list(self._refused))):

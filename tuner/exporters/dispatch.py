@@ -60,7 +60,7 @@ def _find_row(rows, key, step):
     row = rows[low - 1]
     if low and row[: rank - 1] == key[:-1] and key[-1] <= row[rank] and (key[-1] - row[rank - 1]) % step == 0:
         return row
-    return None
+    raise ValueError("the shape %r is outside this table's ranges" % (key,))
 '''
 
 
@@ -127,14 +127,15 @@ def _arguments(names: Sequence[str], prefix: str = "") -> str:
     return ", ".join(f"{prefix}size_{each}" for each in names)
 
 
-def _field_values(table: Document, choose: str) -> list[str]:
-    """Return an expression for each worked-out field. `choose` picks a row's value or a whole size."""
+def _launch_values(table: Document, choose: str) -> dict[str, str]:
+    """Return an expression for each field and setting of a launch. `choose` picks a cell or a whole size."""
     launches = table["launches"]
-    cells = {name: f"row[{at}]" for at, name in enumerate(launches["fields"], len(launches["keys"]) + 2)}
-    whole = launches["whole"]
-    return [
-        choose.format(cell, f"size_{whole[name]}") if name in whole else cell for name, cell in cells.items()
-    ]
+    names, whole = [*launches["fields"], *launches["settings"]], launches["whole"]
+    cells = {name: f"row[{at}]" for at, name in enumerate(names, len(launches["keys"]) + 2)}
+    return {
+        name: choose.format(cell, f"size_{whole[name]}") if name in whole else cell
+        for name, cell in cells.items()
+    }
 
 
 def _cpp_variants(table: Document) -> Iterator[str]:
@@ -152,14 +153,15 @@ def _cpp_variants(table: Document) -> Iterator[str]:
 def _cpp_selector(table: Document) -> Iterator[str]:
     launches, declared = table["launches"], _arguments(table["sizes"], "std::int64_t ")
     rows, rank = launches["rows"], len(launches["keys"])
+    cells = _launch_values(table, "{0} ? {0} : {1}")
     yield "// What is worked out for the exact shape."
     yield "struct Launch {\n    int variant;  // Its index in `variants`, or -1 outside the ranges."
-    yield from (f"    std::int64_t {name};" for name in launches["fields"])
+    yield from (f"    std::int64_t {name};" for name in cells)
     yield "    constexpr explicit operator bool() const { return variant >= 0; }\n};\n"
     yield f"inline constexpr std::int64_t launch_rows[{len(rows)}][{len(rows[0])}] = {{"
     yield from (f"    {{{', '.join(map(str, row))}}}," for row in rows)
     yield "};\n"
-    values = ", ".join([f"static_cast<int>(row[{rank + 1}])", *_field_values(table, "{0} ? {0} : {1}")])
+    values = ", ".join([f"static_cast<int>(row[{rank + 1}])", *cells.values()])
     yield f"""\
 // Returns the launch of a shape. Outside the ranges it is false: no variant was checked for such a shape.
 constexpr Launch select({declared})
@@ -167,7 +169,7 @@ constexpr Launch select({declared})
     const std::int64_t key[] = {{{_arguments(launches["keys"])}}};
     const std::size_t at = detail::find_row(launch_rows, key, {launches["step"]});
     if (at == {len(rows)}) {{
-        return {{{", ".join(["-1", *("0" for _ in launches["fields"])])}}};
+        return {{{", ".join(["-1", *("0" for _ in cells)])}}};
     }}
     const auto& row = launch_rows[at];
     return {{{values}}};
@@ -187,8 +189,11 @@ template <class Function>
 def _python_table(table: Document, suffix: str) -> list[str]:
     launches, arguments = table["launches"], _arguments(table["sizes"])
     variants, rows, rank = f"VARIANTS{suffix.upper()}", f"_ROWS{suffix.upper()}", len(launches["keys"])
-    values = zip(launches["fields"], _field_values(table, "{0} or {1}"), strict=True)
-    worked_out = "".join(f", {json.dumps(name)}: {value}" for name, value in values)
+    cells = {
+        name: f"{json.dumps(name)}: {each}" for name, each in _launch_values(table, "{0} or {1}").items()
+    }
+    worked_out = "".join(f", {cells[name]}" for name in launches["fields"])
+    find = f"row = _find_row({rows}, ({_arguments(launches['keys'])},), {launches['step']})"
     data = [
         *comments(_description(table), "#"),
         f"{variants} = (",
@@ -200,8 +205,11 @@ def _python_table(table: Document, suffix: str) -> list[str]:
     selector = f'''\
 def select{suffix}({arguments}):
     """Return the index of a shape's variant and its whole tiling. Raises ValueError outside the ranges."""
-    row = _find_row({rows}, ({_arguments(launches["keys"])},), {launches["step"]})
-    if row is None:
-        raise ValueError("the shape %r is outside this table's ranges" % (({arguments},),))
+    {find}
     return row[{rank + 1}], {{**{variants}[row[{rank + 1}]]{worked_out}}}'''
-    return ["\n".join(data), selector]
+    settings = f'''\
+def settings{suffix}({arguments}):
+    """Return what else the kernel takes at run time for a shape. Raises ValueError outside the ranges."""
+    {find}
+    return {{{", ".join(cells[name] for name in launches["settings"])}}}'''
+    return ["\n".join(data), selector, *([settings] if launches["settings"] else [])]

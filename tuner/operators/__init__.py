@@ -1,7 +1,8 @@
 """What the tuner knows of each operator, in a folder of the operator's name. Every part is optional.
 
 - `numerics.py` has `make_case(task, directory)`, with which a device's output is checked.
-- `export.py` has `snippet(task, tiling)`, and `derived(task, tiling)` with its keys in `DERIVED`.
+- `export.py` has `snippet(task, tiling)`, and `derived(task, tiling)` with its keys in `DERIVED`. It may
+  have `range_constants(task, tiling)`, for a variant of a dispatch table.
 - `profile.py` has `READERS`, which turn the kernels of a profile into problems.
 """
 

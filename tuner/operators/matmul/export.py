@@ -74,6 +74,24 @@ def derived(task: Task, tiling: Tiling) -> dict[str, int]:
     }
 
 
+def range_constants(task: Task, most: Tiling) -> dict[str, int]:
+    """Return what else a kernel that serves many shapes is compiled with, beside `derived`.
+
+    `task` has the greatest of each size that it serves, and `most` the greatest of each field and setting.
+    """
+    problem = cast(Matmul, task.problem)
+    if problem.kernel == "tiles":
+        from tilewright.analytical.matmul.catlass import settings
+
+        return {"preloads": int(settings(problem, most)[0]), "enableL1Resident": most["enableL1Resident"]}
+    overrides = _overrides(task, most)
+    return {
+        **{f"maxSingleCore{axis}": most[f"singleCore{axis}"] for axis in "MNK"},
+        **{name: int(overrides[name]) for name in ("shareL1Size", "shareL0CSize")},
+        "intrinsicsCheck": int("intrinsicsCheck" in _config(problem, most)),
+    }
+
+
 def _l1_bytes(problem: Matmul, tiling: Tiling) -> int:
     """Return the L1 that the Matmul API reserves: A, B and their scales, the bias and Fixpipe's scales."""
     dtype, total = DTYPES[problem.dtype], 0

@@ -1,0 +1,224 @@
+"""The sample of shapes on which a table's variants are chosen, with every candidate's time at each."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import numpy as np
+
+from tilewright.analytical.errors import NoTilingError
+from tilewright.analytical.operator import Task
+from tilewright.analytical.variants import Floats, Rows, Variants
+from tilewright.tuner.dispatch.shapes import Places, Shapes, nearest
+from tilewright.tuner.dispatch.times import Times
+
+_SAMPLED, _SAMPLED_WITHOUT_MODEL, _SEARCHED = 384, 128, 12
+"""How many shapes are sampled at first, and how many of them get a thorough search."""
+_GRAINS = 128
+"""How many of the first multiples of `Variants.grain` are among them."""
+_DRAWN, _DRAWN_AT, _MOST_TRIED = 256, 8, 1024
+"""With no cost model: the tilings that are drawn, at how many shapes, and the most taken from runs."""
+_ROUGH_FROM = 0.15
+"""A candidate that is this much slower than a shape's fastest needs only a rough time there."""
+_TRIED_AT, _KEPT_NEIGHBOURS = 8, 3
+_LAST_RESORT = 100.0
+"""What is added to the loss of a variant that was refused elsewhere, or that is not robust."""
+
+
+def distinct(rows: Iterable[Rows]) -> Rows:
+    joined = np.vstack(list(rows))
+    return joined[np.sort(np.unique(joined, axis=0, return_index=True)[1])]
+
+
+def thinned(places: Places, count: int) -> Places:
+    return places.take(np.unique(np.linspace(0, len(places) - 1, count).round().astype(int)))
+
+
+def relative(times_us: Floats, best_us: Floats) -> Floats:
+    """Return each time over its shape's best, less 1. It is infinite where the time is."""
+    best_us = np.where(np.isfinite(best_us), best_us, times_us.min(axis=1))
+    return np.asarray(np.maximum(0.0, times_us / np.nan_to_num(best_us, posinf=1.0)[:, None] - 1))
+
+
+class Sample:
+    """Shapes and candidate variants, both of which only grow. A candidate keeps its place in `pool`.
+
+    Adding a shape that has no legal tiling raises `NoTilingError`.
+    """
+
+    def __init__(self, variants: Variants, shapes: Shapes, weights: Floats, times: Times) -> None:
+        self._variants, self._shapes, self._times = variants, shapes, times
+        self.places: Places = np.empty(0, np.intp)
+        self.pool: Rows = np.empty((0, len(variants.task.parameters.names)), np.int64)
+        self.is_ranked = True
+        """False if nothing says which tilings are fast."""
+        self._times_us, self._penalties, self._own_us = np.empty((0, 0)), np.empty((0, 0)), np.empty(0)
+        self._own: Rows = self.pool
+        """With a cost model, the best tiling that a search found for each shape."""
+        places = shapes.spread(_SAMPLED if times.is_modelled else _SAMPLED_WITHOUT_MODEL, weights)
+        if variants.grain > 1 and shapes.along == 0:
+            # Among small shapes, each grain has a best block of its own.
+            grains, rest = np.divmod(shapes.sizes[:, 0], variants.grain)
+            if len(ends := np.flatnonzero((rest == 0) & (grains <= _GRAINS))):
+                places = np.union1d(shapes.spread(_SAMPLED - _GRAINS, weights), thinned(ends, _GRAINS))
+        if times.measured_places:
+            places = np.union1d(places, thinned(np.array(times.measured_places), _SAMPLED))
+        times.learn_at(places)
+        if times.is_modelled:
+            searched = thinned(places, _SEARCHED)
+            self._add_searched(places, np.isin(places, searched))
+            self._add_variants(self._measured_variants())
+        else:
+            self._add(places, self._first_without_model(places))
+
+    def task_at(self, place: int) -> Task:
+        return self._variants.task_at(self._shapes.sizes[place])
+
+    @property
+    def best_us(self) -> Floats:
+        """The least time that any trusted tiling has at each shape."""
+        return np.asarray(np.minimum(self._own_us, self._trusted_us().min(axis=1)))
+
+    @property
+    def penalties(self) -> Floats:
+        """What counts against each candidate at each shape, beside its loss. Some legal one has none."""
+        legal = np.where(np.isfinite(self._times_us), self._penalties, 2 * _LAST_RESORT)
+        return np.asarray(np.maximum(0.0, self._penalties - legal.min(axis=1, keepdims=True)))
+
+    def losses(self) -> Floats:
+        """Return each candidate's loss at each shape."""
+        return relative(self._times_us, self.best_us)
+
+    def nearest(self) -> Places:
+        """Return, for every shape of the table, the row of the nearest sampled one."""
+        sizes, grain = self._shapes.sizes, self._variants.grain
+        if grain > 1:  # one more size, which draws the shapes of a grain together
+            sizes = np.column_stack([sizes, -(-sizes[:, 0] // grain) * grain])
+        return nearest(sizes, sizes[self.places])
+
+    def best_rows(self) -> Rows:
+        """Return two rows for each shape: its own best tiling, and its best candidate."""
+        return np.stack([self._own, self.pool[self._trusted_us().argmin(axis=1)]], axis=1)
+
+    def suspicion(self, rows: Rows) -> Floats:
+        """Return the penalty that each variant has at every shape."""
+        return np.array([_LAST_RESORT * self._times.is_suspect(tuple(each)) for each in rows.tolist()])
+
+    def add_shapes(self, places: Places) -> None:
+        """Add some shapes, and the variants of their best tilings."""
+        places = np.setdiff1d(places, self.places)
+        if len(places) and self._times.is_modelled:
+            self._add_searched(places, np.ones(len(places), bool))
+        elif len(places):
+            self._add(places, [self._tilings_without_model(each, self.pool) for each in places.tolist()])
+
+    def add_compromises(self, chosen: list[int], concern: Floats) -> bool:
+        """Add the best variants one move from each chosen one. Return whether any is new.
+
+        They are judged on a few of the shapes that the chosen one serves, and on those that fare worst.
+        """
+        costs, best_us, found = (self.losses() + self.penalties)[:, chosen], self.best_us, []
+        served, serving = np.minimum(costs.min(axis=1), _LAST_RESORT), costs.argmin(axis=1)
+        worst = np.argsort(-served * concern, kind="stable")
+        for index, column in enumerate(chosen):
+            if not len(own := np.flatnonzero((serving == index) & np.isfinite(costs[:, index]))):
+                continue
+            rows = np.unique([*thinned(own, _TRIED_AT), *worst[np.isin(worst, own)][:3], *worst[:4]])
+            hardest = self.places[worst[np.isin(worst, own)][0]]
+            near = [self._neighbours(place, column) for place in {self.places[own].max(), hardest}]
+            if len(new := distinct([self.pool, *near])[len(self.pool) :]):
+                losses = relative(self._times.of(self.places[rows], new, _ROUGH_FROM), best_us[rows])
+                others = np.delete(costs[rows], index, axis=1).min(axis=1, initial=_LAST_RESORT)
+                after = np.minimum(losses, others[:, None]) * concern[rows, None]
+                scores = (after**2).sum(axis=0)
+                kept = np.argsort(scores, kind="stable")[:_KEPT_NEIGHBOURS]
+                found.append(new[kept[scores[kept] < ((served * concern)[rows] ** 2).sum()]])
+        return self._add_variants(found)
+
+    def _neighbours(self, place: int, column: int) -> Rows:
+        task = self.task_at(place)
+        (row,) = self._variants.tilings(self._shapes.sizes[[place]], self.pool[[column]])
+        with suppress(NoTilingError):
+            return self._variants.of_tilings(task, task.space().neighbours(task.parameters.tiling(row)))
+        return self.pool[:0]
+
+    def _trusted_us(self) -> Floats:
+        return np.where(self.penalties > 0, np.inf, self._times_us)
+
+    def _add_searched(self, places: Places, is_thorough: Iterable[bool]) -> None:
+        own, found = [], []
+        for place, thorough in zip(places.tolist(), is_thorough, strict=True):
+            task = self.task_at(place)
+            try:
+                rows = self._variants.good_tilings(task, thorough)
+            except NoTilingError as error:
+                raise NoTilingError(f"at {task.shape}, {error}") from None
+            own.append(rows[:1])
+            found.append(self._variants.of_tilings(task, rows))
+        self._own = np.vstack([self._own, *own])
+        self._add(places, found, self._times.of(places, np.array(own))[:, 0])
+
+    def _measured_variants(self) -> list[Rows]:
+        """Return the variants of the fastest few tilings that ran at each problem."""
+        fastest = ((task, rows[np.argsort(us)[:_KEPT_NEIGHBOURS]]) for task, rows, us in self._times.timed)
+        return [self._variants.of_tilings(task, rows) for task, rows in fastest]
+
+    def _add(self, places: Places, variants: list[Rows], own_us: Floats | None = None) -> None:
+        times_us, penalties = self._timed(places, self.pool)
+        self.places = np.append(self.places, places)
+        self._own_us = np.append(self._own_us, np.full(len(places), np.inf) if own_us is None else own_us)
+        self._times_us = np.vstack([self._times_us, times_us])
+        self._penalties = np.vstack([self._penalties, penalties])
+        self._add_variants(variants)
+
+    def _add_variants(self, variants: list[Rows]) -> bool:
+        new = distinct([self.pool, *variants])[len(self.pool) :]
+        times_us, penalties = self._timed(self.places, new)
+        self.pool = np.vstack([self.pool, new])
+        self._times_us = np.hstack([self._times_us, times_us])
+        self._penalties = np.hstack([self._penalties, penalties])
+        return len(new) > 0
+
+    def _timed(self, places: Places, rows: Rows) -> tuple[Floats, Floats]:
+        """Return the times and the penalties of some variants at some shapes."""
+        penalties = np.tile(self.suspicion(rows), (len(places), 1))
+        if not len(rows):
+            return penalties, penalties
+        is_fragile = self._variants.can_be_fragile
+        times_us = self._times.of(places, rows, np.inf if is_fragile else _ROUGH_FROM)
+        for row, place in enumerate(places if is_fragile else ()):
+            if len(legal := np.flatnonzero(np.isfinite(times_us[row]))):
+                tilings = self._variants.tilings(self._shapes.sizes[[place] * len(legal)], rows[legal])
+                is_robust = self._variants.are_robust(self.task_at(place), tilings)
+                penalties[row, legal[~is_robust]] += _LAST_RESORT
+        return times_us, penalties
+
+    def _first_without_model(self, places: Places) -> list[Rows]:
+        """Return the tilings that have run well, and others only for the shapes that none of those fits."""
+        ranked = [
+            (time_us / times_us.min(), row)
+            for _, rows, times_us in self._times.timed
+            for row, time_us in zip(rows, times_us, strict=True)
+        ]
+        if ranked:
+            ran = distinct(row for _, row in sorted(ranked, key=lambda each: each[0]))[:_MOST_TRIED]
+            return [self._tilings_without_model(each, ran) for each in places.tolist()]
+        found = [self._tilings_without_model(each, self.pool) for each in thinned(places, _DRAWN_AT).tolist()]
+        self.is_ranked = self.task_at(places[0]).space().prior_us(found[0]) is not None
+        return found
+
+    def _tilings_without_model(self, place: int, ran: Rows) -> Rows:
+        task = self.task_at(place)
+        space = task.space()
+        if self._times.timed and (legal := space.legal(ran)).any():
+            return ran[legal]
+        if not self._times.timed and (baseline := space.baseline()):
+            rows = np.array([task.parameters.row(baseline)])
+            if space.prior_us(rows) is None:
+                return rows
+        try:
+            if not len(rows := space.sample(_DRAWN, np.random.default_rng(0))):
+                raise NoTilingError("no tiling is legal")
+        except NoTilingError as error:
+            raise NoTilingError(f"at {task.shape}, {error}") from None
+        prior_us = space.prior_us(rows)
+        return rows if prior_us is None else rows[np.argsort(prior_us, kind="stable")[: _DRAWN // 4]]
