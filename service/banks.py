@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from typing_extensions import TypedDict
 
 from tilewright.analytical.errors import InputError, NoTilingError
-from tilewright.analytical.evidence import Evidence
+from tilewright.analytical.evidence import Evidence, Setting
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
-from tilewright.service.gains import Library, beats_library
+from tilewright.service.gains import Library, beats_library, measured_library
 from tilewright.service.lookup import stored_json
 from tilewright.service.request import Wanted, attempt
 from tilewright.service.results import Failure, Result
@@ -42,7 +42,7 @@ class BankEntry(TypedDict):
     evidence: Evidence
     library: Library
     replaces: list[Tiling]
-    """The store's other results for this key. Any other line with the key is the user's own, and stays."""
+    """The store's other results and runners-up for this key. Any other line with it is the user's own."""
 
 
 class Retired(TypedDict):
@@ -117,6 +117,9 @@ class _Key:
             for task, record in self._records.items()
             for each in record.results
         }
+        # An earlier export may have written a runner-up, which is no stored result.
+        for task in tasks:
+            self._tilings |= {key: (task, each) for key, each in self._runs(task).contenders.items()}
 
     def retired(self) -> Iterator[Retired]:
         for task, tiling in self._tilings.values():
@@ -147,8 +150,35 @@ class _Key:
         made["entries"].append(entry)
 
     def _candidate(self, task: Task) -> _Candidate:
-        """Return the task's result if it may be the key's entry. Raises `NoTilingError` with the reason."""
+        """Return the task's result if it may be the key's entry, or else the best runner-up that may.
+
+        Raises `NoTilingError` with the reason against the result.
+        """
         result = self._result(task)
+        try:
+            return self._judged(task, result)
+        except NoTilingError:
+            for runner_up in self._runners_up(task, result):
+                with suppress(NoTilingError):
+                    return self._judged(task, runner_up)
+            raise
+
+    def _runners_up(self, task: Task, result: Result) -> Iterator[Result]:
+        """Yield the other tilings that were checked and beat the library in its setting, best first."""
+        setting = Setting(result["evidence"], result["toolchain"], result["label"], result["cache"])
+        runs = [each for each in self._workspace.store.measurements(task, setting) if each.checked]
+        found = [
+            (tiling, library)
+            for tiling in self._runs(task).contenders.values()
+            if tiling != result["tiling"] and (library := measured_library(runs, tiling))
+        ]
+        for tiling, library in sorted(found, key=lambda each: each[1]["speedup"] or 0, reverse=True):
+            if beats_library(library):
+                time_us = library["time_us"] / (library["speedup"] or 1)
+                yield {**result, "tiling": tiling, "time_us": time_us, "library": library}
+
+    def _judged(self, task: Task, result: Result) -> _Candidate:
+        """Return a result as a candidate for the whole key. Raises `NoTilingError` if it cannot be."""
         tiling, library = result["tiling"], result["library"]
         if fault := self._known_fault(tiling):
             raise NoTilingError(fault)

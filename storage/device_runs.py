@@ -1,6 +1,7 @@
 """The runs that devices made, as calibration reads them and as a search learns and resumes from them."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import datetime
@@ -41,6 +42,8 @@ class AgainstLibrary(NamedTuple):
     """By the key of a tiling: the library's time over the tiling's, for each run that timed both."""
     out_of_reach: str | None
     """Why no tiling reaches the problem, if its latest run showed that."""
+    contenders: dict[str, Tiling]
+    """By their keys, the tilings that beat the library in two runs or more, under any toolchain."""
 
 
 class DeviceRuns:
@@ -65,18 +68,22 @@ class DeviceRuns:
         """Return what the problem's runs say, under this toolchain or else under that of the latest one."""
         column = measurements.c
         query = (
-            select(column.toolchain, column.tiling_key, column.library_us / column.time_us, column.reason)
-            .filter_by(problem_key=task.problem_key, **({"toolchain": toolchain} if toolchain else {}))
+            select(measurements)
+            .filter_by(problem_key=task.problem_key)
             .where((column.library_us > 0) | column.out_of_reach)
             .order_by(column.id)
         )
         with self._database.transaction() as connection:
             rows = connection.execute(query).all()
+        timed = [row for row in rows if row.library_us and row.time_us]
+        wins = Counter(row.tiling_key for row in timed if row.time_us < row.library_us)
+        contenders = {row.tiling_key: row.tiling for row in timed if wins[row.tiling_key] > 1}
+        last = next((row for row in reversed(rows) if not toolchain or row.toolchain == toolchain), None)
         gains: dict[str, list[float]] = {}
-        for version, key, gain, _ in rows:
-            if gain and version == rows[-1].toolchain:
-                gains.setdefault(key, []).append(gain)
-        return AgainstLibrary(gains, rows[-1].reason if rows and rows[-1][2] is None else None)
+        for row in timed:
+            if last and row.toolchain == last.toolchain:
+                gains.setdefault(row.tiling_key, []).append(row.library_us / row.time_us)
+        return AgainstLibrary(gains, last.reason if last and last.out_of_reach else None, contenders)
 
     def definitions(self, op: str, kernel: str) -> list[dict[str, Any]]:
         """Return every task of a kernel for which anything is stored, even if nothing of it is served."""

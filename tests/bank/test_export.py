@@ -136,15 +136,33 @@ def test_problems_that_share_a_key_get_one_entry(measure, export, file):
 
 
 @pytest.mark.parametrize("trouble", ["slower", "wrong", "withdrawn"])
-def test_trouble_with_another_problem_of_the_key_removes_the_entry(measure, export, workspace, file, trouble):
-    tiling, sibling = measure(stock(3))["tiling"], stock(12, dtype="bf16")
-    export()
-    run = Measurement(tiling, Outcome.OK, 500.0, True, library_us=450.0)
-    if trouble == "withdrawn":
-        workspace.store.withdraw(sibling, tiling, "it hung in production")
-    else:
-        run = run if trouble == "slower" else failed(run)
-        workspace.store.add_measurement(sibling, Device().setting(sibling), run)
+def test_trouble_with_another_problem_of_the_key_gives_the_entry_to_the_runner_up_and_then_removes_it(
+    export, workspace, file, trouble
+):
+    task, sibling, setting = stock(3), stock(12, dtype="bf16"), Device().setting(stock())
+
+    def only_the_first_gains(run):
+        return replace(run, time_us=500.0 if run.tiling == device.tried[0] else 700.0, library_us=650.0)
+
+    winner = tune(workspace, task, device := Device(only_the_first_gains), Budget(6))["tiling"]
+    untried = (
+        x
+        for x in map(task.parameters.tiling, task.model().prune(1, 40).rows.tolist())
+        if x not in device.tried
+    )
+    second, third, lucky, unchecked, *_ = untried
+    runs = [(third, 560.0, True), (second, 540.0, True), (unchecked, 510.0, False)]
+    for tiling, time_us, checked in (*runs, *runs, (lucky, 505.0, True)):
+        run = Measurement(tiling, Outcome.OK, time_us, checked, library_us=650.0)
+        workspace.store.add_measurement(task, setting, run)
+    for tiling in (winner, second, third):
+        export()
+        assert [each["knowledge"] for each in entries(file)] == [tiling]
+        run = Measurement(tiling, Outcome.OK, 500.0, True, library_us=450.0)
+        if trouble == "withdrawn":
+            workspace.store.withdraw(sibling, tiling, "it hung in production")
+        else:
+            workspace.store.add_measurement(sibling, setting, run if trouble == "slower" else failed(run))
     run = export()
     assert "removed" in run.err and "12x512x16384 bf16" in run.err and entries(file) == []
 
