@@ -29,6 +29,8 @@ def stock(m=48, n=96, k=512, **fields):
         {"dtype": "bf16", "bias": True, "m": 7},
         {"dtype": "fp32", "a_layout": "km", "b_layout": "kn", "k": 520, "n": 90, "l2": "warm"},
         {"b_layout": "nz"},
+        {"dtype": "bf16", "out_dtype": "fp32"},
+        {"out_dtype": "fp32", "bias": True},
     ],
     ids=str,
 )
@@ -104,10 +106,16 @@ def test_only_a_hit_on_our_own_entry_counts(npu, state, reason):
 def test_other_kernels_and_chips_are_refused_before_any_run(npu):
     with npu.runner("torch") as runner:
         assert runner.setting(stock()).evidence is Evidence.MEASURED
-        for fields in ({"kernel": "api"}, {"chip": "910B4"}, {"out_dtype": "fp32"}):
-            with pytest.raises(InputError, match=r"--kernel stock|--chip Ascend910B3|torch\.matmul gives"):
+        for fields in ({"kernel": "api"}, {"chip": "910B4"}):
+            with pytest.raises(InputError, match=r"--kernel stock|--chip Ascend910B3"):
                 runner.setting(stock(**fields))
     assert not npu.events("matmul")
+
+
+def test_a_torch_that_cannot_widen_the_output_is_named(npu):
+    npu.set(before_2_9=True)
+    with pytest.raises(NoTilingError, match=r"torch_npu 2\.9 or later"):
+        npu.run(stock(out_dtype="fp32"), "torch")
 
 
 def test_a_shape_out_of_reach_costs_one_run_for_ever(npu, cli, database_url, tmp_path):

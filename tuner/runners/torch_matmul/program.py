@@ -44,14 +44,17 @@ def run(job: dict[str, Any]) -> None:
         torch.npu.config.allow_internal_format = True
     torch.npu.set_device(job["device"])
     a, b, bias = _operands(job)
-    c = torch.empty((job["M"], job["N"]), dtype=_DTYPES[job["dtype"]], device="npu")
+    c = torch.empty((job["M"], job["N"]), dtype=_DTYPES[job["out_dtype"]], device="npu")
+    wider = {} if job["out_dtype"] == job["dtype"] else {"out_dtype": _DTYPES[job["out_dtype"]]}
     other_data = torch.empty((job["flush_bytes"] // 4,), dtype=torch.float32, device="npu").fill_(0)
 
     def launch() -> None:
-        if bias is None:
-            torch.matmul(a, b, out=c)
+        if bias is not None:
+            torch.addmm(bias, a, b, out=c, **wider)
+        elif wider:
+            torch.mm(a, b, out=c, **wider)
         else:
-            torch.addmm(bias, a, b, out=c)
+            torch.matmul(a, b, out=c)
 
     def save(path: str) -> None:
         # The device's memory may still hold the right answer, from an earlier launch or process.

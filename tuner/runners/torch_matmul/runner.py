@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.errors import NoTilingError
 from tilewright.analytical.evidence import Evidence, Measurement, Outcome, Setting
 from tilewright.analytical.model import Tiling, Timing
 from tilewright.analytical.operator import Task
@@ -86,8 +86,6 @@ class TorchRunner:
 
     def setting(self, task: Task) -> Setting:
         problem = bank.require_stock(task)
-        if problem.out_dtype != problem.dtype:
-            raise InputError(f"torch.matmul gives {problem.dtype} for such inputs, not {problem.out_dtype}")
         self._device.require_soc(problem.chip.soc)
         return Setting(Evidence.MEASURED, self._toolchain, "torch", cache_state(task))
 
@@ -124,6 +122,8 @@ class TorchRunner:
                 torch_versions(self._should_stop)
             self._device.look()
             remedy = "; raise --timeout" if failed.timeout_s else ""
+            if not remedy and task.problem.value("out_dtype") != task.problem.value("dtype"):
+                remedy = "; an fp32 output from 16-bit inputs needs torch and torch_npu 2.9 or later"
             raise NoTilingError(f"the library itself ended as {failed.outcome}: {failed}{remedy}") from None
         self._sound.add(task.problem_key)
         return call

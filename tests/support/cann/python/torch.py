@@ -56,8 +56,13 @@ def empty(shape, dtype, device):
 
 
 def matmul(a, b, out):
-    backend.matmul(a, b, None, out)
+    mm(a, b, out=out)
 
 
-def addmm(bias, a, b, out):
-    backend.matmul(a, b, bias, out)
+def mm(a, b, out_dtype=None, *, out):
+    addmm(None, a, b, out_dtype, out=out)
+
+
+def addmm(bias, a, b, out_dtype=None, *, out):
+    assert out.data.dtype == (out_dtype or a.data.dtype)
+    backend.matmul(a, b, bias, out, widens=out_dtype is not None)

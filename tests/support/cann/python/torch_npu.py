@@ -5,7 +5,8 @@ It reads these keys of the host's state, besides `soc` and `faults`:
 - `cube_cores`, which names the bank's file; `v2_below_k`, under which K aclnn calls MatMulV2;
 - `library_us`, and `entry_us`: pairs of an entry's fields and its time, of which the first that fits counts;
 - `built_in`: whether CANN has its own entry for every key; `loader`: `broken` if it reads no user's bank;
-- `silent`: whether nothing is logged; `library_fault`: the fault of a run with no entry.
+- `silent`: whether nothing is logged; `library_fault`: the fault of a run with no entry;
+- `before_2_9`: whether torch_npu is too old to take `out_dtype`.
 """
 
 import csv
@@ -72,9 +73,15 @@ def _users_entries():
             time.sleep(1)
 
 
-def _key(a, b, bias):
+def _key(a, b, bias, widens):
     (m, k), n, code = a.data.shape, b.data.shape[1], int(a.data.dtype != np.float32)
-    key = {"a_dtype": code, "b_dtype": code, "out_dtype": code, "a_format": 2, "b_format": b.layout}
+    key = {
+        "a_dtype": code,
+        "b_dtype": code,
+        "out_dtype": code * (not widens),
+        "a_format": 2,
+        "b_format": b.layout,
+    }
     key |= {"out_format": 2, "trans_a_flag": a.transposed, "trans_b_flag": b.transposed}
     key |= {"bias_flag": bias is not None, "reserved_bool": False, "aub_double_num": 1, "bub_double_num": 1}
     key |= {"l1_fused_num": 0, "fused_double_operand_num": 0}
@@ -113,9 +120,11 @@ def _fault(entry):
     return next((fault for fault, when in _STATE["faults"] if when.items() <= entry.items()), None)
 
 
-def _matmul(a, b, bias, out):
+def _matmul(a, b, bias, out, widens):
+    if widens and _STATE.get("before_2_9"):
+        raise NotImplementedError("Could not run 'aten::mm.dtype_out' with arguments from the 'npu' backend")
     assert {each.device for each in (a, b, bias or a, out)} == {"npu"}
-    operator, entry = _tile(json.dumps(_key(a, b, bias)))
+    operator, entry = _tile(json.dumps(_key(a, b, bias, widens)))
     fault, is_first = _fault(entry), not hasattr(out, "product")
     if is_first:
         _event("matmul", operator=operator, entry=entry, bank=os.environ.get("TUNE_BANK_PATH"))
