@@ -189,6 +189,15 @@ def result(task: Task, pick: Pick, evidence: Evidence) -> Result:
     return document
 
 
+def with_library(task: Task, document: Result) -> Result:
+    """Return a result with the library's time, which a lookup leaves out of an estimate to stay quick."""
+    if document["evidence"] == Evidence.ESTIMATED and (
+        library := estimated_library(task, document["time_us"])
+    ):
+        return {**document, "library": library}
+    return document
+
+
 def advice(task: Task) -> list[Advice]:
     """Return the changes to the problem that would gain more than a tiling can, best first."""
     try:

@@ -9,13 +9,11 @@ from fastapi import APIRouter, Request, Response
 
 from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError, NoTilingError
-from tilewright.analytical.evidence import Evidence
 from tilewright.analytical.fields import number
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Operator, Task
 from tilewright.service.explaining import explain, trace
 from tilewright.service.exporting import FORMATS, snippets, snippets_of
-from tilewright.service.gains import estimated_library
 from tilewright.service.jobs.settings import parse_submission
 from tilewright.service.jobs.submitting import submit
 from tilewright.service.lookup import lookup
@@ -27,6 +25,7 @@ from tilewright.service.pages.charts.timeline import MOST_SPANS, timelines
 from tilewright.service.pages.links import task_parameters, url
 from tilewright.service.pages.rendering import redirect, render_form
 from tilewright.service.request import FILTER_FIELDS, parse_filters, parse_pins, parse_values, request_task
+from tilewright.service.results import with_library
 from tilewright.service.web.downloads import download
 from tilewright.service.web.requests import query_values
 from tilewright.service.workspace import Workspace
@@ -140,10 +139,7 @@ def _changed(workspace: Workspace, task: Task, tiling: Tiling) -> dict[str, Any]
 
 def _found(workspace: Workspace, task: Task, values: Mapping[str, str]) -> dict[str, Any]:
     filters, explainer = _filters(task, values), task.explainer()
-    best = lookup(workspace, task, filters)
-    # A lookup leaves this out of an estimate, to stay quick.
-    if best["evidence"] == Evidence.ESTIMATED and (library := estimated_library(task, best["time_us"])):
-        best["library"] = library
+    best = with_library(task, lookup(workspace, task, filters))
     explanation = explainer and asdict(explainer.explain(best["tiling"]))
     views: dict[str, Any] = {"Best": {**best, "explanation": explanation}}
     of_view = (*task.parameters.names, *(each.name for each in _WINDOW_FIELDS), _FROM_TILING)

@@ -14,6 +14,12 @@ PROBLEM = ("64x2112x7168", "--chip", "910B4", "--dtype", "bf16")
 TASK = matmul(64, 2112, 7168, chip="910B4", dtype="bf16")
 
 
+@pytest.mark.parametrize("settings", [("--chip", "950PR"), ("--chip", "910B3", "--kernel", "stock")])
+def test_best_shows_an_estimate_beside_the_library(cli, settings):
+    shown = cli("best", "64x2112x7168", *settings).out
+    assert "library" in shown and "predicted gain" in shown
+
+
 def test_the_library_comes_before_the_baseline(cli, client):
     (result,) = cli("tune", *PROBLEM, "--json").json
     library = result["library"]

@@ -1,10 +1,9 @@
 """`tilewright best`."""
 
-from functools import partial
-
 import click
 
 from tilewright.analytical.interpreting import FEW_ESTIMATES, interpreting
+from tilewright.analytical.operator import Task
 from tilewright.service.cli.options import (
     exit_status,
     filter_options,
@@ -16,6 +15,7 @@ from tilewright.service.cli.options import (
 from tilewright.service.cli.report import show_results
 from tilewright.service.lookup import lookup
 from tilewright.service.request import Options, attempt
+from tilewright.service.results import Result, with_library
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import Filters
 
@@ -35,8 +35,12 @@ def command(
     may answer. An untuned shape gets the model's pick or a tuned neighbour's tiling, whichever is predicted
     to be faster, and joins the list that `tilewright misses` shows.
     """
-    find = partial(lookup, workspace, filters=filters, counted=True)
     items = list(read_sources(sources, options))
+
+    def find(task: Task) -> Result:
+        found = lookup(workspace, task, filters, counted=True)
+        return found if as_json or len(items) > 1 else with_library(task, found)
+
     with interpreting(len(items) <= FEW_ESTIMATES):
         documents = [attempt(find, item) for item in items]
     show_results(documents, as_json)
