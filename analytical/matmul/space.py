@@ -1,5 +1,6 @@
 """What a task leaves free, the vendor-style baseline in that space, and the space's size."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,9 @@ from tilewright.analytical.matmul.rules import (
 )
 
 DRAWS = 20_000
-"""How many random tilings it takes to count a space to two figures."""
+"""The fewest random tilings from which a space is sampled."""
+_COUNTING_DRAWS = 8000
+"""So many count a space to within about a tenth."""
 
 
 def fixed_fields(problem: Matmul, mx: bool, allow: tuple[str, ...]) -> dict[str, int]:
@@ -179,12 +182,21 @@ def _draw_tilings(w: Workload, pins: Tiling, uniforms: NDArray[np.float64]) -> t
 
 def draw(w: Any, pins: Any, rng: np.random.Generator, draws: int) -> tuple[Tilings, float]:
     """Return the legal ones among some random tilings, and Knuth's estimate of how many are legal in all."""
-    return _draw_tilings(w, pins, rng.random((draws, 15)))
+    return _draw_tilings(w, pins, _uniforms(rng, draws))
+
+
+def _uniforms(rng: np.random.Generator, draws: int) -> NDArray[np.float64]:
+    return rng.random((draws, 15))
+
+
+@cache
+def _counting_uniforms() -> NDArray[np.float64]:
+    return _uniforms(np.random.default_rng(0), _COUNTING_DRAWS)
 
 
 def legal_count(w: Any, pins: Any) -> int:
-    """Return the number of legal tilings, to two figures."""
-    return round(float(f"{draw(w, pins, np.random.default_rng(0), DRAWS)[1]:.2g}"))
+    """Return an estimate of the number of legal tilings, rounded to two figures."""
+    return round(float(f"{_draw_tilings(w, pins, _counting_uniforms())[1]:.2g}"))
 
 
 @entry
