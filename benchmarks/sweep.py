@@ -4,6 +4,7 @@ A case needs its interface's start, and for each of its items the time of the on
 """
 
 import argparse
+import gc
 import json
 import random
 import re
@@ -198,6 +199,7 @@ def in_process(inputs: Inputs) -> Iterator[Case]:
 
     with closing(Workspace(inputs.url)) as workspace, TestClient(create_app(workspace)) as client:
         client.get("/v1/tilings/matmul?M=3&N=128&K=128").raise_for_status()
+        gc.freeze()  # or a pass over the libraries' objects would count against some case
         yield from requests(inputs, client)
     with tilewright.connect(inputs.url) as tw:
         yield from calls(inputs, tw)

@@ -53,7 +53,7 @@ def lookup_json(workspace: Workspace, task: Task, filters: Filters = ANY, *, cou
 
 
 def lookup(workspace: Workspace, task: Task, filters: Filters = ANY, *, counted: bool = False) -> Result:
-    document: Result = json.loads(lookup_json(workspace, task, filters, counted=counted))
+    document: Result = msgspec.json.decode(lookup_json(workspace, task, filters, counted=counted))
     return document
 
 

@@ -1,10 +1,11 @@
 """Many tilings as CSV or JSON. A problem that has none keeps its place, with the reason."""
 
 import csv
-import io
 import json
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from tempfile import SpooledTemporaryFile
+from types import SimpleNamespace
 
 from tilewright.analytical.operator import Operator
 from tilewright.tuner.exporters.entry import Document, Entry, pins_text
@@ -42,19 +43,17 @@ def csv_table(
     items: Iterable[Entry | Document], operators: Callable[[], Sequence[Operator]]
 ) -> Iterator[str]:
     """Yield the items as lines of CSV. `operators` decides the columns, and is asked after the last item."""
-    with SpooledTemporaryFile(1 << 20, "w+") as rows:
+    with SpooledTemporaryFile(1 << 20) as rows:
+        count = 0
         for item in items:
-            values = _row(item) if isinstance(item, Entry) else {**item.get("problem", {}), **item}
-            rows.write(json.dumps(values) + "\n")
+            pickle.dump(_row(item) if isinstance(item, Entry) else {**item.get("problem", {}), **item}, rows)
+            count += 1
         rows.seek(0)
-        yield _line(columns := _columns(operators()))
-        for values in map(json.loads, rows):
-            yield _line(_cell(values.get(name)) for name in columns)
-
-
-def _line(cells: Iterable[object]) -> str:
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerow(cells)
-    return text.getvalue()
+        # A writer returns what its file's `write` does, which here is the line itself.
+        line = csv.writer(SimpleNamespace(write=str), lineterminator="\n").writerow
+        yield line(columns := _columns(operators()))
+        for _ in range(count):
+            yield line(map(_cell, map(pickle.load(rows).get, columns)))
 
 
 def _columns(operators: Sequence[Operator]) -> list[str]:
@@ -82,7 +81,8 @@ def _row(entry: Entry) -> Document:
         "held": ",".join(entry.result.get("held", ())),
         **{column: result.get("library", {}).get(name) for column, name in _GAIN.items()},
     }
-    return {**result, **result["problem"], **asked, **entry.tiling, **derived(entry)}
+    own = {name: result.get(name) for name in (*_RESULT, "status")}
+    return {**own, **result["problem"], **asked, **entry.tiling, **derived(entry)}
 
 
 def _cell(value: object) -> object:

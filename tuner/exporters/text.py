@@ -38,7 +38,7 @@ def comments(paragraphs: list[str], marker: str = "//") -> list[str]:
 
 def cell(text: str) -> str:
     """Return text for a spreadsheet, with an apostrophe before anything that it would run as a formula."""
-    return _FORMULA.sub(r"\1'", _one_line(text))
+    return text if text.isalnum() else _FORMULA.sub(r"\1'", _one_line(text))
 
 
 def literal(value: object) -> str:
