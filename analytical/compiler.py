@@ -25,7 +25,7 @@ from numba.extending import lower_builtin, type_callable
 from tilewright.analytical.interpreting import MAY_INTERPRET
 
 _log = logging.getLogger(__name__)
-_IS_OPTIONAL = ContextVar("is_optional", default=False)
+IS_OPTIONAL = ContextVar("is_optional", default=False)
 """Whether the function that is being looked up could be interpreted instead of compiled."""
 _IS_INTERPRETING = ContextVar("is_interpreting", default=False)
 
@@ -137,7 +137,7 @@ class _NotCompiled(BaseException):
 
 class _ProgramCompiler(compiler.Compiler):  # type: ignore[misc]
     def compile_extra(self, function: Any) -> Any:
-        if _IS_OPTIONAL.get():
+        if IS_OPTIONAL.get():
             raise _NotCompiled
         _say_once(logging.INFO, "Compiling the model. That takes about 15 s, and is done once.")
         self.state.library = _Program(self.state.targetctx.codegen(), function.__qualname__)
@@ -216,13 +216,13 @@ class EntryPoint(CPUDispatcher):  # type: ignore[misc]
         if _IS_INTERPRETING.get():
             return self.py_func
         # A bare record may be written to, which a copy with attributes would hide.
-        token = _IS_OPTIONAL.set(MAY_INTERPRET.get() and isinstance(arguments[0], np.ndarray))
+        token = IS_OPTIONAL.set(MAY_INTERPRET.get() and isinstance(arguments[0], np.ndarray))
         try:
             return super()._compile_for_args(*arguments, **named)
         except _NotCompiled:
             return partial(copy_context().run, _interpret, self.py_func)
         finally:
-            _IS_OPTIONAL.reset(token)
+            IS_OPTIONAL.reset(token)
 
     @property
     def _numba_type_(self) -> Any:

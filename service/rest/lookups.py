@@ -9,9 +9,10 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import TypeVar
 
+from tilewright.analytical.interpreting import interpreting
 from tilewright.analytical.operator import Task
 from tilewright.service.lookup import Answer, count_miss, stored_answer, wanted_answer
-from tilewright.service.warmup import warm_up
+from tilewright.service.warmup import load_if_compiled, unless_it_compiles, warm_up
 from tilewright.service.web.metrics import LOOKUPS
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import Filters
@@ -36,13 +37,28 @@ class AsyncLookups:
         self._waiting: list[tuple[str, asyncio.Future[Record]]] = []
         self._reading: asyncio.Task[None] | None = None
         self._stopping = threading.Event()
+        self._warmed_up = threading.Event()
         self._is_all_judged = False
         self._quick_kinds: set[str] = set()
 
     def start(self) -> None:
-        """Start loading the models in the background. Misses wait for them, and stored lookups do not."""
-        self._estimator.submit(warm_up, self._stopping)
-        self._estimator.submit(self._judge_some)
+        """Start loading the models in the background. Misses wait for that, but not for the compiler."""
+        self._estimator.submit(self._load)
+
+    def _load(self) -> None:
+        # In this thread first, so that no two threads import the models at once.
+        try:
+            load_if_compiled()
+        finally:
+            threading.Thread(target=self._warm_up, name="warm-up").start()
+
+    def _warm_up(self) -> None:
+        try:
+            warm_up(self._stopping)
+        finally:
+            self._warmed_up.set()
+        with suppress(RuntimeError):
+            self._estimator.submit(self._judge_some)
 
     def _judge_some(self) -> None:
         """After an upgrade, judge the stored results in batches, between which misses get their turn."""
@@ -86,11 +102,19 @@ class AsyncLookups:
             if is_judged and task.kind in self._quick_kinds:
                 answer = self._with_model(task, record, filters)
             else:
-                miss = self._estimator.submit(self._with_model, task, record, filters)
+                miss = self._estimator.submit(self._in_thread, task, record, filters)
                 answer = await asyncio.wrap_future(miss)
         count_miss(self._workspace, task, record, answer, filters)
         _counter(task.operator.name, answer.source).inc()
         return answer.text
+
+    def _in_thread(self, task: Task, record: Record, filters: Filters) -> Answer:
+        """Answer a miss. While another process compiles the model, interpret it if that is possible."""
+        if not self._warmed_up.is_set():
+            with unless_it_compiles(), interpreting(True):
+                return self._with_model(task, record, filters)
+            self._warmed_up.wait()
+        return self._with_model(task, record, filters)
 
     def _with_model(self, task: Task, record: Record, filters: Filters) -> Answer:
         """Answer a miss, and note whether the next one of its kind may stay on the event loop."""

@@ -195,9 +195,9 @@ def test_a_lookup_never_measures_or_starts_a_job(client):
     assert 'tilewright_jobs{state="queued"} 0.0' in client.get("/metrics").text
 
 
-def test_stored_lookups_go_on_while_a_miss_waits_for_the_compiler(workspace, store, monkeypatch):
+def test_stored_lookups_go_on_while_a_miss_waits_for_the_model(workspace, store, monkeypatch):
     stored, compiled = put(store, TASK), threading.Event()
-    monkeypatch.setattr("tilewright.service.rest.lookups.warm_up", lambda _: compiled.wait())
+    monkeypatch.setattr("tilewright.service.rest.lookups.load_if_compiled", compiled.wait)
     with TestClient(create_app(workspace)) as client, ThreadPoolExecutor() as pool:
         try:
             miss = pool.submit(ask, client, M=5)
@@ -206,6 +206,12 @@ def test_stored_lookups_go_on_while_a_miss_waits_for_the_compiler(workspace, sto
         finally:
             compiled.set()
         assert miss.result()["evidence"] == "estimated"
+
+
+def test_a_miss_does_not_wait_for_the_compiler(workspace, monkeypatch):
+    monkeypatch.setattr("tilewright.service.rest.lookups.warm_up", lambda stopping: stopping.wait())
+    with TestClient(create_app(workspace)) as client:
+        assert ask(client, M=5) == estimate(matmul(5, 7168, 2048))
 
 
 def test_lookups_at_the_same_time_each_get_their_own_answer(client, store):
