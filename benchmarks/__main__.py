@@ -12,6 +12,7 @@ RUNS = (
     "search_quality",
     "estimator",
     "cli",
+    "sweep",
     "landscapes",
     "device_search --full --peers 4",
     "device_search --chips banks power blend harsh channels ports foreign",

@@ -153,6 +153,9 @@ def show_misses() -> None:
         "stored": shapes[:REQUESTS],
         "a miss": [(m, n, 64) for m, n, _ in shapes[-REQUESTS:]],
         "a miss with four tuned neighbours": shapes[STORED : STORED + REQUESTS],
+        "the same, at another M of 20 layers": [
+            (m + step, n, k) for step in range(1, REQUESTS // 20 + 1) for m, n, k in shapes[:20]
+        ],
     }
     times_us: dict[str, list[float]] = {name: [] for name in kinds}
     with tempfile.TemporaryDirectory() as folder:
@@ -165,6 +168,8 @@ def show_misses() -> None:
                 connection.request("GET", path, headers={"Authorization": f"Bearer {lookups.TOKEN}"})
                 assert b'"status":"ok"' in connection.getresponse().read()
 
+            ask(3, 128, 128)
+            server.wait_until_idle()
             for start in range(0, REQUESTS, 20):
                 for name, asked in kinds.items():
                     times_us[name] += _pass_us(ask, asked[start : start + 20])

@@ -59,6 +59,13 @@ class Server(NamedTuple):
         paths = (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
         return sum(int(path.read_text().split()[0]) for path in paths) / 1e9
 
+    def wait_until_idle(self) -> None:
+        """Wait until the server's children have started, since they take the other core meanwhile."""
+        before = -1.0
+        while (now := self.cpu_s(with_children=True)) - before > 0.05:
+            before = now
+            time.sleep(1)
+
 
 def random_shapes(count: int) -> list[Shape]:
     rng, shapes = random.Random(0), {}

@@ -64,6 +64,7 @@ def main() -> int:
             )
             served_s = partial(server.cpu_s, with_children=True)
             remote.best("matmul", "3x128x128")  # An estimate waits until the server has loaded its models.
+            server.wait_until_idle()
             for name in ("new problems", "asked before"):
                 times_s = [timed(lambda each=each: remote.best("matmul", each), served_s) for each in batches]
                 met.append(report(f"1,000 from a server in one call, {name}", times_s, "ms", 50))

@@ -134,16 +134,20 @@ def full_answer(workspace: Workspace, task: Task, record: Record, filters: Filte
     """
     if answer := stored_answer(task, record, filters):
         return answer
-    suspects = frozenset(map(_frozen, workspace.store.suspect_tilings(task, filters)))
-    pick, answer = _estimate(task, _lent(workspace, task, filters, suspects), suspects)
-    served = record.results and servable(record, narrowing(task), filters)
-    narrower = nearest_of(served, task.model_version, filters) if served else None
+    stamp, has_marks, has_variants = workspace.store.nearby.survey(task)
+    suspects = frozenset(map(_frozen, workspace.store.suspect_tilings(task, filters) if has_marks else ()))
+    lent = None if task.cost() else _learnt(workspace, task, filters, suspects)
+    lent = borrowed(workspace, task, filters, stamp) if lent is None else lent
+    pick, answer = _estimate(task, lent, suspects)
+    if not (record.results or has_variants):
+        return answer
+    narrower = nearest_of(servable(record, narrowing(task), filters), task.model_version, filters)
     if narrower and not narrower.is_stale(task.model_version):
         tuned = Pick(json.loads(narrower.document)["tiling"], narrower.time_us)
         if _ranking_time(task, tuned) <= _ranking_time(task, pick):
             return as_answer(task, narrower, filters)
     hints: dict[str, list[Any]] = {
-        "withheld": _withheld(task, record, filters) if record.results else [],
+        "withheld": _withheld(task, record, filters),
         "tuned_with": _tuned_with(workspace, task),
     }
     if given := {name: each[:_MOST_HINTS] for name, each in hints.items() if each}:
@@ -189,12 +193,12 @@ def _tuned_with(workspace: Workspace, task: Task) -> list[dict[str, Value]]:
     return sorted(found, key=len)
 
 
-def _lent(
+def _learnt(
     workspace: Workspace, task: Task, filters: Filters, suspects: frozenset[Frozen]
-) -> tuple[Borrowed, ...]:
-    """Return what other shapes offer: with no cost model, what their runs have taught; else their winners."""
-    if task.cost() or not (learnt := learnt_estimate(workspace, task, filters)):
-        return borrowed(workspace, task, filters)
+) -> tuple[Borrowed, ...] | None:
+    """Return the tiling that the runs of other shapes suggest, if any; None if there are no such runs."""
+    if not (learnt := learnt_estimate(workspace, task, filters)):
+        return None
     estimate, evidence = learnt
 
     def suggestions() -> Iterator[tuple[Tiling, str | None]]:
@@ -206,7 +210,7 @@ def _lent(
     offers = (
         Borrowed(shape, evidence, tuple(tiling.items()))
         for tiling, shape in suggestions()
-        if _frozen(tiling) not in suspects
+        if not _is_suspect(tiling, suspects)
     )
     return tuple(islice(offers, 1))
 
@@ -229,7 +233,7 @@ def _estimate(task: Task, lent: tuple[Borrowed, ...], suspects: frozenset[Frozen
     candidates: list[tuple[Pick, Borrowed | None]] = [
         (pick, each)
         for pick, each in zip(refitted, lent, strict=True)
-        if pick and not (suspects and _frozen(pick.tiling) in suspects)
+        if pick and not _is_suspect(pick.tiling, suspects)
     ]
     candidates += ((pick, None) for pick in _own_picks(task, suspects))
     if not candidates and (cost or suspects):
@@ -237,7 +241,9 @@ def _estimate(task: Task, lent: tuple[Borrowed, ...], suspects: frozenset[Frozen
     if not candidates:
         raise NoTilingError(f"{task.operator.name} has no cost model and no baseline for it; tune it first")
     # At equal or unknown times, a tiling whose like has run on a device is the safer one.
-    pick, neighbour = min(candidates, key=lambda each: (_ranking_time(task, each[0]), _risk(each[1])))
+    if len(candidates) > 1:
+        candidates.sort(key=lambda each: (_ranking_time(task, each[0]), _risk(each[1])))
+    pick, neighbour = candidates[0]
     document = result(task, pick, Evidence.ESTIMATED) if cost else untimed_result(task, pick.tiling)
     if neighbour and neighbour.shape:
         document["origin"] = "neighbour"
@@ -260,14 +266,18 @@ def _own_picks(task: Task, suspects: frozenset[Frozen]) -> Iterator[Pick]:
     """
     space, cost = task.space(), task.cost()
     if cost is None:
-        if (baseline := space.baseline()) and _frozen(baseline) not in suspects:
+        if (baseline := space.baseline()) and not _is_suspect(baseline, suspects):
             yield Pick(baseline, math.inf)
-    elif _frozen((pick := cost.estimate()).tiling) not in suspects:
+    elif not _is_suspect((pick := cost.estimate()).tiling, suspects):
         yield pick
     else:
         rows = space.neighbours(pick.tiling)
         picks = map(Pick, map(task.parameters.tiling, rows.tolist()), cost.simulate_rows(rows).tolist())
-        yield from (each for each in picks if _frozen(each.tiling) not in suspects)
+        yield from (each for each in picks if not _is_suspect(each.tiling, suspects))
+
+
+def _is_suspect(tiling: Tiling, suspects: frozenset[Frozen]) -> bool:
+    return bool(suspects) and _frozen(tiling) in suspects
 
 
 def _frozen(tiling: Tiling) -> Frozen:

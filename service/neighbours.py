@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -13,6 +13,9 @@ from tilewright.analytical.operator import Task
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import Filters, nearest_of
 from tilewright.storage.serving import Narrowing, Record, servable
+
+if TYPE_CHECKING:
+    from tilewright.storage.nearby import Stamp
 
 _NEIGHBOURS = 4
 _MOST_TRIED = 12
@@ -40,9 +43,12 @@ _KEPT = WeakKeyDictionary[Workspace, tuple[object, _Offers]]()
 _decode = msgspec.json.Decoder(_WithTiling).decode
 
 
-def borrowed(workspace: Workspace, task: Task, filters: Filters) -> tuple[Borrowed, ...]:
-    """Return the winners of the nearest shapes that may be served to a request like this one."""
-    offers, kind, found = _kept_offers(workspace), task.kind, list[Borrowed]()
+def borrowed(workspace: Workspace, task: Task, filters: Filters, stamp: "Stamp") -> tuple[Borrowed, ...]:
+    """Return the winners of the nearest shapes that may be served to a request like this one.
+
+    `stamp` is that of this lookup's `Nearby.survey`.
+    """
+    offers, kind, found = _kept_offers(workspace, stamp), task.kind, list[Borrowed]()
     nearest = islice(workspace.store.nearby.shapes(task), _MOST_TRIED)
     while keys := [(kind, filters, sizes) for sizes in islice(nearest, _NEIGHBOURS - len(found))]:
         if unread := [each for each in keys if each not in offers]:
@@ -52,12 +58,12 @@ def borrowed(workspace: Workspace, task: Task, filters: Filters) -> tuple[Borrow
     return tuple(found)
 
 
-def _kept_offers(workspace: Workspace) -> _Offers:
+def _kept_offers(workspace: Workspace, stamp: "Stamp") -> _Offers:
     """Return the offers that were read since the store last changed.
 
     Only SQLite's stamp tells of every change, so with another database none is kept.
     """
-    state, kept = (workspace.store.nearby.catch_up(), workspace.catalogue), _KEPT.get(workspace)
+    state, kept = (stamp, workspace.catalogue), _KEPT.get(workspace)
     if not kept or kept[0] != state or len(kept[1]) > _MOST_KEPT or not workspace.store.is_local:
         _KEPT[workspace] = kept = state, {}
     return kept[1]

@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sqlalchemy import BigInteger, Text, bindparam, cast, func, select
+from sqlalchemy import BigInteger, Text, bindparam, cast, exists, func, select
 
 from tilewright.analytical.keys import hardware_key
 from tilewright.analytical.operator import Task
 from tilewright.storage.reader import Reader
-from tilewright.storage.rows import pack_sizes
-from tilewright.storage.tables import measurements, results, tasks, withdrawals
+from tilewright.storage.rows import IN_FORCE, pack_sizes
+from tilewright.storage.tables import IS_FAILURE, measurements, results, tasks, withdrawals
 
 if TYPE_CHECKING:
     from tilewright.storage.shape_index import ShapeIndex
@@ -33,34 +33,47 @@ class Stamp(NamedTuple):
     restored: int = 0
 
 
+class Survey(NamedTuple):
+    """Which further reads can tell a miss anything. Most misses need none."""
+
+    stamp: Stamp
+    has_marks: bool
+    """Whether some tiling has failed for the problem, or is withdrawn."""
+    has_variants: bool
+
+
 class Nearby:
     """A kind's tuned shapes are read on its first miss, and then only those that are added."""
 
     def __init__(self, reader: Reader) -> None:
         last = (select(func.max(each.c.id)) for each in (results, measurements, withdrawals))
         parts = (*last, select(func.count(withdrawals.c.restored_at)))
-        self._stamp = reader.prepare(select(*(each.scalar_subquery() for each in parts)))
+        same = [tasks.c[name] == bindparam(name, type_=Text) for name in ("hardware", "op", "sizes")]
+        variants = select(cast(tasks.c.definition, Text)).where(*same, tasks.c.newest_result > 0)
+        self._variants = reader.prepare(variants.limit(_MOST_VARIANTS))
+        key = bindparam("key", type_=Text)
+        withdrawn = exists().where(withdrawals.c.problem_key == key, IN_FORCE)
+        failed = exists().where(measurements.c.problem_key == key, IS_FAILURE)
+        stamp = (each.scalar_subquery() for each in parts)
+        self._survey = reader.prepare(select(withdrawn | failed, variants.exists(), *stamp))
         of_kind = tasks.c.kind == bindparam("kind", type_=Text)
         self._places = reader.prepare(
             select(tasks.c.reversed_sizes).where(of_kind, tasks.c.newest_result > 0)
         )
         is_new = tasks.c.newest_result > bindparam("after", type_=BigInteger)
         self._new_places = reader.prepare(select(tasks.c.kind, tasks.c.reversed_sizes).where(is_new))
-        same = (tasks.c[name] == bindparam(name, type_=Text) for name in ("hardware", "op", "sizes"))
-        variants = select(cast(tasks.c.definition, Text)).where(*same, tasks.c.newest_result > 0)
-        self._variants = reader.prepare(variants.limit(_MOST_VARIANTS))
         self._lock = threading.Lock()
         self._seen = Stamp()
         self._indexes: dict[str, ShapeIndex] = {}
         self._untuned_kinds: set[str] = set()
 
-    def catch_up(self) -> Stamp:
-        """Take in the shapes that were tuned since the last call, and return the store's stamp."""
+    def survey(self, task: Task) -> Survey:
+        """Look around a problem in one read, and take in the shapes that were tuned since the last."""
         with self._lock:
-            seen, (now,) = self._seen, self._stamp({})
-            if now != seen:
-                self._take_in(seen, Stamp._make(now))
-            return self._seen
+            (row,) = self._survey(_parameters(task))
+            if row[2:] != self._seen:
+                self._take_in(self._seen, Stamp._make(row[2:]))
+            return Survey(self._seen, row[0], row[1])
 
     def _take_in(self, seen: Stamp, now: Stamp) -> None:
         if now.restored != seen.restored or (now.last_result or 0) < (seen.last_result or 0):
@@ -77,7 +90,7 @@ class Nearby:
     def shapes(self, task: Task) -> Iterator[tuple[int, ...]]:
         """Return the tuned shapes of problems that have all the task's other fields, nearest first.
 
-        They are as of the last `catch_up`, and some may have lost their results since.
+        They are as of the last `survey`, and some may have lost their results since.
         """
         kind = task.problem_kind
         with self._lock:
@@ -98,9 +111,12 @@ class Nearby:
 
     def variants(self, task: Task) -> list[dict[str, Any]]:
         """Return the definitions of tuned tasks that have this one's operator, hardware and shape."""
-        hardware, sizes = hardware_key(task.problem.chip), pack_sizes(task.sizes)
-        rows = self._variants({"hardware": hardware, "op": task.operator.name, "sizes": sizes})
-        return [json.loads(text) for (text,) in rows]
+        return [json.loads(text) for (text,) in self._variants(_parameters(task))]
+
+
+def _parameters(task: Task) -> dict[str, str]:
+    hardware, sizes = hardware_key(task.problem.chip), pack_sizes(task.sizes)
+    return {"key": task.problem_key, "hardware": hardware, "op": task.operator.name, "sizes": sizes}
 
 
 def distance(sizes: tuple[int, ...], others: tuple[int, ...]) -> float:

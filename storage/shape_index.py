@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from operator import le
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,10 @@ class ShapeIndex:
     def __init__(self, places: NDArray[np.bytes_], logs: NDArray[np.float64]) -> None:
         self._places, self._logs = places, logs
         """The logarithms have a row for each size, the last size first."""
+        self._lowest, self._highest = (
+            (logs.min(axis=1) - _REACH).tolist(),
+            (logs.max(axis=1) + _REACH).tolist(),
+        )
 
     @classmethod
     def of(cls, places: Iterable[str]) -> "ShapeIndex":
@@ -46,13 +51,18 @@ class ShapeIndex:
     def nearest(self, sizes: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
         """Yield the other shapes within reach, by their `distance` from these sizes."""
         own = sizes[::-1]
+        logs = [math.log(each or 1) for each in own]
+        if not all(map(le, self._lowest, logs)) or not all(map(le, logs, self._highest)):
+            return
         middle = int(self._places.searchsorted(np.bytes_(pack_sizes(own))))
         start = max(0, middle - _EACH_SIDE)
-        apart = self._logs[:, start : middle + _EACH_SIDE] - np.array([[math.log(each or 1)] for each in own])
-        np.abs(apart, out=apart)
-        np.putmask(apart, apart > _REACH, math.inf)
-        distances = np.add.reduce(apart)
-        while distances.item(at := int(distances.argmin())) < math.inf:
+        apart = np.abs(self._logs[:, start : middle + _EACH_SIDE] - np.array(logs)[:, None])
+        distances, is_masked = np.add.reduce(apart), False
+        while (distance := distances.item(at := int(distances.argmin()))) < math.inf:
+            # Until the sum is out of reach, no one size is.
+            if distance > _REACH and not is_masked:
+                distances[(apart > _REACH).any(axis=0)], is_masked = math.inf, True
+                continue
             distances[at] = math.inf
             if (found := unpack_sizes(self._places.item(start + at))) != own:
                 yield found[::-1]

@@ -144,7 +144,7 @@ def test_a_neighbour_lends_only_while_another_process_lets_it(workspace, store):
     task, tiling = matmul(127, 7168, 2048), TASK.model().estimate().tiling
 
     def lender():
-        return [each.shape for each in borrowed(workspace, task, ANY)]
+        return [each.shape for each in borrowed(workspace, task, ANY, store.nearby.survey(task).stamp)]
 
     with closing(Store(store.url)) as other:
         put(other, matmul(64, 7168, 2048))
