@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tilewright.analytical.chips import Chips
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.model import Estimate, Shortcut
 from tilewright.analytical.operator import Operator, Task
@@ -16,8 +15,8 @@ class Estimator:
     """Takes the sizes of a shape, and returns a tiling and its predicted time in microseconds.
 
     The tiling is a named tuple, whose attribute `requires` names the fixes that the kernel's source must
-    have for it. With no cost model, they are the baseline and None. A call does no I/O, and threads may
-    share an estimator. It raises `InputError` for bad sizes, and `NoTilingError` if no tiling is legal.
+    have for it. A call does no I/O, and threads may share an estimator.
+    It raises `InputError` for bad sizes, and `NoTilingError` if no tiling is legal.
     """
 
     def __init__(self, operator: Operator, make_task: Callable[[Mapping[str, object]], Task]) -> None:
@@ -39,13 +38,6 @@ class Estimator:
         if str(errors[0]) == str(errors[1]):
             raise errors[0]
 
-    @classmethod
-    def like(cls, task: Task) -> "Estimator":
-        """Return the estimator of the tasks that differ from this one only in their shape."""
-        operator, chip, settings = task.operator, task.problem.chip, task.fields()
-        chips, pins = Chips([chip]), dict(task.pins)
-        return cls(operator, lambda sizes: operator.task({**settings, **sizes}, chips, pins, task.allow))
-
     def __call__(self, *sizes: int, **named_sizes: int) -> Estimate:
         if len(sizes) == len(self._names) and not named_sizes and (found := self._shortcut(*sizes)):
             return found
@@ -58,14 +50,9 @@ class Estimator:
         ):
             raise InputError(f"an estimate takes the sizes {', '.join(self._names)}, each once")
         task = self._make_task(dict(zip(self._names, sizes, strict=False), **named_sizes))
-        time_us: float | None
-        if cost := task.cost():
-            if not self._has_asked:
-                self._shortcut, self._has_asked = cost.shortcut() or self._shortcut, True
-            tiling, time_us = cost.estimate()
-        elif baseline := task.space().baseline():
-            tiling, time_us = baseline, None
-        else:
-            raise NoTilingError(f"{task.operator.name} has no cost model and no baseline for this shape")
+        model = task.model()
+        if not self._has_asked:
+            self._shortcut, self._has_asked = model.shortcut() or self._shortcut, True
+        tiling, time_us = model.estimate()
         names = task.parameters.names
         return named_tiling(names, task.problem.requires(tiling), (tiling[name] for name in names)), time_us

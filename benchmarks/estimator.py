@@ -43,7 +43,7 @@ PASSES = 3
 STORED, REQUESTS = 2000, 600
 
 
-def _logarithmic(rng: random.Random, low: int, high: int) -> int:
+def logarithmic(rng: random.Random, low: int, high: int) -> int:
     return int(low * (high / low) ** rng.random())
 
 
@@ -51,9 +51,9 @@ def matmul_shapes(count: int, rng: random.Random) -> dict[str, list[Shape]]:
     """Return the layers of real models at any M, and shapes whose sides have few factors of two."""
     layers = [shape[1:] for shape in read_shapes()]
     return {
-        "real": [(_logarithmic(rng, 1, 16384), *rng.choice(layers)) for _ in range(count)],
+        "real": [(logarithmic(rng, 1, 16384), *rng.choice(layers)) for _ in range(count)],
         "awkward": [
-            (_logarithmic(rng, 1, 16384), 16 * _logarithmic(rng, 2, 2048), 64 * _logarithmic(rng, 2, 400))
+            (logarithmic(rng, 1, 16384), 16 * logarithmic(rng, 2, 2048), 64 * logarithmic(rng, 2, 400))
             for _ in range(count)
         ],
     }
@@ -62,7 +62,7 @@ def matmul_shapes(count: int, rng: random.Random) -> dict[str, list[Shape]]:
 def swiglu_shapes(count: int, rng: random.Random) -> dict[str, list[Shape]]:
     """Return a few layers at any number of rows, which is how an engine asks."""
     widths = (512, 1536, 4096, 5760, 7168)
-    return {"real": [(_logarithmic(rng, 1, 65536), rng.choice(widths)) for _ in range(count)]}
+    return {"real": [(logarithmic(rng, 1, 65536), rng.choice(widths)) for _ in range(count)]}
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import csv
 import random
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,7 @@ SETTINGS = (("mxfp4", "950PR"), ("fp16", "910B4"))
 Shape = tuple[int, ...]
 
 
+@cache
 def read_shapes() -> list[Shape]:
     rows = list(csv.reader(SHAPES.read_text(encoding="utf-8").splitlines()))[1:]
     return [tuple(map(int, row)) for row in rows if "".join(row).strip()]

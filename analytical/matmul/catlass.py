@@ -37,7 +37,7 @@ class Order(NamedTuple):
 def preloads(w: Workload, t: Tiling) -> bool:
     """Return whether the tiling runs under the policy that preloads and staggers K."""
     # That policy leaves a block's last Mmads to SynchronizeBlock, which these kernels of catlass never call.
-    if not w.staggers_k or (w.batch > 1 and not w.grouped) or t.singleCoreK < w.K or t.tailSplit:
+    if not w.staggers_k or (w.batch > 1 and not w.groups) or t.singleCoreK < w.K or t.tailSplit:
         return False
     # It loads one copy ahead, so it would wait for ever on a single buffer. A bias takes an event for each.
     return 2 <= t.l1Buffers <= _L1_EVENTS // (2 + w.bias)
@@ -74,7 +74,7 @@ def block_order(w: Workload, t: Tiling, along_m: int, along_n: int) -> Order:
 
     An input stays in L1 if it can. Otherwise each band sweeps the smaller input, as in catlass's examples.
     """
-    if w.grouped:  # the order is compiled in, so it cannot follow the rows of each group
+    if w.groups:  # the order is compiled in, so it cannot follow the rows of each group
         return Order(0, BAND, 1.0)
     # Copies take L1's buffers in turn, and catlass skips one whose buffer still holds the same data.
     # With a single buffer, the other input's copies could not overlap with the Cube anyway.

@@ -41,27 +41,45 @@ class _Copies(NamedTuple):
     """From the end of a chunk's copies until it has its data."""
     blocked: float
     """The next run's copies that can start before this run's last load ends, if one of them cannot."""
+    starving: float
+    stretching: float
+    """How long the rarer copies hold up the Cube, and the loop of buffers."""
 
 
-class _Run(NamedTuple):
-    """The lengths of the chains through a run."""
+class _Computing(NamedTuple):
+    """The Cube's chain through a run."""
 
-    cube: float
+    cycles: float
     """From the start of the first Mmad to the end of the last."""
-    fill: float
-    """From the start of the first copy to that of the first Mmad."""
-    feed: float
-    refeed: float
+    head: float
+    """How much shorter that is if L0 is full at the start."""
+    stall: float
+    """From the end of a block's last Mmad to the start of the next block's first."""
+    period: float
+    """The run's time among its like, if nothing else holds it up."""
+
+
+class _Feeding(NamedTuple):
+    """MTE2's chain through a run."""
+
+    cycles: float
+    resumed: float
     """Until the end of the last copy: from the start of the first copy, and of the first Mmad."""
+    fill: float
     tail: float
-    """From the end of the last copy to that of the last Mmad."""
-    idle: float
-    early: float
-    ahead: float
-    """The next run's first copy waits for a buffer. It can start `idle` after this run's last copy, `early`
-    before its last Mmad ends, and `ahead` before the Cube was free for it."""
-    least: float
-    """The run's time among its like, at the least."""
+    """From the start of the first copy to that of the first Mmad, and from the end of the last to that of
+    the last."""
+    period: float
+
+
+class _Handover(NamedTuple):
+    """When the next run's first copy finds a free buffer."""
+
+    after_copies: float
+    """How long after this run's last copy."""
+    before_end: float
+    before_start: float
+    """How long before this run's last Mmad ends, and before the Cube was free for this run."""
 
 
 class _Clock(NamedTuple):
@@ -72,6 +90,7 @@ class _Clock(NamedTuple):
     fixpipe: float
 
 
+_FOLLOWED_RUNS = 3
 _NEVER = -1e300
 """The length of a chain that does not exist."""
 
@@ -98,9 +117,42 @@ def _chunks(w: Workload, p: Pipeline, costs: RunCosts) -> _Chunks:
 
 
 @jit
-def _copies(w: Workload, p: Pipeline, costs: RunCosts, chunks: _Chunks) -> tuple[_Copies, float, float]:
-    """Return a run's copies, and how long the rarer ones hold up the Cube and the loop of buffers."""
+def _drain(w: Workload, costs: RunCosts, chunks: _Chunks, steps: int) -> float:
+    """Return how long a buffer of so many K steps stays full, if the Cube was waiting for it."""
+    return max(steps * costs.load, costs.load + w.event_cycles + (steps - 1) * chunks.step - chunks.lead)
+
+
+@jit
+def _queueing(
+    w: Workload, costs: RunCosts, chunks: _Chunks, chunk: float, trip: float
+) -> tuple[float, float]:
+    """Return how long the rarer copies hold up the Cube, and the loop of buffers.
+
+    They are those of scales or of an input that stays in L1. They are long, and the chunks queue behind them.
+    A chunk's own copies take `chunk`, and its data arrives after `trip`.
+    """
     steps, period = costs.blocks * costs.steps, chunks.steps * chunks.step
+    slack = (chunks.buffers - 1) * period + chunks.step + chunks.lead - costs.load - w.event_cycles - trip
+    pause = trip + _drain(w, costs, chunks, chunks.steps) - chunks.buffers * chunk
+    starving = stretching = 0.0
+    for index in range(2 + 2 * w.mx):
+        stream = costs.streams[index]
+        if chunks.steps < stream.steps < steps:
+            along = index == 3 and stream.steps == costs.streams[2].steps
+            before, count = costs.streams[2].copy if along else 0.0, ceil_div(steps, stream.steps)
+            # Only A's copy goes ahead of the chunk that is issued with it.
+            spare = max(0.0, slack + (index > 0) * (period - chunk) - before)
+            idle = max(0.0, (index > 0) * pause - before)
+            waits = (count - 2) * max(0.0, stream.copy - spare) + max(0.0, stream.last_copy - spare)
+            # If the next one is issued before the Cube has waited for this one, a wait serves both.
+            starving += waits / 2 if index and stream.steps <= chunks.buffers * chunks.steps else waits
+            stretching += (count - 2) * max(0.0, stream.copy - idle) + max(0.0, stream.last_copy - idle)
+    return starving, stretching
+
+
+@jit
+def _copies(w: Workload, p: Pipeline, costs: RunCosts, chunks: _Chunks) -> _Copies:
+    steps = costs.blocks * costs.steps
     total = first = chunk = last_chunk = fill = trip = 0.0
     blocked = -_NEVER
     for index in range(2 + 2 * w.mx):
@@ -117,112 +169,117 @@ def _copies(w: Workload, p: Pipeline, costs: RunCosts, chunks: _Chunks) -> tuple
         if is_frequent:
             chunk, last_chunk = chunk + stream.copy, last_chunk + stream.last_copy
             trip = max(trip, chunk + stream.latency)
-
-    # The rarer copies, of scales or of an input that stays in L1, are long, and the chunks queue behind them.
-    slack = (chunks.buffers - 1) * period + chunks.step + chunks.lead - costs.load - w.event_cycles - trip
-    loop = trip + _drain(w, costs, chunks, chunks.steps)
-    starved = stretched = 0.0
-    for index in range(2 + 2 * w.mx if first > chunk else 0):
-        stream = costs.streams[index]
-        if chunks.steps < stream.steps < steps:
-            along = index == 3 and stream.steps == costs.streams[2].steps
-            before, count = costs.streams[2].copy if along else 0.0, ceil_div(steps, stream.steps)
-            # Only A's copy goes ahead of the chunk that is issued with it.
-            spare = max(0.0, slack + (index > 0) * (period - chunk) - before)
-            idle = max(0.0, (index > 0) * (loop - chunks.buffers * chunk) - before)
-            waits = (count - 2) * max(0.0, stream.copy - spare) + max(0.0, stream.last_copy - spare)
-            # If the next one is issued before the Cube has waited for this one, a wait serves both.
-            starved += waits / 2 if index and stream.steps <= chunks.buffers * chunks.steps else waits
-            stretched += (count - 2) * max(0.0, stream.copy - idle) + max(0.0, stream.last_copy - idle)
-    return _Copies(total, first, chunk, last_chunk, fill, trip - chunk, blocked), starved, stretched
-
-
-@jit
-def _drain(w: Workload, costs: RunCosts, chunks: _Chunks, steps: int) -> float:
-    """Return how long a buffer of so many K steps stays full, if the Cube was waiting for it."""
-    return max(steps * costs.load, costs.load + w.event_cycles + (steps - 1) * chunks.step - chunks.lead)
+    starving, stretching = _queueing(w, costs, chunks, chunk, trip) if first > chunk else (0.0, 0.0)
+    return _Copies(total, first, chunk, last_chunk, fill, trip - chunk, blocked, starving, stretching)
 
 
 @jit
 def _exposed_store(w: Workload, p: Pipeline, costs: RunCosts, block: float) -> float:
     """Return how long the Cube waits for L0C between two blocks, each of which keeps it busy for `block`."""
     if p.l0cBuffers > 1:
-        return max(0.0, costs.store - block, (w.mmad_latency_cycles + costs.store - block) / 2)
+        return max(0.0, (w.mmad_latency_cycles + costs.store - block) / 2)
     store = max(w.store_start_cycles, costs.store - p.unitFlag * costs.last_mmad)
     return max(0.0, w.mmad_latency_cycles + store - p.unitFlag * costs.mmad)
 
 
 @jit
-def _run(w: Workload, p: Pipeline, costs: RunCosts) -> _Run:
-    chunks, scalar = _chunks(w, p, costs), scalar_costs(w, p)
-    copies, starved, stretched = _copies(w, p, costs, chunks)
-    count, depth, step, steps = chunks.number, chunks.buffers, chunks.step, costs.blocks * costs.steps
+def _computing(w: Workload, p: Pipeline, costs: RunCosts, chunks: _Chunks, copies: _Copies) -> _Computing:
+    scalar, steps = scalar_costs(w, p), costs.blocks * costs.steps
     last_step = step_period(w, costs.last_load, costs.last_mmad, costs.barrier, p.l0Buffers)
-    block = (costs.steps - 1) * step + last_step
-    stall = _exposed_store(w, p, costs, block)
+    # While the Cube waits for L0C, L0 fills up, so a block's first K steps follow each other sooner.
+    head = (p.l0Buffers - 1) * (chunks.step - costs.mmad - costs.barrier) * (costs.steps > 1)
+    busy = (costs.steps - 1) * chunks.step + costs.last_mmad
+    stall = max(last_step - costs.last_mmad, _exposed_store(w, p, costs, busy) - head, costs.store - busy)
     issuing = steps * scalar.step + costs.blocks * scalar.block
     if p.interpreted:
         issuing += steps * (scalar.copy / costs.streams[0].steps + scalar.copy / costs.streams[1].steps)
-    cube = costs.blocks * (block + stall) + starved
-    least = max(cube, issuing)
-    cube = max(cube - stall - last_step, issuing - scalar.step - copies.fill) + costs.last_mmad
-
-    # A buffer is refilled only after it was drained, and the Cube has to live off the others meanwhile.
-    drain, last_drain = _drain(w, costs, chunks, chunks.steps), _drain(w, costs, chunks, chunks.last_steps)
-    loop, start = copies.chunk + copies.latency + drain, costs.load + w.event_cycles
-    laps = ceil_div(count, depth) - 1
-    shorter = copies.chunk - copies.last_chunk
-    looping = copies.first + laps * loop + (count - 1 - laps * depth) * copies.chunk - shorter + stretched
-    resume = min(drain - start, (chunks.steps - 1) * step - chunks.lead)
-    # Between two blocks of a run, MTE2 fills all buffers and then waits with the Cube.
-    gap = stall + resume + copies.latency + start + chunks.steps * step - depth * copies.chunk
-    total = copies.total + (costs.blocks - 1) * max(0.0, gap) * (costs.steps > depth * chunks.steps)
-    feed, refeed = max(total, looping), _NEVER
-    if count > depth:
-        ahead = copies.first + (depth - 1) * copies.chunk
-        if depth > 1 and copies.first > copies.chunk:
-            ahead = min(ahead + copies.first - copies.chunk, copies.total - copies.last_chunk)
-        refeed = resume + max(total - ahead, looping - copies.first - loop + copies.chunk)
-    least = max(least, (count * loop - shorter - drain + last_drain) / depth + stretched)
-
-    ending = (chunks.last_steps - 1) * step + costs.last_mmad
-    ending += (ceil_div(chunks.last_steps, costs.steps) - 1) * stall if costs.blocks > 1 else 0.0
-    tail = copies.latency + start + ending + (count > 1) * max(0.0, chunks.steps * step - copies.last_chunk)
-    later = 0.0 if depth == 1 else copies.last_chunk + (depth - 2) * copies.chunk
-    idle = copies.latency + drain - later if count >= depth else 0.0
-    early = chunks.lead + costs.last_mmad
-    idle = max(0.0, idle, copies.latency + last_drain - copies.blocked)
-    ahead = early + stall + (depth - count - 1) * chunks.steps * step if count < depth else -_NEVER
-    cover = (chunks.last_steps + (depth - 2) * chunks.steps) * step if count >= depth else -_NEVER
-    early += min(copies.blocked, cover)
-    return _Run(cube, copies.fill + start, feed, refeed, tail, idle, early, ahead, max(least, total))
+    period = costs.blocks * (busy + stall) + copies.starving
+    cycles = max(period - stall, issuing - scalar.step - copies.fill + costs.last_mmad)
+    return _Computing(cycles, head, stall, max(period, issuing))
 
 
 @jit
-def _advance(w: Workload, p: Pipeline, costs: RunCosts, run: _Run, clock: _Clock) -> _Clock:
-    begun = max(clock.mte2 + run.fill, clock.cube)
-    fed = max(clock.mte2 + run.feed, begun + run.refeed)
-    done = max(begun + run.cube, fed + run.tail)
-    ready = done + w.mmad_latency_cycles
-    stored = max(clock.fixpipe + (costs.blocks - 1) * costs.store, ready - p.unitFlag * costs.last_mmad)
-    stored = max(stored + costs.store, ready + w.store_start_cycles)
-    free = clock.fixpipe if p.l0cBuffers > 1 else stored - p.unitFlag * costs.mmad
-    mte2 = max(fed + run.idle, begun + run.cube - run.early, clock.cube - run.ahead)
-    return _Clock(mte2, max(done + costs.barrier, free), stored)
+def _feeding(
+    w: Workload, p: Pipeline, costs: RunCosts, chunks: _Chunks, copies: _Copies, stall: float
+) -> _Feeding:
+    count, depth, step, start = chunks.number, chunks.buffers, chunks.step, costs.load + w.event_cycles
+    # A buffer is refilled only after it was drained, and the Cube has to live off the others meanwhile.
+    drain, last_drain = _drain(w, costs, chunks, chunks.steps), _drain(w, costs, chunks, chunks.last_steps)
+    loop, laps = copies.chunk + copies.latency + drain, ceil_div(count, depth) - 1
+    shorter = copies.chunk - copies.last_chunk
+    looping = laps * loop + (count - 1 - laps * depth) * copies.chunk - shorter + copies.stretching
+    period = (count * loop - shorter - drain + last_drain) / depth + copies.stretching
+
+    # While the Cube waits for L0C, MTE2 fills all buffers, and again those that L0 has emptied.
+    freed = p.l0Buffers // chunks.steps if chunks.steps <= p.l0Buffers else 0
+    resume, filled = ((freed + 1) * chunks.steps - 1) * step - chunks.lead, depth + freed
+    gap = stall + resume + copies.latency + start + chunks.steps * step - filled * copies.chunk
+    total = copies.total + (costs.blocks - 1) * max(0.0, gap) * (costs.steps > filled * chunks.steps)
+    resumed = _NEVER
+    if count > filled:
+        ahead = copies.first + (filled - 1) * copies.chunk
+        if depth > 1 and copies.first > copies.chunk:
+            ahead = min(ahead + copies.first - copies.chunk, copies.total - copies.last_chunk)
+        resumed = resume + max(total - ahead, looping - loop * filled / depth + copies.chunk)
+
+    tail = copies.latency + start + (chunks.last_steps - 1) * step + costs.last_mmad
+    tail += (ceil_div(chunks.last_steps, costs.steps) - 1) * stall if costs.blocks > 1 else 0.0
+    # A short last copy ends while the chunk before it is still being multiplied.
+    tail += (count > 1) * max(0.0, chunks.steps * step - copies.last_chunk)
+    return _Feeding(
+        max(total, copies.first + looping), resumed, copies.fill + start, tail, max(period, total)
+    )
+
+
+@jit
+def _handover(w: Workload, costs: RunCosts, chunks: _Chunks, copies: _Copies, stall: float) -> _Handover:
+    depth, unloaded = chunks.buffers, chunks.lead + costs.last_mmad
+    blocked = max(0.0, copies.latency + _drain(w, costs, chunks, chunks.last_steps) - copies.blocked)
+    if chunks.number < depth:  # the buffer is one that an earlier run used
+        earlier = (depth - chunks.number - 1) * chunks.steps * chunks.step
+        return _Handover(blocked, unloaded + copies.blocked, unloaded + stall + earlier)
+    # A rarer copy of A goes first, and needs no buffer of the chunks.
+    a = costs.streams[0]
+    leading = a.copy * (min(costs.blocks * costs.steps, a.steps) > chunks.steps)
+    copied = leading + (0.0 if depth == 1 else copies.last_chunk + (depth - 2) * copies.chunk)
+    computed = leading + (chunks.last_steps + (depth - 2) * chunks.steps) * chunks.step
+    freed = copies.latency + _drain(w, costs, chunks, chunks.steps) - copied
+    return _Handover(max(blocked, freed), unloaded + min(copies.blocked, computed), -_NEVER)
+
+
+@jit
+def _after_runs(w: Workload, p: Pipeline, costs: RunCosts, number: int, clock: _Clock) -> _Clock:
+    """Return the clock after so many equal runs. The last one that is followed stands for the rest."""
+    chunks = _chunks(w, p, costs)
+    copies = _copies(w, p, costs, chunks)
+    cube = _computing(w, p, costs, chunks, copies)
+    feed, handover = (
+        _feeding(w, p, costs, chunks, copies, cube.stall),
+        _handover(w, costs, chunks, copies, cube.stall),
+    )
+    before = clock
+    for _ in range(min(number, _FOLLOWED_RUNS)):
+        begun = max(clock.mte2 + feed.fill, clock.cube - cube.head)
+        fed = max(clock.mte2 + feed.cycles, begun + feed.resumed)
+        done = max(begun + cube.cycles, fed + feed.tail)
+        ready = done + w.mmad_latency_cycles
+        stored = max(clock.fixpipe + (costs.blocks - 1) * costs.store, ready - p.unitFlag * costs.last_mmad)
+        stored = max(stored + costs.store, ready + w.store_start_cycles)
+        l0c_free = clock.fixpipe if p.l0cBuffers > 1 else stored - p.unitFlag * costs.mmad
+        l1_free = max(begun + cube.cycles - handover.before_end, clock.cube - handover.before_start)
+        before = clock
+        clock = _Clock(max(fed + handover.after_copies, l1_free), max(done + costs.barrier, l0c_free), stored)
+    rest = max(0, number - _FOLLOWED_RUNS) * max(cube.period, feed.period, clock.fixpipe - before.fixpipe)
+    return _Clock(clock.mte2 + rest, clock.cube + rest, clock.fixpipe + rest)
 
 
 @jit
 def estimate_schedule(w: Workload, plan: Schedule) -> float:
     """Return the closed form's cycles for a schedule."""
-    p, clock = plan.pipeline, _Clock(0.0, 0.0, 0.0)
+    clock = _Clock(0.0, 0.0, 0.0)
     for phase in plan.phases:
         if phase.number:
-            costs = run_costs(w, p, phase)
-            run, before = _run(w, p, costs), clock
-            for _ in range(min(phase.number, 3)):
-                before, clock = clock, _advance(w, p, costs, run, clock)
-            rest = max(0, phase.number - 3) * max(run.least, clock.fixpipe - before.fixpipe)
-            clock = _Clock(clock.mte2 + rest, clock.cube + rest, clock.fixpipe + rest)
+            clock = _after_runs(w, plan.pipeline, run_costs(w, plan.pipeline, phase), phase.number, clock)
     return task_cycles(w, plan, clock.fixpipe)
 
 

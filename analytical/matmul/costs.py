@@ -160,7 +160,8 @@ def _stream(
 def queued(w: Workload, own_cycles: float, shared_cycles: float) -> float:
     """Return the longer of two limits, and the queues that build up as the other comes near it."""
     longer, shorter = max(own_cycles, shared_cycles), min(own_cycles, shared_cycles)
-    return longer * (1 + w.queue_share * (shorter / longer) ** 3)
+    load = shorter / longer
+    return longer + w.queue_share * shorter * load * load
 
 
 @jit

@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.fixes import FIX_MARGIN
-from tilewright.analytical.jit import ceil_div, empty_records, jit, record_dtype, round_up
+from tilewright.analytical.jit import ceil_div, empty_records, jit, record_dtype, round_up, zeros_on_stack
+from tilewright.analytical.matmul.catlass import block_order
 from tilewright.analytical.matmul.costs import HBM_BURST_BYTES, load_cycles
 from tilewright.analytical.matmul.effort import Effort
 from tilewright.analytical.matmul.legalize import pinned
+from tilewright.analytical.matmul.pipeline import holds_both
 from tilewright.analytical.matmul.promise import CUT, Cut, Deal, Side, copy_rates, price, promise
-from tilewright.analytical.matmul.records import BASIC, FRACTAL, FREE, TILES, Tiling, Workload
+from tilewright.analytical.matmul.records import BASIC, FRACTAL, FREE, TILES, TILING, Tiling, Workload
 from tilewright.analytical.matmul.rules import (
     block_needs_fix,
     buffer_rules,
@@ -37,6 +39,11 @@ SPLIT_ROUNDS = (1.0, 2.0, 1.5, 2.5)
 """Split-K aims at these numbers of rounds. Tail splitting can spread half a round over all cores."""
 SPLIT_TAIL = 0.26
 """The share of a round that is left however finely the blocks of the last round are cut."""
+_MOST_COPIED = 0.6
+"""An input is worth holding in L1 if no more than this share of the dealt blocks still copy it."""
+_PLAIN, _SPLIT_TAIL, _HELD, _WAYS = range(4)
+"""Dealt blocks go to the fewest cores that need no more rounds, or have their last round split, or keep an
+input in L1."""
 
 Cuts = NDArray[Any]
 """An array of `Cut` records."""
@@ -49,9 +56,13 @@ class Geometry:
     singleCoreK: int
     baseM: int
     baseN: int
+    tailSplit: int
+    holds: int
+    """1 if dealt blocks are meant to find one of their inputs in L1."""
 
 
-_GEOMETRY = record_dtype(Geometry)
+GEOMETRY = record_dtype(Geometry)
+_FLOAT = np.dtype(np.float64)
 
 
 class Geometries(NamedTuple):
@@ -68,6 +79,10 @@ class _Search(NamedTuple):
     """The tiling that needs the least of every buffer. Blocks are tried in it."""
     lengths: NDArray[np.int64]
     """For each number of units of K that there is room for, the K that a step or a copy can span."""
+    held: Tiling
+    """A tiling whose two buffers in L1 hold all of K. The order of dealt blocks is tried in it."""
+    best: NDArray[np.float64]
+    """The best promise so far, as its only element."""
 
 
 @jit
@@ -115,7 +130,18 @@ def _set_cut(search: _Search, side: Side, cut: Cut, block: int, blocks: float) -
     cut.block, cut.blocks, cut.per_copy_byte = block, blocks, 4 * block / w.l1_bytes
     cut.base_k = pinned(search.pins.baseK, lengths[min(len(lengths) - 1, int(side.l0_units / block))])
     if w.kernel == BASIC and w.K % (8 * w.unit_k) and _l1_units(w, block) * w.unit_k < w.K:
-        cut.per_copy_byte = 1 / (lengths[min(len(lengths) - 1, _l1_units(w, block))] * w.element_bytes)
+        copy_k = shorter = lengths[min(len(lengths) - 1, _l1_units(w, block))]
+        base_k = smaller = int(cut.base_k)
+        # A copy is a whole number of K steps, so whichever of the two loses less gives way.
+        while shorter % base_k and shorter > base_k:
+            shorter = lengths[(shorter - 1) // w.unit_k]
+        while search.pins.baseK == FREE and copy_k % smaller:
+            smaller = lengths[(smaller - 1) // w.unit_k]
+        if copy_k * smaller >= shorter * base_k:
+            cut.base_k = smaller
+        else:
+            copy_k = shorter
+        cut.per_copy_byte = 1 / (copy_k * w.element_bytes)
     price(w, side, cut)
 
 
@@ -165,54 +191,86 @@ def _cut_slab(search: _Search, side: Side, slab: Cut, shortest: float, cuts: Cut
 
 
 @jit
-def _deal(w: Workload, pins: Tiling, m: Cut, n: Cut, k: int) -> Deal:
-    """Dealt blocks go to the fewest cores that need no more rounds, unless their last round can be split."""
-    splits = 1 if k >= w.K else ceil_div(w.K, k)
-    blocks = m.blocks * n.blocks * w.batch * splits
-    if w.kernel != TILES:
-        return Deal(k, splits, m.parts * n.parts, blocks)
-    cores = pinned(pins.cores, w.cores)
+def _slab_deal(w: Workload, m: Cut, n: Cut, k: int) -> Deal:
+    return Deal(k, 1, m.parts * n.parts, m.blocks * n.blocks * w.batch, False, 1.0, 1.0)
+
+
+@jit
+def _deal(search: _Search, m: Cut, n: Cut, k: int, way: int) -> Deal:
+    """Return one of the `_WAYS` to deal blocks to the cores. It has no cores if there is no such way."""
+    w, pins = search.w, search.pins
+    splits, none = 1 if k >= w.K else ceil_div(w.K, k), Deal(k, 1, 0, 0.0, False, 1.0, 1.0)
+    blocks, cores = m.blocks * n.blocks * w.batch * splits, pinned(pins.cores, w.cores)
+    if (way != _PLAIN and blocks <= cores) or (way == _SPLIT_TAIL and pins.tailSplit == 0):
+        return none
+    if way == _HELD and (splits > 1 or blocks <= 2 * cores or not holds_both(w, m.block + n.block)):
+        return none
     rounds = np.ceil(blocks / cores)
     leftover = blocks - (rounds - 1) * cores
-    if pins.tailSplit != 0 and rounds > 1 and 2 * leftover <= cores:
-        return Deal(k, splits, cores, rounds - 1 + SPLIT_TAIL + (1 - SPLIT_TAIL) / np.floor(cores / leftover))
-    return Deal(k, splits, pinned(pins.cores, math.ceil(blocks / rounds)), rounds)
+    can_split = pins.tailSplit != 0 and rounds > 1 and 2 * leftover <= cores
+    if way == _SPLIT_TAIL:
+        tail = SPLIT_TAIL + (1 - SPLIT_TAIL) / np.floor(cores / leftover)
+        return Deal(k, splits, cores, rounds - 1 + tail, True, 1.0, 1.0) if can_split else none
+    if way == _PLAIN:
+        # A split tail is better, unless it costs the staggered starts along K.
+        if can_split and not (w.staggers_k and splits == 1):
+            return none
+        return Deal(k, splits, pinned(pins.cores, math.ceil(blocks / rounds)), rounds, False, 1.0, 1.0)
+    held = search.held
+    held.cores, held.baseM, held.baseN = cores, m.block, n.block
+    direction, _, copied = block_order(w, held, int(m.blocks), int(n.blocks))
+    if copied > _MOST_COPIED:
+        return none
+    return Deal(k, splits, cores, rounds, False, 1.0 if direction else copied, copied if direction else 1.0)
 
 
 @jit
-def _offer(search: _Search, m: Cut, n: Cut, k: int, found: Geometries) -> None:
+def _offer(search: _Search, m: Cut, n: Cut, deal: Deal, found: Geometries) -> None:
     """Keep a geometry if it is among the most promising, and the buffers can hold its block."""
-    w, least, deal = search.w, search.least, _deal(search.w, search.pins, m, n, k)
-    cycles = promise(w, search.pins, m, n, deal, worst(found.ranking))
-    if w.kernel == BASIC and block_needs_fix(w, m.shortest, n.shortest, int(min(m.base_k, n.base_k))):
-        cycles *= 1 + FIX_MARGIN
+    w, least, limit = (
+        search.w,
+        search.least,
+        min(worst(found.ranking), (1 + search.effort.slack) * search.best[0]),
+    )
+    cycles = promise(w, search.effort, search.pins, m, n, deal, limit)
+    if cycles < limit and w.kernel == BASIC:
+        cycles *= 1 + FIX_MARGIN * block_needs_fix(w, m.shortest, n.shortest, int(min(m.base_k, n.base_k)))
     least.baseM, least.baseN = m.block, n.block
-    if admits(found.ranking, cycles) and not buffer_rules(w, least):
+    if cycles < limit and not buffer_rules(w, least):
+        search.best[0] = min(search.best[0], cycles)
         each = found.slots[admit(found.ranking, cycles)]
-        each.singleCoreM, each.singleCoreN, each.singleCoreK = m.slab, n.slab, k
+        each.singleCoreM, each.singleCoreN, each.singleCoreK = m.slab, n.slab, deal.k
         each.baseM, each.baseN, each.cores = m.block, n.block, deal.cores
+        each.tailSplit, each.holds = deal.tail_split, deal.copied_a * deal.copied_b < 1
 
 
 @jit
-def _offer_splits(search: _Search, m: Cut, n: Cut, found: Geometries) -> None:
-    """Offer a block with all of K and, where that is allowed, with the parts of K that fill the cores."""
+def _offer_splits(search: _Search, m: Cut, n: Cut, found: Geometries) -> int:
+    """Offer a block with all of K and, where that is allowed, with the parts of K that fill the cores.
+
+    Returns how many geometries that makes.
+    """
     w, pins = search.w, search.pins
-    k, previous = pinned(pins.singleCoreK, w.K), 0
+    k, previous, count = pinned(pins.singleCoreK, w.K), 0, 0
     for aim in range(1 + search.effort.splittings * (pins.singleCoreK == FREE)):
         if aim:
             splits = int(SPLIT_ROUNDS[aim - 1] * w.cores * m.per_side * n.per_side / w.batch + 1e-9)
             if splits < 2:
                 continue
             k = min(w.K, round_up(ceil_div(w.K, splits), 8 * w.line_bytes // w.bits))
-        if k != previous:
-            _offer(search, m, n, k, found)
+        for way in range(0 if k == previous else _WAYS if w.kernel == TILES else 1):
+            deal = _deal(search, m, n, k, way) if w.kernel == TILES else _slab_deal(w, m, n, k)
+            if deal.cores:
+                _offer(search, m, n, deal, found)
+                count += 1
         previous = k
+    return count
 
 
 @jit
-def _rank_slabs(search: _Search, along_m: Cuts, along_n: Cuts, ranking: Ranking) -> None:
-    """Rank the pairs of slabs. The slot of a pair is its place in the table of all pairs."""
-    w, pins, last = search.w, search.pins, len(along_n) - 1
+def _rank_slabs(search: _Search, along_m: Cuts, along_n: Cuts, ranking: Ranking) -> int:
+    """Rank the pairs of slabs, and count those weighed. A pair's slot is its place among all pairs."""
+    w, pins, last, count = search.w, search.pins, len(along_n) - 1, 0
     for row in range(len(along_m)):
         m = along_m[row]
         while last >= 0 and m.parts * along_n[last].parts > w.cores:
@@ -220,12 +278,16 @@ def _rank_slabs(search: _Search, along_m: Cuts, along_n: Cuts, ranking: Ranking)
         patience = search.effort.patience
         for column in range(last, -1, -1):
             n = along_n[column]
-            if w.kernel == TILES or pins.cores in (FREE, m.parts * n.parts):
-                cycles = promise(w, pins, m, n, _deal(w, pins, m, n, w.K), worst(ranking))
+            if w.kernel == TILES:
+                admit_at(ranking, 0.0, 0)
+            elif pins.cores in (FREE, m.parts * n.parts):
+                cycles = promise(w, search.effort, pins, m, n, _slab_deal(w, m, n, w.K), worst(ranking))
                 patience = search.effort.patience if admits(ranking, cycles) else patience - 1
                 admit_at(ranking, cycles, row * len(along_n) + column)
+                count += 1
                 if not patience:
                     break
+    return count
 
 
 @jit
@@ -241,7 +303,12 @@ def _least_area(search: _Search, m: Cut, n: Cut) -> float:
         return 0.0
     largest = min(1.0, m.slab / USUAL_SIDE) * min(1.0, n.slab / USUAL_SIDE) * largest_block(w, 1)
     sharers = w.cores / w.batch if w.kernel == TILES else 1.0
-    return min(effort.small_block * largest, m.slab * (n.slab / (effort.small_blocks * sharers)))
+    side = math.sqrt(effort.small_held_block * largest_block(w, 1))
+    can_hold = w.kernel != BASIC and holds_both(w, 2 * int(side))
+    return min(
+        (effort.small_held_block if can_hold else effort.small_block) * largest,
+        m.slab * (n.slab / (effort.small_blocks * sharers)),
+    )
 
 
 @jit
@@ -257,8 +324,7 @@ def _offer_blocks(search: _Search, along_m: Cuts, along_n: Cuts, least_area: flo
             n = along_n[column]
             if count and m.extent * n.extent < least_area:
                 break
-            _offer_splits(search, m, n, found)
-            count += 1
+            count += _offer_splits(search, m, n, found)
     return count
 
 
@@ -271,19 +337,19 @@ def geometries(w: Workload, pins: Tiling, least: Tiling, effort: Effort) -> tupl
     side_m = _side(w, least, False, pins.singleCoreM, pins.baseM)
     side_n = _side(w, least, True, pins.singleCoreN, pins.baseN)
     lengths = _lengths(w, int(max(side_m.l0_units, side_n.l0_units)) // FRACTAL)
-    search = _Search(w, pins, effort, least, lengths)
+    held = zeros_on_stack(1, TILING)[0]
+    held.singleCoreK, held.baseK, held.stepKa, held.l1Buffers = w.K, ceil_div(w.K, 2), 1, 2
+    search = _Search(w, pins, effort, least, lengths, held, zeros_on_stack(1, _FLOAT))
+    search.best[0] = math.inf
     room = max(2 * w.cores, max(side_m.longest, side_n.longest) // FRACTAL)
     cuts = empty_records(4 * room, CUT)
     usual_m = min(side_m.longest, max(w.unit_m, largest_block(w, least.l0cBuffers) // USUAL_SIDE))
     slabs_m = cuts[: _cut_side(search, side_m, usual_m, cuts)]
     slabs_n = cuts[room : room + _cut_side(search, side_n, min(side_n.longest, USUAL_SIDE), cuts[room:])]
     pairs = new_ranking(min(effort.slabs, len(slabs_m) * len(slabs_n)))
-    _rank_slabs(search, slabs_m, slabs_n, pairs)
+    weighed = _rank_slabs(search, slabs_m, slabs_n, pairs)
 
-    found, weighed = (
-        Geometries(new_ranking(effort.geometries), empty_records(effort.geometries, _GEOMETRY)),
-        0,
-    )
+    found = Geometries(new_ranking(effort.geometries), empty_records(effort.geometries, GEOMETRY))
     blocks_m, blocks_n = cuts[2 * room :], cuts[3 * room :]
     for place in range(close(pairs)):
         row, column = divmod(pairs[place].slot, len(slabs_n))

@@ -92,7 +92,7 @@ def _list_launches(w: Workload, t: Tiling, found: Tilings, estimates: Floats) ->
         if has_choice:
             t.cores = w.cores if t.tailSplit else min(w.cores, block_count(w, t))
             # Where the routing is unknown, the cores that even groups can spare are needed under skew.
-            may_be_skewed = w.grouped and w.batch > 1 and not w.group_kinds
+            may_be_skewed = w.groups and w.batch > 1 and not w.group_kinds
             has_choice = t.cores != block_count(w, t) and not may_be_skewed
     elif has_choice:
         t.singleCoreM, t.singleCoreN = whole_block_slabs(w, t.baseM, t.baseN, w.cores)

@@ -80,7 +80,7 @@ def _fit_axis(
 @jit
 def cut_block(w: Workload, pins: Tiling, t: Tiling) -> None:
     """Halve the longer free side of the block until L0 and the bias table can hold it."""
-    t.baseM = pinned(pins.baseM, min(t.baseM, round_up(w.M, w.unit_m)))
+    t.baseM = pinned(pins.baseM, min(t.baseM, round_up(w.matrix_m, w.unit_m)))
     t.baseN = pinned(pins.baseN, min(t.baseN, round_up(w.N, w.unit_n)))
     tallest, widest = longest_block_sides(w, pins)
     largest = largest_block(w, pinned(pins.l0cBuffers, 1))

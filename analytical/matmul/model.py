@@ -17,10 +17,10 @@ from tilewright.analytical.matmul import moves, pruning, roofline, space, varian
 from tilewright.analytical.matmul.advice import advice
 from tilewright.analytical.matmul.closed_form import estimated_cycles
 from tilewright.analytical.matmul.coverage import coverage
-from tilewright.analytical.matmul.effort import INSTANT, THOROUGH
+from tilewright.analytical.matmul.efforts import Efforts, efforts
 from tilewright.analytical.matmul.legalize import fit
 from tilewright.analytical.matmul.library import library_task, tiles_to_library_us
-from tilewright.analytical.matmul.local_search import score
+from tilewright.analytical.matmul.pool import score
 from tilewright.analytical.matmul.problem import MAX_ELEMENTS, Matmul
 from tilewright.analytical.matmul.records import FREE, TILING, Tilings, as_records, as_rows, workload
 from tilewright.analytical.matmul.refitting import refit
@@ -61,6 +61,11 @@ class MatmulModel(Model):
     def _w(self) -> Any:
         return workload(self._problem)
 
+    @cached_property
+    def _like(self) -> NDArray[Any]:
+        """The workloads that the search takes."""
+        return cast(NDArray[Any], self._w[None])
+
     def _records(self, tiling: Tiling) -> Tilings:
         return np.array([itemgetter(*self._names)(tiling)], TILING)
 
@@ -84,14 +89,20 @@ class MatmulModel(Model):
             fixed["unitFlag"] = 0
         return self._records(dict.fromkeys(self._names, FREE) | fixed | pins)[0]
 
+    @property
+    def _efforts(self) -> Efforts:
+        return efforts(self._problem.kernel, self._problem.chip.traits.priors)
+
     @cached_property
     def _baseline(self) -> Tilings:
-        return space.baseline(self._w, self._pins)
+        return space.baseline(self._like[0], self._pins)
 
     def _prune(self, *efforts: Any) -> pruning.Pruned:
-        pruned = pruning.prune(self._w, self._pins, *efforts)
-        if not len(pruned.tilings) and efforts[-1] is not THOROUGH:
-            return self._prune(THOROUGH)  # pins can rule out all of the most promising geometries
+        pruned = pruning.prune(self._like, self._pins, *efforts)
+        if not len(pruned.tilings) and efforts[-1] is not self._efforts.thorough:
+            return self._prune(
+                self._efforts.thorough
+            )  # pins can rule out all of the most promising geometries
         if not len(pruned.tilings):
             raise NoTilingError(self._why_nothing_fits())
         return pruned
@@ -116,27 +127,30 @@ class MatmulModel(Model):
     def sample(self, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
         drawn, _ = space.draw(self._w, self._pins, rng, max(space.DRAWS, 50 * count))
         # Where legal tilings are rare, the draws may all miss. Pruning finds some by construction.
-        found = np.concatenate([drawn, self._prune(INSTANT).tilings])
+        found = np.concatenate([drawn, self._prune(self._efforts.instant).tilings])
         rows = as_rows(found[pruning.first_occurrences(found)])
         return rows[self.legal(rows)][:count]
 
     def estimate(self) -> Pick:
-        p, w, pins = self._problem, self._w[None], self._pins[None]
-        row, cycles, _, counts = pruning.search(w, pins, INSTANT, p.M, p.N, p.K, pruning.NO_ROOM)
+        p, w, pins = self._problem, self._like, self._pins[None]
+        row, cycles, _, counts = pruning.search(
+            w, pins, self._efforts.instant, p.M, p.N, p.K, pruning.NO_ROOM
+        )
         if counts[0] == pruning.HOPELESS:
             raise NoTilingError(self._why_nothing_fits())
         if cycles == math.inf:
-            pruned = self._prune(THOROUGH)
+            pruned = self._prune(self._efforts.thorough)
             row, cycles = pruned.tilings[0].item(), float(pruned.cycles[0])
         return Pick(dict(zip(self._names, row, strict=True)), cycles / self._mhz)
 
     def shortcut(self) -> Shortcut | None:
         problem = self._problem
-        if problem.groups or "singleCoreK" in dict(self.task.pins):
+        if problem.group_index or "singleCoreK" in dict(self.task.pins):
             return None
-        w, pins, mhz = self._w[None], self._pins[None], self._mhz
+        w, pins, mhz = self._like, self._pins[None], self._mhz
+        instant = self._efforts.instant
         search, no_room = pruning.search, pruning.NO_ROOM
-        limit = min(MAX_SIZE, math.isqrt(MAX_ELEMENTS // problem.batch))
+        limit = min(MAX_SIZE, math.isqrt(MAX_ELEMENTS // (problem.groups or problem.batch)))
         kinds = {
             fixes: tiling_type(self._names, fix_names(problem, *fixes))
             for fixes in product((False, True), repeat=2)
@@ -144,24 +158,30 @@ class MatmulModel(Model):
 
         def estimate(m: int, n: int, k: int) -> Estimate | None:
             if type(m) is type(n) is type(k) is int and 0 < m <= limit and 0 < n <= limit and 0 < k <= limit:
-                row, cycles, fixes, _ = search(w, pins, INSTANT, m, n, k, no_room)
+                row, cycles, fixes, _ = search(w, pins, instant, m, n, k, no_room)
                 if cycles < math.inf:
                     return tuple.__new__(kinds[fixes], row), cycles / mhz
             return None
 
         return estimate
 
+    def searched(self, is_thorough: bool) -> pruning.Pruned:
+        """Return the tilings of a thorough or a moderate search. The instant answer is among them."""
+        instant, moderate, thorough = self._efforts
+        return self._prune(instant, thorough if is_thorough else moderate)
+
     def prune(self, margin: float, limit: int) -> Shortlist:
-        # With the instant answer among its tilings, a search can never lose to it.
-        pruned = self._prune(INSTANT, THOROUGH)
+        pruned = self.searched(True)
         kept = np.flatnonzero(pruned.cycles <= pruned.cycles[0] * (1 + margin))[:limit]
-        legal = max(space.legal_count(self._w, self._pins), len(pruned.tilings))
+        legal = max(space.legal_count(self._like[0], self._pins), len(pruned.tilings))
         stages = {"legal": legal, **pruned.stages, "shortlist": len(kept)}
         return Shortlist(as_rows(pruned.tilings[kept]), pruned.cycles[kept] / self._mhz, stages)
 
     def neighbours(self, tiling: Tiling) -> NDArray[np.int64]:
         origin = self._records(tiling)
-        found = np.concatenate([origin, moves.neighbours(self._w, self._pins, origin)])
+        found = np.concatenate(
+            [origin, moves.neighbours(self._w, self._efforts.instant[0, 0], self._pins, origin)]
+        )
         return as_rows(found[pruning.first_occurrences(found)[1:]])
 
     def refit(self, tiling: Tiling) -> Tiling | None:
@@ -236,10 +256,10 @@ class MatmulModel(Model):
         return dict(self._library_pick.tiling)
 
     def library_us(self, tiling: Tiling | None = None) -> float:
+        if isinstance(self._library, StockModel):
+            return self._library.library_us(tiling)
         tiling, pick = tiling or self.library_tiling(), self._library_pick
         time_us = pick.time_us if pick and pick.tiling == tiling else self._library.simulate(tiling).task_us
-        if isinstance(self._library, StockModel):
-            return time_us
         constants = self.task.operator.calibration(self._problem.chip).constants
         return float(tiles_to_library_us(constants, time_us))
 

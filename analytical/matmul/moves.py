@@ -7,9 +7,10 @@ import numpy as np
 
 from tilewright.analytical.jit import ceil_div, entry, jit, round_up
 from tilewright.analytical.matmul.costs import HBM_SECTOR_BYTES
+from tilewright.analytical.matmul.effort import Weights
 from tilewright.analytical.matmul.legalize import block_count, fit
 from tilewright.analytical.matmul.pipeline import hold_input, set_copies
-from tilewright.analytical.matmul.records import FREE, TILES, TILING, Tiling, Tilings, Workload
+from tilewright.analytical.matmul.records import FRACTAL, FREE, TILES, TILING, Tiling, Tilings, Workload
 from tilewright.analytical.matmul.rules import MAX_SCALE_FACTOR, steps_are_tied
 
 
@@ -41,6 +42,7 @@ class Move(IntEnum):
     SLAB_N = auto()
     GRID_M = auto()
     GRID_N = auto()
+    REGRID = auto()
     SPLITS = auto()
     ROUNDS = auto()
     NEXT_GEOMETRY = auto()
@@ -50,11 +52,11 @@ class Move(IntEnum):
 _UP, _DOWN = 1.0001, 0.9999
 """Factors that lead to the next value, however large the present one."""
 _WHOLE = 1000
-_SIDE = (2, 0.5, 4, _UP, _DOWN)
+_SIDE = (2, 0.5, 4, _UP, _DOWN, _WHOLE)
 _AMOUNTS = {
     Move.COPY: (2, 0.5, 0.75, 0.25, _WHOLE),
     Move.ALIGN: (1,),
-    Move.HOLD: (1,),
+    Move.HOLD: (2, 3, 4),
     Move.DEEPEN: (3, 4),
     Move.STEPS: (2, 0.5, 1.5, _UP, _DOWN, 4, 0.25),
     Move.SCALES: (2, 0.5, 4, 127, _UP, _DOWN),
@@ -77,42 +79,19 @@ _AMOUNTS = {
     Move.SLAB_N: (_UP, _DOWN, 1),
     Move.GRID_M: (_UP, _DOWN),
     Move.GRID_N: (_UP, _DOWN),
+    Move.REGRID: (_UP, _DOWN, 2, 0.5),
     Move.SPLITS: (_UP, _DOWN, 2, 0.5, 4),
     Move.ROUNDS: (_UP, _DOWN, 1),
+    Move.NEXT_GEOMETRY: (0, 1),
 }
-_QUICK = (
-    (Move.COPY, 0.25),
-    (Move.DEEPEN, 4),
-    (Move.COPY, 0.75),
-    (Move.COPY, 2),
-    (Move.STEP_B, _UP),
-    (Move.NEXT_GEOMETRY, 1),
-    (Move.HOLD, 1),
-    (Move.NEXT_GEOMETRY, 0),
-    (Move.BLOCKS_M, _DOWN),
-    (Move.SPLITS, _UP),
-    (Move.BASE_K, 1.5),
-    (Move.SLAB_N, _DOWN),
-    (Move.NEXT_GEOMETRY, 1),
-    (Move.STEPS, _UP),
-    (Move.SCALES, 2),
-    (Move.COPY, _WHOLE),
-    (Move.STEP_B, 2),
-    (Move.STEP_B, 4),
-    (Move.SPLITS, _DOWN),
-    (Move.SPLITS, 2),
-)
-"""The moves that gain most for the tilings that they time, in the order in which a short walk makes them."""
-_OTHERS = [
-    (kind, each) for kind, amounts in _AMOUNTS.items() for each in amounts if (kind, each) not in _QUICK
-]
+_MOVES = [(kind, amount) for kind, amounts in _AMOUNTS.items() for amount in amounts]
+_WORDS = {_UP: "up", _DOWN: "down"}
 
-KINDS = np.array([kind for kind, _ in (*_QUICK, *_OTHERS)])
-AMOUNTS = np.array([amount for _, amount in (*_QUICK, *_OTHERS)], np.float64)
-QUICK_MOVES = len(_QUICK)
-PIPELINE_MOVES = QUICK_MOVES + sum(kind <= Move.TAIL_SPLIT for kind, _ in _OTHERS)
-ALL_MOVES = len(KINDS)
-"""Each of these three counts the moves from the start of `KINDS` and `AMOUNTS`."""
+MOVES = tuple(f"{kind.name} {_WORDS.get(amount, amount)}" for kind, amount in _MOVES)
+"""The names of all moves. A move's number is its place here."""
+KINDS = np.array([kind for kind, _ in _MOVES])
+AMOUNTS = np.array([amount for _, amount in _MOVES], np.float64)
+ALL_MOVES = len(MOVES)
 
 
 @jit
@@ -135,20 +114,20 @@ def _set_steps(t: Tiling, base_k: int, step_a: int, step_b: int) -> None:
 
 
 @jit
-def _move_pipeline(w: Workload, pins: Tiling, t: Tiling, kind: int, factor: float) -> bool:
+def _move_pipeline(w: Workload, weights: Weights, pins: Tiling, t: Tiling, kind: int, factor: float) -> bool:
     """Returns False for a move that this space does not have."""
     sided = not steps_are_tied(w)
     if kind == Move.COPY:
-        set_copies(w, pins, t, copy_length(t) * factor)
+        set_copies(w, weights, pins, t, copy_length(t) * factor)
     elif kind == Move.ALIGN:
         # Rows that are no longer than the alignment of their pitch never run into a second line.
-        set_copies(w, pins, t, float(max(w.K & -w.K, 8 * HBM_SECTOR_BYTES // w.bits)))
+        set_copies(w, weights, pins, t, float(max(w.K & -w.K, 8 * HBM_SECTOR_BYTES // w.bits)))
         return (w.K & -w.K) * w.bits < 8 * w.line_bytes
     elif kind == Move.HOLD:
-        return hold_input(w, t)
+        return (factor == 2 or pins.l1Buffers == FREE) and hold_input(w, weights, pins, t, int(factor))
     elif kind == Move.DEEPEN and pins.l1Buffers == FREE:
         t.l1Buffers = int(factor)
-        set_copies(w, pins, t, copy_length(t) * 2 / (factor - 1))
+        set_copies(w, weights, pins, t, copy_length(t) * 2 / (factor - 1))
     elif kind == Move.STEPS:
         _set_steps(t, t.baseK, _times(t.stepKa, factor), _times(t.stepKb, factor))
     elif kind == Move.BASE_K:
@@ -213,6 +192,9 @@ def _move_geometry(w: Workload, pins: Tiling, t: Tiling, kind: int, factor: floa
         t.singleCoreM = _recut(w.M, t.singleCoreM, factor)
     elif kind == Move.GRID_N and not dealt:
         t.singleCoreN = _recut(w.N, t.singleCoreN, factor)
+    elif kind == Move.REGRID and not dealt:
+        t.singleCoreN = round_up(_recut(w.N, t.singleCoreN, factor), FRACTAL)
+        t.singleCoreM = ceil_div(w.M, max(1, w.cores // ceil_div(w.N, t.singleCoreN)))
     elif kind == Move.SPLITS and pins.singleCoreK == FREE:
         t.singleCoreK = round_up(_recut(w.K, t.singleCoreK, factor), t.baseK)
     elif kind == Move.ROUNDS and dealt:
@@ -224,20 +206,20 @@ def _move_geometry(w: Workload, pins: Tiling, t: Tiling, kind: int, factor: floa
 
 
 @jit
-def wish(w: Workload, pins: Tiling, t: Tiling, index: int) -> bool:
+def wish(w: Workload, weights: Weights, pins: Tiling, t: Tiling, index: int) -> bool:
     """Make move number `index` on `t`, legal or not. Returns whether there is such a move."""
     kind, factor = KINDS[index], AMOUNTS[index]
     if kind <= Move.TAIL_SPLIT:
-        return _move_pipeline(w, pins, t, kind, factor)
+        return _move_pipeline(w, weights, pins, t, kind, factor)
     return _move_geometry(w, pins, t, kind, factor)
 
 
 @entry
-def neighbours(w: Workload, pins: Tiling, tilings: Tilings) -> Tilings:
+def neighbours(w: Workload, weights: Weights, pins: Tiling, tilings: Tilings) -> Tilings:
     """Return the legal tilings one move away. Some may appear more than once."""
     found, count = np.empty(len(tilings) * ALL_MOVES, TILING), 0
     for origin in range(len(tilings)):
         for index in range(ALL_MOVES):
             found[count] = tilings[origin]
-            count += wish(w, pins, found[count], index) and fit(w, pins, found[count])
+            count += wish(w, weights, pins, found[count], index) and fit(w, pins, found[count])
     return found[:count]

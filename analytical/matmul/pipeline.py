@@ -8,24 +8,11 @@ import math
 from tilewright.analytical.dtypes import MX_BLOCK
 from tilewright.analytical.jit import ceil_div, jit, round_up
 from tilewright.analytical.matmul.costs import HBM_BURST_BYTES, HBM_SECTOR_BYTES
+from tilewright.analytical.matmul.effort import Weights
 from tilewright.analytical.matmul.legalize import even_block, longest_base_k, pinned
 from tilewright.analytical.matmul.records import API, BASIC, FREE, TILES, Tiling, Workload
 from tilewright.analytical.matmul.rules import capacity, largest_block
 
-LEAST_ROW_BYTES = 144.0
-"""The shortest row that a first copy aims for."""
-COPY_STARTS = 3.0
-COPY_LATENCIES = 0.26
-"""What one more copy of A and of B costs, in the time to start a copy and in its latency."""
-LATENCIES_COVERED = 2.0
-"""Once a copy lasts this many latencies and has rows of a whole burst, a longer one gains nothing."""
-STREAMED_ROW_BYTES = 256.0
-"""The shortest rows that are worth copying for one input, so that the other can stay in L1."""
-UNALIGNED_FLAW = 1.7
-STRADDLING_FLAW = 0.87
-ODD_FLAW = 1.0
-"""What counts against a copy of the samples, beside its ratio to the wish: rows that start inside a sector of
-HBM, or of L2, and an odd number of copies."""
 SHORT_BASE_K = 0.5
 """The share of the longest baseK below which it is better to shorten the copy than to divide it evenly."""
 
@@ -48,7 +35,7 @@ def _scale_factor(w: Workload, t: Tiling, copy_k: int) -> int:
 
 
 @jit
-def _dividing_copy(w: Workload, t: Tiling, wish: float, most: int, longest: int) -> int:
+def _dividing_copy(w: Workload, weights: Weights, t: Tiling, wish: float, most: int, longest: int) -> int:
     """Return the divisor of K that suits a copy best: near the wish, in long K steps, and with aligned rows.
 
     The samples start every block in the first buffer, so an odd number of copies leaves a gap after it.
@@ -62,9 +49,9 @@ def _dividing_copy(w: Workload, t: Tiling, wish: float, most: int, longest: int)
         if copies * copy_k == w.K:
             fitting = min(longest, copy_k)
             flaws = max(copy_k / wish, wish / copy_k) + fitting / even_block(copy_k, fitting, w.unit_k) - 1
-            flaws += UNALIGNED_FLAW * (copies > 1 and copy_k * w.bits % (8 * HBM_SECTOR_BYTES) > 0)
-            flaws += STRADDLING_FLAW * (copies > 1 and copy_k * w.bits % (8 * w.sector_bytes) > 0)
-            flaws += ODD_FLAW * many_blocks * (copies % 2)
+            flaws += weights.unaligned_flaw * (copies > 1 and copy_k * w.bits % (8 * HBM_SECTOR_BYTES) > 0)
+            flaws += weights.straddling_flaw * (copies > 1 and copy_k * w.bits % (8 * w.sector_bytes) > 0)
+            flaws += weights.odd_flaw * many_blocks * (copies % 2)
             if flaws < least:
                 best, least = copy_k, flaws
     return best
@@ -80,12 +67,12 @@ def _aligned_copy(w: Workload, copy_k: int) -> int:
 
 
 @jit
-def set_copies(w: Workload, pins: Tiling, t: Tiling, wish: float) -> None:
+def set_copies(w: Workload, weights: Weights, pins: Tiling, t: Tiling, wish: float) -> None:
     """Make the copies span about `wish` of K, in as few K steps as L0 allows."""
     k, longest = t.singleCoreK, pinned(pins.baseK, longest_base_k(w, t))
     most = int(_room(w, t) / (t.l1Buffers * w.element_bytes))
     if w.kernel == BASIC:
-        copy_k = _dividing_copy(w, t, min(wish, float(k)), min(k, most), longest)
+        copy_k = _dividing_copy(w, weights, t, min(wish, float(k)), min(k, most), longest)
     else:
         copy_k = k if min(wish, float(most)) >= k else _aligned_copy(w, min(int(wish), most))
     if pins.baseK != FREE:
@@ -101,30 +88,54 @@ def set_copies(w: Workload, pins: Tiling, t: Tiling, wish: float) -> None:
 
 
 @jit
-def usual_copy(w: Workload, t: Tiling) -> float:
+def usual_copy(w: Workload, weights: Weights, t: Tiling) -> float:
     """Return the K of a copy that balances the starts of many copies against the wait for the first."""
     rows, latency = min(t.baseM, w.M) + t.baseN, w.copy_latency_cycles + w.miss_latency_cycles
     blocks = max(1.0, float(w.rows) * w.N / (t.baseM * t.baseN * t.cores))
-    start = COPY_STARTS * w.copy_start_cycles * (1 + w.mx * 0.75) + COPY_LATENCIES * latency
+    start = weights.copy_starts * w.copy_start_cycles * (1 + w.mx * 0.75) + weights.copy_latencies * latency
     core_bytes = blocks * rows * t.singleCoreK * w.element_bytes
     balanced = math.sqrt(core_bytes * start * w.core_hbm_bytes_per_cycle) / rows
-    enough = LATENCIES_COVERED * w.core_hbm_bytes_per_cycle * (latency + w.copy_start_cycles) / rows
-    return min(max(LEAST_ROW_BYTES, balanced), enough + HBM_BURST_BYTES) * 8 / w.bits
+    enough = weights.latencies_covered * w.core_hbm_bytes_per_cycle * (latency + w.copy_start_cycles) / rows
+    return min(max(weights.least_row_bytes, balanced), enough + HBM_BURST_BYTES) * 8 / w.bits
 
 
 @jit
-def can_hold(w: Workload, held: int, streamed: int) -> bool:
+def can_hold(w: Workload, weights: Weights, held: int, streamed: int) -> bool:
     """Return whether L1 can keep all of K for `held` rows of one input, beside copies of the other."""
-    needed = held * w.element_bytes * w.K + streamed * STREAMED_ROW_BYTES
+    needed = held * w.element_bytes * w.K + streamed * weights.streamed_row_bytes
     return w.kernel == API and 2 * needed <= w.l1_bytes
 
 
 @jit
-def hold_input(w: Workload, t: Tiling) -> bool:
-    """Keep in L1 the input that a slab's next block needs too. Returns whether there is room for that."""
+def holds_both(w: Workload, rows: int) -> bool:
+    """Return whether L1 can keep all of K for so many rows of A and B together."""
+    return rows * w.element_bytes * w.K <= w.l1_bytes
+
+
+@jit
+def _hold_both(w: Workload, pins: Tiling, t: Tiling, buffers: int) -> bool:
+    """Spread all of K over the buffers in L1, where catlass finds it again for the next block."""
+    t.l1Buffers, t.tailSplit = pinned(pins.l1Buffers, buffers), 0
+    part, longest = round_up(ceil_div(w.K, t.l1Buffers), w.unit_k), pinned(pins.baseK, longest_base_k(w, t))
+    most = int(_room(w, t) / (t.l1Buffers * w.element_bytes))
+    aligned = round_up(part, 8 * w.sector_bytes // w.bits)
+    part = aligned if aligned <= most and aligned * (t.l1Buffers - 1) < w.K else part
+    t.baseK = even_block(part, min(longest, part), w.unit_k)
+    if t.baseK < SHORT_BASE_K * min(longest, part):
+        t.baseK = round_up(ceil_div(part, ceil_div(part, longest)), w.unit_k)
+    t.stepKa = t.stepKb = ceil_div(part, t.baseK)
+    t.scaleFactorKa = t.scaleFactorKb = 1
+    return part <= most
+
+
+@jit
+def hold_input(w: Workload, weights: Weights, pins: Tiling, t: Tiling, buffers: int) -> bool:
+    """Keep in L1 the input that a core's next block needs too. Returns whether there is room for that."""
+    if w.kernel == TILES:
+        return _hold_both(w, pins, t, buffers)
     holds_b = t.singleCoreM > t.baseM
     held, streamed = (t.baseN, t.baseM) if holds_b else (t.baseM, t.baseN)
-    if not ((holds_b or t.singleCoreN > t.baseN) and can_hold(w, held, streamed)):
+    if not ((holds_b or t.singleCoreN > t.baseN) and can_hold(w, weights, held, streamed)):
         return False
     steps = ceil_div(w.K, t.baseK)
     room = int((w.l1_bytes / (2 * w.element_bytes * t.baseK) - held * steps) / streamed)
@@ -137,6 +148,6 @@ def hold_input(w: Workload, t: Tiling) -> bool:
 @jit
 def set_buffers(w: Workload, pins: Tiling, t: Tiling) -> None:
     """Give a geometry every overlap that the kernel has. A core's only block leaves L0C as it finishes."""
-    t.l0Buffers, t.tailSplit, t.unitFlag = pins.l0Buffers, 1, 1
+    t.l0Buffers, t.unitFlag = pins.l0Buffers, 1
     is_alone = float(w.rows) * w.N <= t.cores * t.baseM * t.baseN and pins.unitFlag != 0
     t.l0cBuffers = 2 if t.baseM * t.baseN <= largest_block(w, 2) and not is_alone else 1

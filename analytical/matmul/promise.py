@@ -1,8 +1,8 @@
 """How promising a geometry is: a rough time that decides the order in which the search looks.
 
 It is never shown, and never chooses between tilings. It is ten times quicker than the closed form, because
-the costs are looked up once for each way to cut a side, and a pair of cuts only combines them. The weights
-below stand in for the pipeline, which is not chosen yet. `benchmarks.estimator` shows what a change does.
+the costs are looked up once for each way to cut a side, and a pair of cuts only combines them. `Weights`
+stand in for the pipeline, which is not chosen yet.
 """
 
 import math
@@ -12,6 +12,7 @@ from tilewright.analytical.jit import jit, record_dtype
 from tilewright.analytical.matmul import costs
 from tilewright.analytical.matmul.catlass import BAND
 from tilewright.analytical.matmul.closed_form import step_period
+from tilewright.analytical.matmul.effort import Weights, cube_cycles
 from tilewright.analytical.matmul.pipeline import can_hold
 from tilewright.analytical.matmul.plan import Output, Traffic, launch_cycles, spill, stride
 from tilewright.analytical.matmul.records import BASIC, FRACTAL, TILES, Tiling, Workload
@@ -20,31 +21,6 @@ from tilewright.analytical.matmul.schedule import reduction_cycles
 
 SCALE_BITS = 0.15
 """What MX scales add to each element that is copied."""
-LATER_MISSES = 0.84
-"""The share of an input's first reads that a slab's later blocks wait for."""
-HELD_READS = 0.12
-"""What is left of the repeated reads of an input that stays in L1."""
-HELD_STALL = 0.18
-"""The share of such an input's copies that the Cube waits for, because the other input queues behind them."""
-STORE_STALL = 0.05
-"""How much longer the Cube's wait for L0C gets, because copies have to start again after it."""
-SHORT_ROWS = 0.06
-"""How much slower copies get when L1 has room for only half a burst of each row."""
-BLOCK_COPIES = 2.0
-"""The copies that every block starts."""
-BUFFER_COPIES = 7.4
-"""The further copies for each L1 buffer that a block fills."""
-BLOCK_LATENCIES = 0.5
-"""The latencies of a copy that every block waits for."""
-STALLED_COPIES = 0.2
-"""The share of the Cube's wait for L0C in which copies wait too."""
-EXPOSED = 0.017
-"""The share of the shorter of computing and copying that the longer never hides."""
-CLOSE = 0.7
-CLOSE_EXPOSED = 0.48
-"""The further share that it does not hide, of what the shorter takes beyond `CLOSE` of the longer."""
-FIRST_ROW_BYTES = 256.0
-"""The bytes of each row that arrive before anything can be computed, on top of one K step."""
 
 
 class Rates(NamedTuple):
@@ -119,6 +95,10 @@ class Deal(NamedTuple):
     cores: int
     rounds: float
     """The blocks of the busiest core."""
+    tail_split: bool
+    copied_a: float
+    copied_b: float
+    """The shares of dealt blocks that copy their A and their B, because L1 does not hold it."""
 
 
 @jit
@@ -157,45 +137,55 @@ def price(w: Workload, side: Side, cut: Cut) -> None:
 
 
 @jit
-def cube_cycles(w: Workload, area: float, k: float) -> float:
-    """Return the time of one Cube at its peak rate for `area` elements of the output."""
-    return area * k / (FRACTAL * FRACTAL * w.cube_k)
-
-
-@jit
-def _waiting(w: Workload, m: Cut, n: Cut, cores: int, per_round: float) -> tuple[float, float]:
+def _waiting(
+    w: Workload, weights: Weights, m: Cut, n: Cut, deal: Deal, per_round: float
+) -> tuple[float, float]:
     """Return the shares of A and of B that a core waits on HBM for."""
     if w.kernel != TILES:
-        return per_round + LATER_MISSES * n.per_side, per_round + LATER_MISSES * m.per_side
-    at_once = cores * m.per_side * n.per_side
+        return per_round + weights.later_misses * n.per_side, per_round + weights.later_misses * m.per_side
+    at_once = deal.cores * m.per_side * n.per_side
     b = min(1.0, max(BAND * m.per_side, at_once))
-    return at_once / b, b
+    return min(1.0, at_once / b), b
 
 
 @jit
-def _reads(w: Workload, m: Cut, n: Cut) -> tuple[float, float]:
+def _reads(w: Workload, weights: Weights, m: Cut, n: Cut, deal: Deal) -> tuple[float, float]:
     """Return the shares of the blocks that copy their A and their B, because L1 does not hold it."""
+    if w.kernel == TILES:
+        return deal.copied_a, deal.copied_b
     if m.blocks > 1:
-        return 1.0, m.per_slab + HELD_READS if can_hold(w, n.block, m.block) else 1.0
-    return min(1.0, n.per_slab + HELD_READS) if can_hold(w, m.block, n.block) else 1.0, 1.0
+        return 1.0, m.per_slab + weights.held_reads if can_hold(w, weights, n.block, m.block) else 1.0
+    return min(1.0, n.per_slab + weights.held_reads) if can_hold(w, weights, m.block, n.block) else 1.0, 1.0
 
 
 @jit
-def _memory(w: Workload, m: Cut, n: Cut, deal: Deal, per_round: float, stall: float) -> tuple[float, float]:
+def _memory(
+    w: Workload, weights: Weights, m: Cut, n: Cut, deal: Deal, per_round: float, stall: float
+) -> tuple[float, float]:
     """Return how long the busiest core's copies take, and how long those of an input that stays in L1."""
     cold = 0.0 if w.warm and w.input_bytes < w.l2_bytes else 1.0
-    waiting_a, waiting_b = _waiting(w, m, n, deal.cores, per_round)
-    reads_a, reads_b = _reads(w, m, n)
-    a = reads_a * m.hit + cold * min(waiting_a, reads_a) * (m.miss - m.hit)
-    b = reads_b * n.hit + cold * min(waiting_b, reads_b) * (n.miss - n.hit)
+    waiting_a, waiting_b = _waiting(w, weights, m, n, deal, per_round)
+    reads_a, reads_b = _reads(w, weights, m, n, deal)
+    # Cores that start at different places along K each wait only for what they fetch themselves.
+    is_staggered = w.staggers_k and deal.splits == 1 and not deal.tail_split and (w.batch == 1 or w.groups)
+    missing_a, missing_b = (n.per_side, m.per_side) if is_staggered else (waiting_a, waiting_b)
+    a = reads_a * m.hit + cold * min(missing_a, reads_a) * (m.miss - m.hit)
+    b = reads_b * n.hit + cold * min(missing_b, reads_b) * (n.miss - n.hit)
     rows, columns = (m.extent, n.extent) if w.kernel == TILES else (m.mean_extent, n.mean_extent)
     # The larger the block, the shorter the copies that L1 has room for.
     buffers_per_byte = (m.block + n.block) * 2 / w.l1_bytes
     if w.kernel == BASIC:
         buffers_per_byte = max(m.per_copy_byte, n.per_copy_byte)
-    short = 1 + SHORT_ROWS * max(0.0, buffers_per_byte * costs.HBM_BURST_BYTES - 1)
-    copies = BLOCK_COPIES * (1 + w.mx / 2) + BUFFER_COPIES * deal.k * w.element_bytes * buffers_per_byte
-    waits = copies * w.copy_start_cycles + BLOCK_LATENCIES * w.copy_latency_cycles + STALLED_COPIES * stall
+    short = 1 + weights.short_rows * max(0.0, buffers_per_byte * costs.HBM_BURST_BYTES - 1)
+    copies = (
+        weights.block_copies * (1 + w.mx / 2)
+        + weights.buffer_copies * deal.k * w.element_bytes * buffers_per_byte
+    )
+    waits = (
+        copies * w.copy_start_cycles
+        + weights.block_latencies * w.copy_latency_cycles
+        + weights.stalled_copies * stall
+    )
     own = deal.rounds * (deal.k * (rows * a + columns * b) * short + waits)
     l2 = w.M * n.blocks * n.parts * reads_a * m.l2 + w.N * m.blocks * m.parts * reads_b * n.l2
     l2 = l2 * w.batch * w.K + w.store_read_share * w.rows * w.N * w.out_bytes / w.l2_rate
@@ -211,7 +201,7 @@ def _memory(w: Workload, m: Cut, n: Cut, deal: Deal, per_round: float, stall: fl
 
 
 @jit
-def promise(w: Workload, pins: Tiling, m: Cut, n: Cut, deal: Deal, limit: float) -> float:
+def promise(w: Workload, weights: Weights, pins: Tiling, m: Cut, n: Cut, deal: Deal, limit: float) -> float:
     """Return the rough cycles of a launch with these cuts, or infinity as soon as they pass `limit`."""
     k, rounds, per_round = float(deal.k), deal.rounds, 1 / deal.rounds
     # Some core is dealt only whole blocks.
@@ -234,10 +224,17 @@ def promise(w: Workload, pins: Tiling, m: Cut, n: Cut, deal: Deal, limit: float)
     ends = launch + max(0.0, store - hidden) + reduction_cycles(w, deal.splits)
     if compute + ends > limit:
         return math.inf
-    memory, held = _memory(w, m, n, deal, per_round, stall)
-    compute += HELD_STALL * held + STORE_STALL * rounds * stall
+    memory, held = _memory(w, weights, m, n, deal, per_round, stall)
+    compute += weights.held_stall * held + weights.store_stall * rounds * stall
 
     longer, shorter = max(compute, memory), min(compute, memory)
-    first_copies = per_round * min(1.0, (base_k + FIRST_ROW_BYTES / w.element_bytes) / k)
-    exposed = shorter * (EXPOSED + first_copies) + CLOSE_EXPOSED * max(0.0, shorter - CLOSE * longer)
-    return longer + exposed + ends
+    first_copies = per_round * min(
+        1.0, (weights.first_steps * base_k + weights.first_row_bytes / w.element_bytes) / k
+    )
+    exposed = shorter * (weights.exposed + first_copies) + weights.close_exposed * max(
+        0.0, shorter - weights.close * longer
+    )
+    cycles = longer + exposed + ends
+    return (
+        w.dequant_start_cycles + w.dequant_slowdown * (cycles - launch) + launch if w.dequantises else cycles
+    )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.chips import Chip
+from tilewright.analytical.compiler import with_attributes
 from tilewright.analytical.dtypes import DTYPES
 from tilewright.analytical.jit import jit, record_dtype
 from tilewright.analytical.matmul.operator import MATMUL
@@ -63,8 +64,8 @@ class Workload:
     batch: int
     rows: int
     """The rows of A in all batch entries or groups."""
-    grouped: int
-    """1 if `batch` counts the groups of a grouped matmul."""
+    groups: int
+    """The groups of a grouped matmul, or 0. `batch` counts those that have rows."""
     group_kinds: int
     """If the groups are uneven, how many sizes `group_rows` lists. `M` is then the largest."""
     bits: int
@@ -285,9 +286,27 @@ def workload(problem: Matmul) -> Any:
     batch = sum(map(bool, problem.group_rows)) or min(problem.groups or 0, problem.M) or problem.batch
     m, n, k = -(-problem.rows // batch), problem.N, problem.K
     w["M"], w["N"], w["K"], w["matrix_m"], w["batch"], w["rows"] = m, n, k, problem.M, batch, batch * m
-    w["grouped"] = bool(problem.groups)
+    w["groups"] = problem.groups or 0
     w["input_bytes"] = _input_bytes(batch, m, n, k, float(w["element_bytes"]), float(w["b_element_bytes"]))
     return w
+
+
+@jit
+def clear_groups(w: Workload) -> None:
+    w.group_kinds = w.batch = w.rows = w.M = 0
+
+
+@jit
+def add_groups(w: Workload, count: int, rows: int) -> None:
+    """Add so many groups, each of so many rows, to a workload of uneven groups."""
+    w.group_counts[w.group_kinds], w.group_rows[w.group_kinds] = count, rows
+    w.group_kinds, w.batch, w.rows, w.M = (
+        w.group_kinds + 1,
+        w.batch + count,
+        w.rows + count * rows,
+        max(w.M, rows),
+    )
+    w.input_bytes = w.K * (w.rows * w.element_bytes + w.batch * w.N * w.b_element_bytes)
 
 
 def uneven_workload(problem: Matmul, group_rows: Sequence[int] | NDArray[Any]) -> Any:
@@ -302,11 +321,9 @@ def uneven_workload(problem: Matmul, group_rows: Sequence[int] | NDArray[Any]) -
     if len(sizes) > GROUP_KINDS:
         edges = np.geomspace(sizes[0], sizes[-1] + 1, GROUP_KINDS + 1)
         _, kinds = np.unique(np.digitize(fractals, edges[1:-1]), return_inverse=True)
-    counts, record = np.bincount(kinds), workload(problem)
-    means = np.ceil(np.bincount(kinds, rows) / counts)
-    record["group_kinds"], record["batch"] = len(counts), len(rows)
-    record["group_counts"][: len(counts)], record["group_rows"][: len(counts)] = counts, means
-    record["M"], record["rows"] = means[-1], counts @ means
-    weights = len(rows) * problem.N * record["b_element_bytes"]
-    record["input_bytes"] = problem.K * (rows.sum() * record["element_bytes"] + weights)
-    return record
+    counts, record = np.bincount(kinds), np.array([workload(problem)], WORKLOAD)
+    w = with_attributes(record)[0]
+    clear_groups(w)
+    for count, total in zip(counts, np.bincount(kinds, rows), strict=True):
+        add_groups(w, count, -(-total // count))
+    return record[0]

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.errors import InputError
-from tilewright.analytical.matmul.effort import INSTANT, THOROUGH
 from tilewright.analytical.matmul.launches import block_orders, work_out
 from tilewright.analytical.matmul.problem import Matmul
 from tilewright.analytical.matmul.records import (
@@ -30,19 +29,6 @@ if TYPE_CHECKING:
 
 KERNELS = ("tiles", "api")
 WORKED_OUT = ("cores", "singleCoreM", "singleCoreN")
-
-_MODERATE = THOROUGH.copy()
-for _name, _value in {
-    "slabs": 32,
-    "geometries": 300,
-    "first_tilings": 300,
-    "walks": 14,
-    "least_length": 50,
-    "most_length": 50,
-    "simulated": 32,
-    "simulated_walks": 2,
-}.items():
-    _MODERATE[_name] = _value
 
 
 def whole_tiling(w: Any, variant: Mapping[str, int]) -> dict[str, int]:
@@ -73,13 +59,8 @@ class MatmulVariants(Variants):
             raise InputError(f"a dispatch table works out {pinned[0]} for each shape, so it cannot be pinned")
 
     def good_tilings(self, task: Task, thorough: bool) -> Rows:
-        if self._problem.group_index:
-            return super().good_tilings(task, thorough)
-        model = cast("MatmulModel", task.space())
-        found = model._prune(INSTANT, THOROUGH if thorough else _MODERATE)
+        found = cast("MatmulModel", task.space()).searched(thorough)
         rows = as_rows(found.tilings[found.cycles <= found.cycles[0] * (1 + GOOD_MARGIN)][:GOOD_KEPT])
-        if self.can_be_fragile and not self.are_robust(task, rows[:1])[0]:
-            return super().good_tilings(task, thorough)
         return rows if thorough else rows[:1]
 
     def of_tilings(self, task: Task, rows: Rows) -> Rows:
