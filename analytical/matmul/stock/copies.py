@@ -87,6 +87,7 @@ def set_copies(w: Workload, pins: StockTiling, t: StockTiling) -> None:
     room = (w.l1_bytes - 4 * w.bias * t.baseN) // (2 * row_bytes)
     a = given(t.stepKa, FREE if t.depthA1 == FREE else t.depthA1 + 1 >> 1)
     b = given(t.stepKb, FREE if t.depthB1 == FREE else t.depthB1 + 1 >> 1)
+    a, b = min(a, steps), min(b, steps)
     if a == FREE and b == FREE:
         wish, wider = ceil_div(copied_row_bytes(w), row_bytes), max(t.baseM, t.baseN)
         if copied_row_bytes(w) == w.line_bytes or wider < SPLIT_SIDE:
@@ -98,4 +99,4 @@ def set_copies(w: Workload, pins: StockTiling, t: StockTiling) -> None:
         a = _longest_step(min(room - b * t.baseN, 3 * b * max(t.baseM, t.baseN)), t.baseM, b, steps)
     if b == FREE:
         b = _longest_step(min(room - a * t.baseM, 3 * a * max(t.baseM, t.baseN)), t.baseN, a, steps)
-    t.stepKa, t.stepKb = given(pins.stepKa, min(a, steps)), given(pins.stepKb, min(b, steps))
+    t.stepKa, t.stepKb = given(pins.stepKa, a), given(pins.stepKb, b)

@@ -98,13 +98,15 @@ class StockModel(Model):
     def _why_nothing_fits(self) -> str:
         smallest = {"baseM": 16, "baseN": 16}
         tried = [{"tilingEnable": template} | block for template in moves.CHOSEN for block in ({}, smallest)]
-        rows = self._filled(*(each | self._pins for each in tried)).tolist()
-        broken = min((self.violations(_tiling(row)) for row in rows), key=len)
-        pins = ", ".join(f"{name}={value}" for name, value in self._pins.items())
+        rows = self._filled(*(each | self._pins for each in tried))
+        broken = min((self.violations(_tiling(row)) for row in rows.tolist()), key=len)
         reasons = "; ".join(each.message for each in broken) or (
-            "those that run this size would be wrong for the other sizes that share its bank key; "
+            "free one of them"
+            if self.legal(rows).any()
+            else "those that run this size would be wrong for the other sizes that share its bank key; "
             "pad K to a multiple of 16, or set tilingEnable to search them anyway"
         )
+        pins = ", ".join(f"{name}={value}" for name, value in self._pins.items())
         return (
             f"no legal tiling has {pins}: {reasons}" if pins else f"no tiling can go into a bank: {reasons}"
         )

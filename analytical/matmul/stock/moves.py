@@ -16,6 +16,7 @@ from tilewright.analytical.matmul.stock.fields import (
     DETERMINISTIC_SPLIT_K,
     HOLD_A,
     HOLD_B,
+    MOST_BLOCKS,
     PLAIN,
     SINGLE_CORE_SPLIT_K,
     STOCK_NAMES,
@@ -32,7 +33,7 @@ CHOSEN = {
     HOLD_B: ("baseM", "baseN", "baseK", "singleCoreM"),
 }
 """The fields that the search chooses in each template. The others follow from them."""
-RESIDENT = ((1, 4), (3, 3), (2, 4), (1, 3))
+RESIDENT = ((1, 4), (2, 4), (3, 3), (1, 3))
 """The blocks of A, along M and along K, that single-core split-K keeps in L1."""
 
 
@@ -46,7 +47,7 @@ class _Change(NamedTuple):
 
 _Move = dict[str, _Change]
 _ANEW, _SAME, _DOUBLE, _HALF = _Change(0, FREE), _Change(2, 0), _Change(4, 0), _Change(1, 0)
-_LONGEST = _Change(0, LONGEST_K)
+_TWO, _WHOLE_K = _Change(0, 2), _Change(0, MOST_BLOCKS)
 _MORE, _LESS = _Change(2, 1), _Change(2, -1)
 
 
@@ -59,45 +60,59 @@ def _set(name: str, *values: int) -> list[_Move]:
     return [{name: _Change(0, value)} for value in values]
 
 
-_STEPS = {"stepKa": _ANEW, "stepKb": _ANEW}
+def _steps(a: _Change, b: _Change) -> _Move:
+    return {"stepKa": a, "stepKb": b}
+
+
+_STEP_CHANGES = (_ANEW, _SAME, _HALF, _DOUBLE, _MORE, _LESS, _TWO, _WHOLE_K)
+_STEPS = _steps(_ANEW, _ANEW)
 _SUPER_TILES = {"l2MTileBlock": _ANEW, "l2NTileBlock": _ANEW}
-_SHORTER_K = {"baseK": _Change(1, 0, FRACTAL)}
+_PIPELINE = {"baseK": _ANEW, **_STEPS, **_SUPER_TILES}
+_SHORTER = _Change(1, 0, FRACTAL)
+_QUICK: list[_Move] = [
+    _steps(_WHOLE_K, _WHOLE_K),
+    _steps(_WHOLE_K, _ANEW),
+    _steps(_DOUBLE, _HALF),
+    {"l2MTileBlock": _Change(2, 2)},
+    {"l2NTileBlock": _Change(2, 2)},
+    _steps(_SAME, _TWO),
+    {"stepKa": _Change(2, -2)},
+    _steps(_HALF, _HALF),
+    {"l2MTileCnt": _LESS, "l2MTileBlock": _ANEW},
+    {"baseN": _Change(2, -FRACTAL), **_PIPELINE},
+    _steps(_ANEW, _MORE),
+    _steps(_HALF, _DOUBLE),
+    {"baseK": _Change(0, LONGEST_K), **_STEPS},
+    {"l2NTileBlock": _LESS},
+    {"baseN": _DOUBLE, **_PIPELINE},
+    _steps(_SAME, _HALF),
+    _steps(_LESS, _SAME),
+    _steps(_MORE, _ANEW),
+]
+"""The moves of the plain template that most often gain on a first guess, in that order."""
+QUICK_MOVES = len(_QUICK)
 _MOVES: dict[int, list[_Move]] = {
     PLAIN: [
-        {"stepKa": _HALF, "stepKb": _HALF},
-        {"stepKa": _HALF},
-        {"stepKb": _HALF},
-        {"stepKa": _ANEW, "stepKb": _MORE},
-        {"stepKa": _MORE, "stepKb": _ANEW},
-        {"stepKa": _ANEW, "stepKb": _LESS},
-        {"stepKa": _LESS, "stepKb": _ANEW},
-        {"baseK": _LONGEST, **_STEPS},
-        {"stepKa": _ANEW, "stepKb": _HALF},
-        {"stepKa": _HALF, "stepKb": _ANEW},
-        {"stepKa": _DOUBLE},
-        {"stepKb": _DOUBLE},
-        {"stepKa": _LESS, "stepKb": _LESS},
-        {"stepKa": _MORE, "stepKb": _MORE},
-        {"stepKa": _ANEW, "stepKb": _DOUBLE},
-        {"stepKa": _DOUBLE, "stepKb": _ANEW},
+        *_QUICK,
+        *(_steps(a, b) for a in _STEP_CHANGES for b in _STEP_CHANGES),
         *_resized("l2MTileCnt", 1, l2MTileBlock=_ANEW),
         *_resized("l2NTileCnt", 1, l2NTileBlock=_ANEW),
         *_resized("l2MTileBlock", 1),
         *_resized("l2NTileBlock", 1),
         *_set("l2IterateOrder", 0, 1, 2),
         *_resized("baseK", FRACTAL, **_STEPS),
-        {"baseK": _DOUBLE, "stepKa": _HALF, "stepKb": _HALF},
-        {**_SHORTER_K, "stepKa": _DOUBLE, "stepKb": _DOUBLE},
         *_resized("baseK", FRACTAL),
-        *_resized("stepKa", 1)[:4],
-        *_resized("stepKb", 1)[:4],
+        {"baseK": _DOUBLE, **_steps(_HALF, _HALF)},
+        {"baseK": _SHORTER, **_steps(_DOUBLE, _DOUBLE)},
         *_resized("baseM", FRACTAL, **_SUPER_TILES),
         *_resized("baseN", FRACTAL, **_SUPER_TILES),
-        *_resized("baseM", FRACTAL, baseK=_ANEW, **_STEPS, **_SUPER_TILES),
-        *_resized("baseN", FRACTAL, baseK=_ANEW, **_STEPS, **_SUPER_TILES),
+        *_resized("baseM", FRACTAL, **_PIPELINE),
+        *_resized("baseN", FRACTAL, **_PIPELINE),
     ],
     SINGLE_CORE_SPLIT_K: [
-        *({"stepM": _Change(0, m), "stepKa": _Change(0, k)} for m, k in RESIDENT),
+        *({"stepM": _Change(0, m), "stepKa": _Change(0, k)} for m, k in sorted(RESIDENT)),
+        {"singleCoreM": _Change(2, 0, SPLIT_SIDE)},
+        {"singleCoreN": _Change(1, 0, SPLIT_SIDE)},
         *_resized("singleCoreM", FRACTAL),
         *_resized("singleCoreN", SPLIT_SIDE),
     ],
@@ -105,7 +120,7 @@ _MOVES: dict[int, list[_Move]] = {
     HOLD_A: [*_resized("stepKb", 1), *_resized("baseK", FRACTAL), *_resized("baseN", FRACTAL)],
     HOLD_B: [
         {"singleCoreM": _DOUBLE},
-        {"baseM": _Change(1, 0, FRACTAL), "baseK": _ANEW},
+        {"baseM": _SHORTER, "baseK": _ANEW},
         *_resized("baseM", FRACTAL),
         *_resized("baseK", FRACTAL),
         *_resized("singleCoreM", FRACTAL),
@@ -151,12 +166,11 @@ def draft_move(w: Workload, pool: Pool, origin: StockTiling, words: NDArray[np.i
         pool.words[place * FIELDS + field] = value if pin == FREE else pin
     t = pool.tilings[place]
     set_copies(w, pool.tilings[PINS], t)
-    is_too_long = t.baseK > max(origin.baseK, round_up(w.K, FRACTAL))
-    return not (
-        is_too_long
-        or t.baseM >= max(origin.baseM, w.M) + FRACTAL
-        or t.baseN >= max(origin.baseN, w.N) + FRACTAL
-    )
+    if t.baseM >= max(origin.baseM, w.M) + FRACTAL or t.baseN >= max(origin.baseN, w.N) + FRACTAL:
+        return False
+    # Nor does a move make a block longer than K, or a super-tile larger than the output.
+    is_large = (t.l2MTileBlock - 1) * t.baseM >= w.M or (t.l2NTileBlock - 1) * t.baseN >= w.N
+    return not is_large and t.baseK <= max(origin.baseK, round_up(w.K, FRACTAL))
 
 
 @entry

@@ -127,23 +127,24 @@ def keep(w: Workload, pool: Pool) -> int:
 
 
 @jit
-def _least_cycles(w: Workload, plan: Schedule) -> float:
-    """Return a schedule's cycles if the Cube or L2 ran at its peak all the time."""
+def _hoped_cycles(w: Workload, plan: Schedule, share: float) -> float:
+    """Return a schedule's cycles if the Cube, L2 or HBM ran at this share of its peak all the time."""
     products = 0.0
     for phase in plan.phases:
         products += float(phase.number) * round_up(phase.run.m, FRACTAL) * phase.run.n * phase.run.k
-    return task_cycles(w, plan, max(products / (FRACTAL * FRACTAL * w.cube_k), plan.read_bytes / w.l2_rate))
+    memory = max(plan.read_bytes / w.l2_rate, plan.hbm_read_bytes / w.hbm_rate)
+    return task_cycles(w, plan, max(products / (FRACTAL * FRACTAL * w.cube_k), memory) / share)
 
 
 @jit
 def keep_timed(w: Workload, pool: Pool, hope: float) -> int:
-    """Keep the draft as `keep` does, and simulate it unless its least time is over `hope` times the best."""
+    """Keep the draft as `keep` does, and simulate it if it would win at a share `hope` of the peak rates."""
     tally, first_free = pool.tallies[0], end(pool)
     place = keep(w, pool)
     if place == first_free:
         t = pool.tilings[place]
         plan = stock_schedule(w, t)
-        if _least_cycles(w, plan) < hope * best_cycles(pool):
+        if _hoped_cycles(w, plan, hope) < best_cycles(pool):
             pool.notes[place].cycles = simulate_schedule(w, plan, zeros_on_stack(0, TRACE)).task
             tally.work += STEPS_A_START + min(MOST_STEPS, w.K // t.baseK)
             tally.best = place if pool.notes[place].cycles < best_cycles(pool) else tally.best

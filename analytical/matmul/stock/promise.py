@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tilewright.analytical.jit import ceil_div, jit, record_dtype, round_up, zeros_on_stack
 from tilewright.analytical.matmul import costs
 from tilewright.analytical.matmul.closed_form import step_period
-from tilewright.analytical.matmul.plan import Output, Traffic, stride
+from tilewright.analytical.matmul.plan import Output, Traffic, spill, stride
 from tilewright.analytical.matmul.records import FRACTAL, FREE, Workload
 from tilewright.analytical.matmul.stock.copies import (
     LEAST_COPIES,
@@ -21,12 +21,14 @@ from tilewright.analytical.matmul.stock.copies import (
     split_pieces,
     usual_base_k,
 )
+from tilewright.analytical.matmul.stock.fields import HOLD_B
 from tilewright.analytical.matmul.stock.records import StockTiling, converted_inputs
 from tilewright.analytical.matmul.stock.rules import SPLIT_SIDE, SPLIT_STEP
+from tilewright.analytical.matmul.stock.schedule import _conversion_cycles as conversion_cycles
 from tilewright.analytical.matmul.stock.templates import given, split_tile
 from tilewright.analytical.ranking import Ranking, admit_at, close, new_ranking, worst
 
-SIDE_BITS = 32
+_SIDE_BITS = 32
 """A ranking's slot holds the side along M above so many bits, and that along N in them."""
 LONGEST_SIDE = 512
 _MOST_SIDES = LONGEST_SIDE // FRACTAL
@@ -72,6 +74,12 @@ class _Input(NamedTuple):
 
 
 @jit
+def sides(slot: int) -> tuple[int, int]:
+    """Return the sides along M and N of the block or tile in a ranking's slot."""
+    return slot >> _SIDE_BITS, slot & (1 << _SIDE_BITS) - 1
+
+
+@jit
 def _rates(w: Workload, source: _Input, rows: int, k: int) -> tuple[float, float, float, float]:
     """Return `hit`, `miss`, `l2` and `hbm` of a cut for each of its rows, if a copy has `k` of K."""
     size, hit, miss, l2, hbm = w.bits // 8, 0.0, 0.0, 0.0, 0.0
@@ -96,14 +104,10 @@ def _cut(w: Workload, source: _Input, base_k: int, chunk_k: int, cuts: NDArray[A
     last = given(source.pin, whole if whole <= min(LONGEST_SIDE, 2 * source.longest) else source.longest)
     hit = miss = l2 = hbm = 0.0
     for side in range(given(source.pin, FRACTAL), last + 1, FRACTAL):
-        count, row_bytes, rows = (
-            ceil_div(source.length, side),
-            ceil_div(source.l0_bytes + 1, 2 * side) - 1,
-            min(side, source.length),
-        )
-        if (count != previous or not side & source.unit - 1) and (
-            not found or base_k * w.bits <= 8 * row_bytes
-        ):
+        count, rows = ceil_div(source.length, side), min(side, source.length)
+        row_bytes = source.l0_bytes // (2 * side)
+        is_useful = count != previous or not side & source.unit - 1
+        if is_useful and (not found or base_k * w.bits <= 8 * row_bytes):
             if source.k_outer or not found:
                 hit, miss, l2, hbm = _rates(w, source, rows if source.k_outer else SPLIT_SIDE, chunk_k)
             cut, found = cuts[found], found + 1
@@ -123,11 +127,8 @@ def _block_promise(w: Workload, a: Cut, b: Cut, chunk_k: int, store_own: float, 
     # Some of the busiest core's blocks lie on an edge, and are short.
     edges_m, edges_n = (a.blocks < a.count) * b.count // w.cores, (b.blocks < b.count) * a.count // w.cores
     spared = min(rounds - 1, edges_m + edges_n) / rounds
-    m, n = (
-        (1 - spared * (a.count - a.blocks), 1.0)
-        if edges_m > edges_n
-        else (1.0, 1 - spared * (b.count - b.blocks))
-    )
+    m = 1 - spared * (a.count - a.blocks) * (edges_m > edges_n)
+    n = 1 - spared * (b.count - b.blocks) * (edges_m <= edges_n)
     busy = a.blocks * b.blocks / (rounds * m * n)
 
     load = (w.load_start_cycles + (m * a.load + n * b.load) * base_k) * w.l1_contention
@@ -135,11 +136,8 @@ def _block_promise(w: Workload, a: Cut, b: Cut, chunk_k: int, store_own: float, 
     steps, step = float(ceil_div(w.K, base_k)), step_period(w, load, mmad, 0.0, 2)
     chunk = max(1.0, min(steps / LEAST_COPIES, max(2.0, chunk_k / base_k)))
     chunks = steps / chunk
-    issuing = (
-        steps * w.loop_step_cycles
-        + (1 + COPIES_A_CHUNK * (chunks - 1)) * w.loop_copy_cycles
-        + w.loop_block_cycles
-    )
+    copies = 1 + COPIES_A_CHUNK * (chunks - 1)
+    issuing = steps * w.loop_step_cycles + copies * w.loop_copy_cycles + w.loop_block_cycles
     cube, rows = k / base_k * step, m * min(a.side, w.M)
     store = costs.store_cycles(w, rows * store_own * n, rows * store_shared * n * busy, cube)
     cube = max(issuing, cube + max(0.0, w.mmad_latency_cycles + store - 2 * mmad))
@@ -159,8 +157,17 @@ def _block_promise(w: Workload, a: Cut, b: Cut, chunk_k: int, store_own: float, 
 
 
 @jit
-def _pinned_side(block: int, tile: int) -> int:
-    return given(block, FREE if tile == FREE else round_up(tile, FRACTAL))
+def overhead(w: Workload) -> float:
+    """Return the cycles that the promises of blocks leave out, because they are the same for all."""
+    nz_a, nz_b = converted_inputs(w)
+    converted = (nz_a * w.M + nz_b * w.N) * w.K * w.element_bytes
+    return w.launch_cycles + conversion_cycles(w, w.cores, converted, spill(w, w.input_bytes + converted))
+
+
+@jit
+def _pinned_side(pins: StockTiling, block: int, tile: int) -> int:
+    """Return the side that the pins give a block, or `FREE`. A tile is one block unless B is held."""
+    return given(block, FREE if tile == FREE or pins.tilingEnable == HOLD_B else round_up(tile, FRACTAL))
 
 
 @jit
@@ -170,20 +177,17 @@ def blocks(w: Workload, pins: StockTiling, count: int, slack: float) -> Ranking:
     Those that promise to be slower than the best by over `slack` may be left out.
     """
     cuts_m, cuts_n = zeros_on_stack(_MOST_SIDES, _CUT), zeros_on_stack(_MOST_SIDES, _CUT)
-    (nz_a, nz_b), area, chunk_k = (
-        converted_inputs(w),
-        w.l0c_bytes // 4,
-        min(w.K, copied_row_bytes(w) * 8 // w.bits),
-    )
-    pin_m, pin_n = _pinned_side(pins.baseM, pins.singleCoreM), _pinned_side(pins.baseN, pins.singleCoreN)
-    # A quick search gives a block a very long side only if the other is short.
-    longest_m = LONGEST_SIDE if given(pin_n, w.N) < SPLIT_SIDE or slack > 1 else 2 * SPLIT_SIDE
-    longest_n = LONGEST_SIDE if given(pin_m, w.M) < SPLIT_SIDE or slack > 1 else 2 * SPLIT_SIDE
+    nz_a, nz_b = converted_inputs(w)
+    nz_b, area, chunk_k = nz_b or w.b_nz == 1, w.l0c_bytes // 4, min(w.K, copied_row_bytes(w) * 8 // w.bits)
+    pin_m = _pinned_side(pins, pins.baseM, pins.singleCoreM)
+    pin_n = _pinned_side(pins, pins.baseN, pins.singleCoreN)
+    # A quick search of 16-bit inputs gives a block a very long side only if the other is short.
+    is_open = slack > 1 or w.bits == 32
+    longest_m = LONGEST_SIDE if given(pin_n, w.N) < SPLIT_SIDE or is_open else 2 * SPLIT_SIDE
+    longest_n = LONGEST_SIDE if given(pin_m, w.M) < SPLIT_SIDE or is_open else 2 * SPLIT_SIDE
     unit_m = ALIGNED if w.a_km else LONGEST_SIDE
     a = _Input(w.M, pin_m, longest_m, unit_m, w.a_km, nz_a, w.l0a_bytes, w.l0a_bytes_per_cycle)
-    b = _Input(
-        w.N, pin_n, longest_n, ALIGNED, w.b_kn, nz_b or w.b_nz == 1, w.l0b_bytes, w.l0b_bytes_per_cycle
-    )
+    b = _Input(w.N, pin_n, longest_n, ALIGNED, w.b_kn, nz_b, w.l0b_bytes, w.l0b_bytes_per_cycle)
     along_m, along_n = _cut(w, a, pins.baseK, chunk_k, cuts_m), _cut(w, b, pins.baseK, chunk_k, cuts_n)
     ranking, limit, per_core = new_ranking(count), math.inf, 1 / w.cores
     for j in range(along_n - 1, -1, -1):
@@ -202,7 +206,7 @@ def blocks(w: Workload, pins: StockTiling, count: int, slack: float) -> Ranking:
             if w.K * tiles * max((m.hit + n.hit) * per_core, m.l2 + n.l2) > limit:
                 break
             cycles = _block_promise(w, m, n, chunk_k, own, shared)
-            admit_at(ranking, cycles, m.side << SIDE_BITS | n.side)
+            admit_at(ranking, cycles, m.side << _SIDE_BITS | n.side)
             limit = min(limit, worst(ranking), cycles * (1 + slack))
     return ranking[: close(ranking)]
 
@@ -215,13 +219,9 @@ def split_tiles(w: Workload, count: int) -> Ranking:
         for across in range(1, min(w.cores, ceil_div(w.N, SPLIT_SIDE)) + 1):
             m, n = split_tile(w, rounds * w.cores, across)
             if ceil_div(w.N, n) == across and (rounds == 1 or ceil_div(w.M, m) * across > w.cores):
-                # A short block is issued like a whole one, and each strip of two or three copies B again.
-                rows = (
-                    round_up(m, SPLIT_SIDE)
-                    + m
-                    + SPLIT_SIDE * max(1, (m + SPLIT_SIDE - 1) // (2 * SPLIT_SIDE))
-                ) / 2
-                admit_at(ranking, rounds * rows * (min(n, w.N) + 2 * FRACTAL), m << SIDE_BITS | n)
+                # A short block is issued like a whole one, and each strip of two blocks copies B again.
+                rows = (round_up(m, SPLIT_SIDE) + m + SPLIT_SIDE * ceil_div(m, 2 * SPLIT_SIDE)) / 2
+                admit_at(ranking, rounds * rows * (min(n, w.N) + 2 * FRACTAL), m << _SIDE_BITS | n)
     return ranking[: close(ranking)]
 
 

@@ -22,7 +22,7 @@ from tilewright.analytical.matmul.stock.fields import (
     SINGLE_CORE_SPLIT_K,
     names_exact_size,
 )
-from tilewright.analytical.matmul.stock.moves import draft_move, moves_of
+from tilewright.analytical.matmul.stock.moves import QUICK_MOVES, RESIDENT, draft_move, moves_of
 from tilewright.analytical.matmul.stock.pool import (
     FIELDS,
     PINS,
@@ -44,36 +44,41 @@ class Effort:
     """The most entries that the search may meet."""
     blocks: int
     slack: float
-    """The most promising blocks, which are timed unless they promise to be slower by this share."""
+    """The most promising blocks, which are kept unless they promise to be slower by this share."""
+    reach: float
+    """They are timed for as long as their promise is within this share of the best time."""
     held: int
     """How many of them are also tried with an input held in L1."""
     tiles: int
-    """The most promising tiles of single-core split-K."""
+    patience: float
+    """The most promising tiles of single-core split-K, and how many times slower the last timed may be."""
     hope: float
-    """An entry is simulated unless even its least time is over this share of the best time."""
-    doubt: float
-    """No walk starts from an entry, and no tile follows one, that is slower than the best by this share."""
+    """An entry is simulated only if it would be the best at this share of the chip's peak rates."""
     walks: int
+    doubt: float
+    """The walks in each template. None starts from an entry that is slower than the best by this share."""
     moves: int
-    """The walks from the best entries, and how many of the listed moves they make."""
-    least_work: int
+    """How many of the listed moves they make."""
+    near: float
     gap_work: int
-    """The work after which walks end, and what is added for all of the distance from the peak rates."""
+    """A walk ends this near to the chip's peak rates. All of the distance beyond would earn it this work."""
 
 
 _EFFORTS = {
     # field: (instant, thorough)
-    "room": (60, 4000),
-    "blocks": (5, 200),
+    "room": (80, 5000),
+    "blocks": (10, 200),
+    "slack": (0.12, 10.0),
+    "reach": (1.02, 10.0),
     "held": (1, 200),
     "tiles": (6, 40),
-    "slack": (0.04, 10.0),
-    "hope": (0.92, 3.0),
-    "doubt": (0.08, 10.0),
-    "walks": (1, 32),
-    "moves": (16, 1000),
-    "least_work": (-100, 1 << 40),
-    "gap_work": (900, 0),
+    "patience": (1.3, math.inf),
+    "hope": (0.9, 3.0),
+    "walks": (1, 16),
+    "doubt": (0.05, 1.0),
+    "moves": (QUICK_MOVES, 1000),
+    "near": (0.1, -1.0),
+    "gap_work": (900, 1 << 40),
 }
 _EFFORT = record_dtype(Effort)
 INSTANT, THOROUGH = (
@@ -84,11 +89,6 @@ FOUND = np.dtype([("tiling", STOCK_TILING), ("cycles", np.float64)], align=True)
 NO_ROOM = np.empty(0, FOUND)
 _GAIN = 1 - 1e-4
 """A move that gains less is not worth another round of moves."""
-
-
-@jit
-def _sides(slot: int) -> tuple[int, int]:
-    return slot >> promise.SIDE_BITS, slot & (1 << promise.SIDE_BITS) - 1
 
 
 @jit
@@ -104,11 +104,11 @@ def _start_dealt(w: Workload, effort: Effort, pool: Pool) -> None:
     plain = given(pins.tilingEnable, PLAIN)
     if splits_k(pins) or not _can_use(w, pool, plain):
         return
-    ranking = promise.blocks(w, pins, effort.blocks, effort.slack)
+    ranking, overhead = promise.blocks(w, pins, effort.blocks, effort.slack), promise.overhead(w)
     for index in range(len(ranking)):
-        if ranking[index].value - ranking[0].value > effort.slack * best_cycles(pool):
+        if ranking[index].value + overhead > effort.reach * best_cycles(pool):
             break
-        m, n = _sides(ranking[index].slot)
+        m, n = promise.sides(ranking[index].slot)
         for template in (plain, HOLD_A, HOLD_B):
             # No run of the template that holds A is known, so it is searched only in the vendor's layouts.
             held = w.N if template == HOLD_B else w.M if not w.a_km + w.b_kn else w.l1_bytes
@@ -131,13 +131,15 @@ def _start_split(w: Workload, effort: Effort, pool: Pool) -> None:
         keep_timed(w, pool, effort.hope)
     if _can_use(w, pool, SINGLE_CORE_SPLIT_K):
         for each in promise.split_tiles(w, effort.tiles):
-            m, n = _sides(each.slot)
-            strips = ceil_div(m, SPLIT_SIDE)
-            # Four blocks along K leave L1 no room for a bias, or for a third block along M.
-            blocks_k = 3 if w.bias or strips == 3 else 4
-            set_split(draft(pool, SINGLE_CORE_SPLIT_K), m, n, min(6 - blocks_k, strips), blocks_k)
-            place = keep_timed(w, pool, effort.hope)
-            if place != PINS and pool.notes[place].cycles > (1 + effort.doubt) * best_cycles(pool):
+            m, n = promise.sides(each.slot)
+            # The usual blocks in L1 are the first that cover the tile. A bias or a pin may rule them out.
+            first, place = min(3, ceil_div(m, SPLIT_SIDE)) - 1, PINS
+            for index in range(first, first + len(RESIDENT)):
+                if place == PINS:
+                    blocks_m, blocks_k = RESIDENT[index % len(RESIDENT)]
+                    set_split(draft(pool, SINGLE_CORE_SPLIT_K), m, n, blocks_m, blocks_k)
+                    place = keep_timed(w, pool, effort.hope)
+            if place != PINS and pool.notes[place].cycles / best_cycles(pool) > effort.patience:
                 break
 
 
@@ -145,32 +147,32 @@ def _start_split(w: Workload, effort: Effort, pool: Pool) -> None:
 def _walk(w: Workload, effort: Effort, pool: Pool, here: int, peak_cycles: float) -> None:
     """From an entry, take every move that gains, until none does or the work is spent."""
     first, moves = moves_of(pool.tilings[here].tilingEnable)
-    moves, index, idle = min(moves, effort.moves), 0, 0
-    while idle < moves:
-        pool.notes[here].is_walked = True
-        if pool.tallies[0].work > effort.least_work + effort.gap_work * (1 - peak_cycles / best_cycles(pool)):
-            return
+    moves, index, idle, tally = min(moves, effort.moves), 0, 0, pool.tallies[0]
+    tally.work, pool.notes[here].is_walked = 0, True
+    while idle < moves and tally.work < effort.gap_work * (1 - peak_cycles / best_cycles(pool) - effort.near):
         there = PINS
         if draft_move(w, pool, pool.tilings[here], pool.words[here * FIELDS :], first + index):
             there = keep_timed(w, pool, effort.hope)
         if pool.notes[there].cycles < _GAIN * pool.notes[here].cycles:
-            here, idle = there, 0
+            here, idle, pool.notes[there].is_walked = there, 0, True
         else:
             index, idle = index + 1 if index + 1 < moves else 0, idle + 1
 
 
 @jit
 def _improve(w: Workload, effort: Effort, pool: Pool, peak_cycles: float) -> None:
-    """Walk from the best of the entries that there are, one after another."""
-    starts, pool.tallies[0].work = end(pool), 0
-    for _ in range(effort.walks):
-        here = PINS
-        for place in range(PINS + 1, starts):
-            if pool.notes[place].cycles < pool.notes[here].cycles and not pool.notes[place].is_walked:
-                here = place
-        if here == PINS or pool.notes[here].cycles > (1 + effort.doubt) * best_cycles(pool):
-            return
-        _walk(w, effort, pool, here, peak_cycles)
+    """Walk from the best entries of each template, one after another."""
+    starts = end(pool)
+    plain = given(pool.tilings[PINS].tilingEnable, PLAIN)
+    for template in (plain, SINGLE_CORE_SPLIT_K, DETERMINISTIC_SPLIT_K, HOLD_A, HOLD_B):
+        for _ in range(effort.walks):
+            here, least = PINS, (1 + effort.doubt) * best_cycles(pool)
+            for place in range(PINS + 1, starts):
+                note, is_same = pool.notes[place], pool.tilings[place].tilingEnable == template
+                if is_same and note.cycles < least and not note.is_walked:
+                    here, least = place, note.cycles
+            if here != PINS:
+                _walk(w, effort, pool, here, peak_cycles)
 
 
 @entry
@@ -195,7 +197,7 @@ def search(
     pool = new_pool(effort.room, pins[0], pins[0].tilingEnable == FREE)
     for seed in range(1, len(pins)):
         pool.tilings[end(pool)] = pins[seed]
-        keep_timed(w, pool, math.inf)
+        keep_timed(w, pool, effort.hope)
     _start_dealt(w, effort, pool)
     cube = float(round_up(w.M, FRACTAL)) * w.N * w.K / (FRACTAL * FRACTAL * w.cube_k * w.cores)
     peak_cycles = w.launch_cycles + max(cube, 0.0 if w.warm else w.input_bytes / w.hbm_rate)

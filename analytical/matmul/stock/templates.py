@@ -55,12 +55,8 @@ def set_block(t: StockTiling, m: int, n: int) -> None:
 
 @jit
 def split_tile(w: Workload, tiles: int, across: int) -> tuple[int, int]:
-    """Return the sides that cut the output into up to `tiles` tiles, `across` of them along N.
-
-    Their rows start on a 256-byte boundary.
-    """
-    m = round_up(ceil_div(w.M, tiles // across), SPLIT_SIDE if w.a_km else FRACTAL)
-    return m, round_up(ceil_div(w.N, across), SPLIT_SIDE)
+    """Return the sides that cut the output into up to `tiles` tiles, `across` of them along N."""
+    return round_up(ceil_div(w.M, tiles // across), FRACTAL), round_up(ceil_div(w.N, across), SPLIT_SIDE)
 
 
 @jit

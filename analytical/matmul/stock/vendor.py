@@ -53,7 +53,7 @@ def _add_choices(w: Workload, pool: Pool) -> None:
     for across in range(1, w.cores + 1 if w.K >= LONG_K and allows(pool, SINGLE_CORE_SPLIT_K) else 0):
         m, n = split_tile(w, w.cores, across)
         for index in range(4):
-            tile_m = round_up(m, SPLIT_SIDE) if index // 2 else m
+            tile_m = round_up(m, SPLIT_SIDE) if index // 2 or w.a_km else m
             set_split(draft(pool, SINGLE_CORE_SPLIT_K), tile_m, n, 3 - index % 2, 3 + index % 2)
             keep_timed(w, pool, 1.0)
 
