@@ -68,7 +68,7 @@ _STEP_CHANGES = (_ANEW, _SAME, _HALF, _DOUBLE, _MORE, _LESS, _TWO, _WHOLE_K)
 _STEPS = _steps(_ANEW, _ANEW)
 _SUPER_TILES = {"l2MTileBlock": _ANEW, "l2NTileBlock": _ANEW}
 _PIPELINE = {"baseK": _ANEW, **_STEPS, **_SUPER_TILES}
-_SHORTER = _Change(1, 0, FRACTAL)
+_SHORTER, _LONGEST = _Change(1, 0, FRACTAL), _Change(0, LONGEST_K)
 _QUICK: list[_Move] = [
     _steps(_WHOLE_K, _WHOLE_K),
     _steps(_WHOLE_K, _ANEW),
@@ -82,7 +82,7 @@ _QUICK: list[_Move] = [
     {"baseN": _Change(2, -FRACTAL), **_PIPELINE},
     _steps(_ANEW, _MORE),
     _steps(_HALF, _DOUBLE),
-    {"baseK": _Change(0, LONGEST_K), **_STEPS},
+    {"baseK": _LONGEST, **_STEPS},
     {"l2NTileBlock": _LESS},
     {"baseN": _DOUBLE, **_PIPELINE},
     _steps(_SAME, _HALF),
@@ -102,6 +102,9 @@ _MOVES: dict[int, list[_Move]] = {
         *_set("l2IterateOrder", 0, 1, 2),
         *_resized("baseK", FRACTAL, **_STEPS),
         *_resized("baseK", FRACTAL),
+        *({"baseK": _LONGEST, **_STEPS, name: _Change(0, step)} for name in _STEPS for step in range(1, 5)),
+        *_resized("baseM", FRACTAL, **_PIPELINE | {"baseK": _LONGEST}),
+        *_resized("baseN", FRACTAL, **_PIPELINE | {"baseK": _LONGEST}),
         {"baseK": _DOUBLE, **_steps(_HALF, _HALF)},
         {"baseK": _SHORTER, **_steps(_DOUBLE, _DOUBLE)},
         *_resized("baseM", FRACTAL, **_SUPER_TILES),
@@ -116,7 +119,11 @@ _MOVES: dict[int, list[_Move]] = {
         *_resized("singleCoreM", FRACTAL),
         *_resized("singleCoreN", SPLIT_SIDE),
     ],
-    DETERMINISTIC_SPLIT_K: [*_set("iterateOrder", 0, 1), *_resized("usedCoreNum", 1)],
+    DETERMINISTIC_SPLIT_K: [
+        *_set("iterateOrder", 0, 1),
+        *_resized("usedCoreNum", 1),
+        *({"usedCoreNum": _Change(2, more)} for more in range(3, 13)),
+    ],
     HOLD_A: [*_resized("stepKb", 1), *_resized("baseK", FRACTAL), *_resized("baseN", FRACTAL)],
     HOLD_B: [
         {"singleCoreM": _DOUBLE},
@@ -126,6 +133,7 @@ _MOVES: dict[int, list[_Move]] = {
         *_resized("singleCoreM", FRACTAL),
         *_resized("baseN", FRACTAL),
         *_resized("baseM", FRACTAL, baseK=_ANEW, singleCoreM=_ANEW),
+        *_resized("baseN", FRACTAL, baseK=_ANEW),
     ],
 }
 _TABLE = np.array(
