@@ -37,6 +37,8 @@ def main() -> None:
     workspace.store.close()
     is_warm = load_if_compiled()
     gc.freeze()
+    # A request makes thousands of objects that all last until its end, so frequent passes would free nothing.
+    gc.set_threshold(20_000)
     children: dict[int, int] = {}
     try:
         while True:
