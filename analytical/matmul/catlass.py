@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 
 from tilewright.analytical.jit import ceil_div, jit
 from tilewright.analytical.matmul.problem import Matmul
-from tilewright.analytical.matmul.records import Tiling, Workload, named, workload
+from tilewright.analytical.matmul.records import TILES, Tiling, Workload, named, workload
 
 BAND = 4
 """Dealt blocks are numbered in bands this many blocks wide, so that one round shares its reads in L2."""
@@ -44,9 +44,34 @@ def preloads(w: Workload, t: Tiling) -> bool:
 
 
 @jit
-def k_starts(w: Workload, t: Tiling) -> int:
-    """Return at how many places along K the cores start a block: one for each copy, if K is staggered."""
-    return ceil_div(w.K, t.stepKa * t.baseK) if preloads(w, t) else 1
+def k_parts(w: Workload, t: Tiling) -> tuple[int, int]:
+    """Return into how many parts K is split, and the K of the longest.
+
+    catlass's split-K scheduler deals out whole copies, and reads past K if a part gets none. It has no
+    kernel for MX types, so those are split as the tiling says.
+    """
+    if t.singleCoreK >= w.K:
+        return 1, w.K
+    parts, copy_k = ceil_div(w.K, t.singleCoreK), t.stepKa * t.baseK
+    if w.mx or w.kernel != TILES:
+        return parts, t.singleCoreK
+    copies = ceil_div(w.K, copy_k)
+    return min(parts, copies), min(w.K, ceil_div(copies, parts) * copy_k)
+
+
+@jit
+def waiters(w: Workload, t: Tiling, sharers: float, apart: float) -> float:
+    """Return how many times its even share of an input's misses the slowest of its `sharers` waits for.
+
+    The numbers of those cores lie `apart`. Cores in step all wait for every miss. Where K is staggered, core
+    i starts at copy i, and misses until it reaches what the next sharer has fetched. The last one has the
+    longest way to go, so a stagger gains little if there are many more copies than cores.
+    """
+    if not preloads(w, t):
+        return sharers
+    copies = ceil_div(w.K, t.stepKa * t.baseK)
+    gap = max(copies - (sharers - 1) * apart, min(copies, apart))
+    return max(1.0, sharers * gap / copies)
 
 
 @jit
@@ -74,11 +99,12 @@ def block_order(w: Workload, t: Tiling, along_m: int, along_n: int) -> Order:
 
     An input stays in L1 if it can. Otherwise each band sweeps the smaller input, as in catlass's examples.
     """
-    if w.groups:  # the order is compiled in, so it cannot follow the rows of each group
+    # The order is compiled in, so it cannot follow the rows of each group. BlockSchedulerAswt has only one.
+    if w.groups or t.tailSplit:
         return Order(0, BAND, 1.0)
     # Copies take L1's buffers in turn, and catlass skips one whose buffer still holds the same data.
     # With a single buffer, the other input's copies could not overlap with the Cube anyway.
-    copy_k, is_plain = t.stepKa * t.baseK, t.singleCoreK >= w.K and w.batch == 1 and not t.tailSplit
+    copy_k, is_plain = t.stepKa * t.baseK, t.singleCoreK >= w.K and w.batch == 1
     if t.l1Buffers * copy_k >= w.K and t.l1Buffers > 1 and is_plain:
         loads, rest = divmod(t.l1Buffers, ceil_div(w.K, copy_k))
         if not rest and along_m * along_n > loads * t.cores:
@@ -91,7 +117,17 @@ def block_order(w: Workload, t: Tiling, along_m: int, along_n: int) -> Order:
     return Order(int(along_m > BAND and w.M <= w.N), BAND, 1.0)
 
 
+def _plain_records(problem: Matmul, tiling: Mapping[str, int]) -> tuple[Workload, Tiling]:
+    return named(workload(problem)), cast(Tiling, SimpleNamespace(**tiling))
+
+
+def split_of_k(problem: Matmul, tiling: Mapping[str, int]) -> tuple[int, int]:
+    """Return `k_parts` for a problem and a tiling."""
+    parts, longest = k_parts(*_plain_records(problem, tiling))
+    return int(parts), int(longest)
+
+
 def settings(problem: Matmul, tiling: Mapping[str, int]) -> tuple[bool, Order]:
     """Return whether a tiling of kernel `tiles` preloads and staggers K, and the order of its blocks."""
-    w, t = named(workload(problem)), cast(Tiling, SimpleNamespace(**tiling))
+    w, t = _plain_records(problem, tiling)
     return preloads(w, t), block_order(w, t, -(-w.M // t.baseM), -(-w.N // t.baseN))

@@ -1,7 +1,8 @@
 """The fitted constants of the matmul model: priors and physical bounds. `docs/model.md` explains each.
 
 Priors come from the vendor's figures and micro-benchmarks (asc-devkit's data_copy sample and instruction
-tables, msopmodeling's transfer curves); the fitted values are in `calibration.json`.
+tables, msopmodeling's transfer curves, and the copy rates by alignment in catlass's kernel selector); the
+fitted values are in `calibration.json`.
 """
 
 from tilewright.analytical.operator import Constant, by_family
@@ -25,11 +26,11 @@ _TABLE = {
     "hbm_efficiency": (Constant(0.95, 0.8, 1.0), Constant(0.98, 0.8, 1.0)),
     "hbm_ceiling_tb_per_s": (Constant(3.6, 2.5, 4.3), Constant(1.45, 1.2, 1.8)),
     "hbm_row_bytes": (Constant(50, 10, 120), Constant(60, 10, 160)),
-    "core_hbm_bytes_per_cycle": (Constant(70, 35, 100), Constant(45, 30, 80)),
-    "core_hbm_nz_bytes_per_cycle": (Constant(90, 50, 100), Constant(70, 50, 100)),
-    "offset_cycles_per_byte": (Constant(0.004, 0.0005, 0.03), Constant(0.01, 0.001, 0.08)),
-    "pitch_cycles_per_byte": (Constant(0.004, 0.0005, 0.03), Constant(0.045, 0.01, 0.08)),
-    "hbm_straddle_slowdown": (Constant(0.3, 0.05, 1.5), Constant(0.3, 0.05, 1.5)),
+    "core_hbm_gb_per_s": (Constant(115, 58, 165), Constant(83, 55, 148)),
+    "core_hbm_nz_gb_per_s": (Constant(149, 82, 165), Constant(130, 92, 185)),
+    "straddle_cycles": (Constant(1.3, 0.3, 4.0), Constant(3.5, 1.5, 7.0)),
+    "pitch_cycles_per_byte": (Constant(0.004, 0.0005, 0.03), Constant(0.015, 0.005, 0.022)),
+    "hbm_straddle_lines": (Constant(0.3, 0.05, 1.5), Constant(0.9, 0.2, 1.5)),
     "conflict_slowdown": (Constant(0.1, 0.01, 2.0), Constant(0.6, 0.04, 4.0)),
     "l2_kept_share": (Constant(0.7, 0.4, 1.0), Constant(0.6, 0.3, 1.0)),
     "l2_spill_range": (Constant(1.0, 0.3, 2.0), Constant(1.0, 0.3, 2.0)),
@@ -47,14 +48,13 @@ _TABLE = {
     "store_read_share": (Constant(0.05, 0.01, 1.0), Constant(0.25, 0.01, 1.0)),
     "reduce_start_us": (Constant(1.5, 0.5, 5.0), Constant(3.0, 0.5, 8.0)),
     "library_slowdown": (Constant(1.08, 1.0, 1.5), Constant(1.04, 1.0, 1.5)),
-    "library_start_us": (Constant(0.3, 0.01, 3.0), Constant(0.3, 0.01, 3.0)),
     "dequant_slowdown": (Constant(1.05, 1.0, 2.0), Constant(1.2, 1.0, 2.0)),
     "dequant_start_us": (Constant(0.2, 0.01, 8.0), Constant(4.0, 0.01, 8.0)),
 }
 
 _STOCK = {
     # Only MatMulV3 on the 910 has these.
-    "stock_launch_cycles": Constant(70, 10, 150),
+    "stock_start_us": Constant(2.0, 0.5, 8.0),
     "loop_step_cycles": Constant(150, 60, 300),
     "loop_copy_cycles": Constant(200, 20, 800),
     "loop_block_cycles": Constant(400, 50, 1000),

@@ -78,9 +78,10 @@ def copy_demand(
     """Return the demand of one ND-to-NZ copy. Rows are `pitch` bytes apart, and copies `stride` bytes."""
     data = row_bytes / w.core_l2_bytes_per_cycle
     hit = max(floor, data) + w.row_serial_share * min(floor, data)
-    straddling = w.offset_cycles_per_byte * _straddling(row_bytes, pitch | stride, w.sector_bytes)
-    hit += row_bytes * (straddling + w.pitch_cycles_per_byte * _straddling(row_bytes, pitch, w.sector_bytes))
-    burst = row_bytes * (1 + w.hbm_straddle_slowdown * _straddling(row_bytes, pitch | stride, w.line_bytes))
+    hit += w.straddle_cycles * _straddling(row_bytes, pitch | stride, w.sector_bytes)
+    hit += row_bytes * w.pitch_cycles_per_byte * _straddling(row_bytes, pitch, w.sector_bytes)
+    extra_lines = w.hbm_straddle_lines * _straddling(row_bytes, pitch | stride, w.line_bytes)
+    burst = row_bytes + extra_lines * w.line_bytes
     if row_bytes < min(pitch, HBM_BURST_BYTES):
         fetched = max(row_bytes, HBM_SECTOR_BYTES)
         burst *= (1 + w.hbm_row_bytes / fetched) / (1 + w.hbm_row_bytes / HBM_BURST_BYTES)

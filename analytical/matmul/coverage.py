@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from tilewright.analytical.matmul.catlass import Order, settings
+from tilewright.analytical.matmul.catlass import Order, settings, split_of_k
 from tilewright.analytical.matmul.problem import Matmul
 from tilewright.analytical.model import Coverage, Part, Tiling, cuts
 
@@ -15,7 +15,7 @@ _MOST_ALONG = 24
 def coverage(problem: Matmul, w: Any, t: Tiling) -> Coverage:
     """Return the slabs or dealt blocks of the first matrix, each with its core."""
     m, n, copies = int(w["M"]), problem.N, int(w["batch"])
-    cores, splits = t["cores"], -(-problem.K // t["singleCoreK"])
+    cores, splits = t["cores"], split_of_k(problem, t)[0]
     block, used = f"{t['baseM']} x {t['baseN']}", f"{cores} of {problem.chip.cube_cores} cores"
     if problem.kernel == "tiles":
         parts = list(_dealt_blocks(m, n, t, settings(problem, t)[1]))

@@ -120,6 +120,7 @@ class Workload:
     reduce_start_cycles: float
     dequant_start_cycles: float
     convert_start_cycles: float
+    stock_start_cycles: float
     step_cycles: float
     copy_start_cycles: float
     copy_latency_cycles: float
@@ -135,7 +136,7 @@ class Workload:
     hbm_row_bytes: float
     core_hbm_bytes_per_cycle: float
     core_hbm_nz_bytes_per_cycle: float
-    offset_cycles_per_byte: float
+    straddle_cycles: float
     l2_kept_share: float
     load_start_cycles: float
     l1_contention: float
@@ -147,13 +148,12 @@ class Workload:
     store_sector_slowdown: float
     l2_spill_range: float
     pitch_cycles_per_byte: float
-    hbm_straddle_slowdown: float
+    hbm_straddle_lines: float
     conflict_slowdown: float
     store_read_share: float
     atomic_slowdown: float
     atomic_straddle_cycles: float
     issue_ahead_steps: float
-    stock_launch_cycles: float
     loop_step_cycles: float
     loop_copy_cycles: float
     loop_block_cycles: float
@@ -217,6 +217,9 @@ def chip_record(chip: Chip, constants: Mapping[str, float]) -> NDArray[np.void]:
         "max_pitch": 2**chip.traits.row_pitch_bits - 1,
         "l2_rate": l2_rate * constants["l2_efficiency"],
         "hbm_rate": hbm_tb_per_s * 1e6 / chip.mhz,
+        # A core's rate from HBM is bound by the memory's latency, which does not follow the core's clock.
+        "core_hbm_bytes_per_cycle": constants["core_hbm_gb_per_s"] * 1e3 / chip.mhz,
+        "core_hbm_nz_bytes_per_cycle": constants["core_hbm_nz_gb_per_s"] * 1e3 / chip.mhz,
         "store_rate": l2_rate * constants["store_efficiency"],
         "sector_bytes": min(chip.line_bytes, SECTOR_BYTES),
         **{f"{name[:-3]}_cycles": us * chip.mhz for name, us in constants.items() if name.endswith("_us")},

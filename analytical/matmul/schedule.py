@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from tilewright.analytical.jit import ceil_div, jit, round_up
-from tilewright.analytical.matmul.catlass import block_order, k_starts
+from tilewright.analytical.matmul.catlass import block_order, k_parts, waiters
 from tilewright.analytical.matmul.plan import (
     Feed,
     Hold,
@@ -237,20 +237,24 @@ def _hbm_reads(w: Workload, t: Tiling, deal: _Deal, k: int) -> tuple[float, floa
 
 @jit
 def _traffics(
-    w: Workload, cores: float, missed: float, total: float, rows: int, sharers: float, starts: int
+    w: Workload, cores: float, missed: float, total: float, rows: int, sharers: float, waiting: float
 ) -> tuple[Traffic, Traffic]:
     """Return the traffic of the first round, in which nothing was read before, and of the rest.
 
     Cores that share a miss all wait for it while they run in step. Rounds keep them so, and slabs do not.
-    Cores at different `starts` along K never do: each finds in L2 what the others fetched.
+    A stagger along K leaves only `waiting` of them to wait.
     """
     first_round = cores * rows
     rest = total - first_round
     first_missed = min(missed, max(first_round / sharers, missed - rest))
     first, later = min(1.0, first_missed / first_round), min(1.0, (missed - first_missed) / max(rest, 1e-9))
-    waiters = max(1.0, sharers / starts)
-    in_step = waiters if w.kernel == TILES else 1.0
-    return shared_traffic(cores, first, waiters), shared_traffic(cores, later, in_step)
+    later_waiters = waiting if w.kernel == TILES else 1.0
+    return shared_traffic(cores, first, waiting), shared_traffic(cores, later, later_waiters)
+
+
+@jit
+def _thinned(traffic: Traffic, share: float) -> Traffic:
+    return Traffic(share * traffic.cores, traffic.miss, traffic.waiting)
 
 
 @jit
@@ -281,8 +285,8 @@ def _phase(
 
 
 @jit
-def _last_round(w: Workload, t: Tiling, deal: _Deal, cores: int, a: Traffic, b: Traffic) -> Phase:
-    last, rows, k = deal.last, deal.last_total, min(t.singleCoreK, w.K)
+def _last_round(w: Workload, t: Tiling, deal: _Deal, cores: int, k: int, a: Traffic, b: Traffic) -> Phase:
+    last, rows = deal.last, deal.last_total
     if not last.number:
         return _phase(t, last, k, a, b, 1.0, deal.copied)
     cuts_m, cuts_n = _tail_cuts(w, last, cores // deal.leftover) if t.tailSplit else (1, 1)
@@ -294,7 +298,7 @@ def _last_round(w: Workload, t: Tiling, deal: _Deal, cores: int, a: Traffic, b: 
 
 
 @jit
-def _pipeline(w: Workload, t: Tiling) -> Pipeline:
+def _pipeline(w: Workload, t: Tiling, k: int) -> Pipeline:
     dealt, splits = w.kernel == TILES, t.singleCoreK < w.K
     stride_m = stride(w.M, w.M if dealt else t.singleCoreM, t.baseM)
     stride_n = stride(w.N, w.N if dealt else t.singleCoreN, t.baseN)
@@ -303,7 +307,7 @@ def _pipeline(w: Workload, t: Tiling) -> Pipeline:
         b=Feed(t.stepKb, t.scaleFactorKb, t.l1Buffers, True, w.b_nz == 1, stride_n),
         out=Output(4 if splits else w.out_bytes, w.N | stride_n, 0.0),
         baseK=t.baseK,
-        stride_k=t.singleCoreK if splits else 0,
+        stride_k=k if k < w.K else 0,
         scale_buffers=timed_scale_buffers(w, t),
         l0Buffers=t.l0Buffers,
         l0cBuffers=t.l0cBuffers,
@@ -323,8 +327,8 @@ def reduction_cycles(w: Workload, splits: int) -> float:
 
 @jit
 def schedule(w: Workload, t: Tiling) -> Schedule:
-    cores, splits, k = min(t.cores, w.cores), ceil_div(w.K, t.singleCoreK), min(t.singleCoreK, w.K)
-    repeat = w.batch * splits
+    cores, (splits, k) = min(t.cores, w.cores), k_parts(w, t)
+    repeat, mean_k = w.batch * splits, w.K / splits
     deal = _deal_blocks(w, t, cores, splits) if w.kernel == TILES else _deal_slabs(w, t, cores, repeat)
     whole, edge, other, corner = deal.sizes
     total, last_total = deal.total, deal.last_total
@@ -336,33 +340,34 @@ def schedule(w: Workload, t: Tiling) -> Schedule:
     storing = (total.out - last_total.out) / busiest.out
 
     reads_a, reads_b = _hbm_reads(w, t, deal, k)
-    copied, starts = deal.copied, k_starts(w, t)
+    copied = deal.copied
+    # Consecutive cores lie across a band, and so share the input that it sweeps.
+    apart_a, apart_b = (deal.window_m, 1.0) if deal.sweeps_b else (1.0, deal.window_n)
+    waiters_a, waiters_b = waiters(w, t, deal.window_n, apart_a), waiters(w, t, deal.window_m, apart_b)
     rows_a = total.a - (1 - copied.a) * max(0.0, total.a - cores_a * whole.m)
     rows_b = total.b - (1 - copied.b) * max(0.0, total.b - cores_b * whole.n)
     missed_a, missed_b = min(rows_a, reads_a * splits * w.rows), min(rows_b, reads_b * repeat * w.N)
-    first_a, a = _traffics(w, cores_a, missed_a, rows_a, whole.m, deal.window_n, starts)
-    first_b, b = _traffics(w, cores_b, missed_b, rows_b, whole.n, deal.window_m, starts)
+    first_a, a = _traffics(w, cores_a, missed_a, rows_a, whole.m, deal.window_n, waiters_a)
+    first_b, b = _traffics(w, cores_b, missed_b, rows_b, whole.n, deal.window_m, waiters_b)
+    if splits > 1:  # the busiest core has the longest part of K
+        fill = mean_k / k
+        first_a, a = _thinned(first_a, fill), _thinned(a, fill)
+        first_b, b = _thinned(first_b, fill), _thinned(b, fill)
 
-    last = _last_round(w, t, deal, cores, a if whole.number else first_a, b if whole.number else first_b)
+    last = _last_round(w, t, deal, cores, k, a if whole.number else first_a, b if whole.number else first_b)
+    first = _Pieces(min(1, whole.number), whole.m, whole.n)
     phases = (
-        _phase(
-            t,
-            _Pieces(min(1, whole.number), whole.m, whole.n),
-            k,
-            first_a,
-            first_b,
-            storing,
-            _Copied(1.0, 1.0),
-        ),
+        _phase(t, first, k, first_a, first_b, storing, _Copied(1.0, 1.0)),
         _phase(t, _Pieces(max(0, whole.number - 1), whole.m, whole.n), k, a, b, storing, copied),
         _phase(t, edge, k, a, b, storing, copied),
         _phase(t, other, k, a, b, storing, copied),
         _phase(t, corner, k, a, b, storing, copied),
         last,
     )
-    row_a, row_b, out_bytes = k * w.element_bytes, k * w.b_element_bytes, float(w.rows) * w.N * w.out_bytes
+    row_a, row_b = mean_k * w.element_bytes, mean_k * w.b_element_bytes
+    out_bytes = float(w.rows) * w.N * w.out_bytes
     return Schedule(
-        _pipeline(w, t),
+        _pipeline(w, t, k),
         phases,
         Overheads(launch_cycles(w, t.cores), reduction_cycles(w, splits), 0.0),
         read_bytes=rows_a * row_a + rows_b * row_b,

@@ -86,14 +86,34 @@ def test_the_picture_gives_each_block_to_the_core_that_the_exported_kernel_does(
 
 def test_only_a_tiling_that_is_exported_with_the_stagger_is_timed_with_it():
     # Every round is full, so `tailSplit` changes nothing but the policy.
-    task, plain = tiles((512, 12288, 8192), {})
+    task, plain = tiles((512, 12288, 2048), {})
     split = plain | {"tailSplit": 1}
     assert "enableShuffleK" in exported(task, plain) and "enableShuffleK" not in exported(task, split)
-    assert task.model().simulate(split).task_us > 1.1 * task.model().simulate(plain).task_us
+    assert task.model().simulate(split).task_us > 1.05 * task.model().simulate(plain).task_us
 
 
 def test_a_batch_is_timed_without_the_stagger_and_groups_with_it():
-    batch, tiling = tiles((512, 6144, 8192), {}, batch=2)
-    groups, _ = tiles((1024, 6144, 8192), {}, groups=2)
+    batch, tiling = tiles((512, 6144, 2048), {}, batch=2)
+    groups, _ = tiles((1024, 6144, 2048), {}, groups=2)
     assert "enableShuffleK" in exported(groups, tiling) and "enableShuffleK" not in exported(batch, tiling)
-    assert batch.model().simulate(tiling).task_us > 1.1 * groups.model().simulate(tiling).task_us
+    assert batch.model().simulate(tiling).task_us > 1.05 * groups.model().simulate(tiling).task_us
+
+
+@pytest.mark.parametrize(("share", "step"), [(208, 4), (512, 3), (336, 2), (256, 4)])
+def test_split_k_is_exported_and_timed_in_whole_copies_with_no_empty_part(share, step):
+    task, tiling = tiles((128, 256, 1000), {"singleCoreK": share, "stepKa": step})
+    parts, copies = int(exported(task, tiling)["splitkFactor"]), -(-1000 // (64 * step))
+    # catlass's scheduler gives the last part what is left of K, as an unsigned number.
+    assert 1 < parts <= copies
+    longest = -(-copies // parts) * 64 * step
+    assert f"up to {longest} of K" in "\n".join(catlass_types(task, tiling))
+    spans = [each for each in task.model().timeline(tiling, 1000) if each.pipe == "mac"]
+    assert len(spans) == longest // 64
+
+
+def test_a_stagger_gains_little_with_many_more_copies_than_cores():
+    def gain(k):
+        task, plain = tiles((512, 12288, k), {})
+        return task.model().simulate(plain | {"tailSplit": 1}).task_us / task.model().simulate(plain).task_us
+
+    assert gain(1024) > 1.05 * gain(32768)

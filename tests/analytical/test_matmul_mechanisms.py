@@ -91,3 +91,25 @@ def test_padding_k_and_nz_weights_are_advised_only_where_they_gain():
     assert [each.changes for each in advice] == [{"K": 3328}, {"b_layout": "nz"}]
     assert all(each.gain > 1.1 for each in advice)
     assert matmul(4096, 4096, 4096, dtype="bf16").model().advice() == []
+
+
+def library_us(*shape):
+    return matmul(*shape, chip="910B3", dtype="fp16", b_layout="kn", l2="warm").model().library_us()
+
+
+def test_the_library_converts_unaligned_inputs_only_where_they_give_several_rounds_of_blocks():
+    few = library_us(1000, 1001, 4001) / library_us(1024, 1024, 4096)
+    many = library_us(4000, 4001, 4001) / library_us(4096, 4096, 4096)
+    assert few > 2 and many < 1.4
+
+
+def test_short_unaligned_rows_of_b_make_the_library_convert_all_of_a():
+    assert library_us(4096, 100, 8192) > 1.5 * library_us(4096, 112, 8192)
+
+
+@pytest.mark.parametrize("k", [1088, 3136])
+def test_short_copies_are_no_way_around_a_pitch_of_half_a_sector(k):
+    model = matmul(8192, 8192, k, chip="910B2", dtype="fp16", kernel="tiles", l2="warm").model()
+    block = {"baseM": 128, "baseN": 256, "baseK": 64}
+    short, long = (model.simulate(model.complete(block | {"stepKa": step})).task_us for step in (1, 4))
+    assert long < 1.1 * short

@@ -22,9 +22,9 @@ from tilewright.analytical.matmul.stock.copies import (
     usual_base_k,
 )
 from tilewright.analytical.matmul.stock.fields import HOLD_B
-from tilewright.analytical.matmul.stock.records import StockTiling, converted_inputs
+from tilewright.analytical.matmul.stock.records import StockTiling
 from tilewright.analytical.matmul.stock.rules import SPLIT_SIDE, SPLIT_STEP
-from tilewright.analytical.matmul.stock.schedule import _conversion_cycles as conversion_cycles
+from tilewright.analytical.matmul.stock.schedule import conversion_cycles, nz_inputs, start_cycles
 from tilewright.analytical.matmul.stock.templates import given, split_tile
 from tilewright.analytical.ranking import Ranking, admit_at, close, new_ranking, worst
 
@@ -152,16 +152,17 @@ def _block_promise(w: Workload, a: Cut, b: Cut, chunk_k: int, store_own: float, 
     late -= w.issue_ahead_steps * max(w.loop_step_cycles, mmad)
     shorter = min(cube, copy)
     block = max(cube, copy + (chunks - 1) * max(0.0, late), store) + EXPOSED * shorter
-    launch = min(tiles, w.cores) * (w.core_launch_cycles + w.stock_launch_cycles)
+    launch = min(tiles, w.cores) * w.core_launch_cycles
     return launch + rounds * block + shorter / max(2.0, chunks) + store
 
 
 @jit
 def overhead(w: Workload) -> float:
     """Return the cycles that the promises of blocks leave out, because they are the same for all."""
-    nz_a, nz_b = converted_inputs(w)
+    nz_a, nz_b = nz_inputs(w)
     converted = (nz_a * w.M + nz_b * w.N) * w.K * w.element_bytes
-    return w.launch_cycles + conversion_cycles(w, w.cores, converted, spill(w, w.input_bytes + converted))
+    converting = conversion_cycles(w, w.cores, converted, spill(w, w.input_bytes + converted))
+    return w.launch_cycles + start_cycles(w) + converting
 
 
 @jit
@@ -177,7 +178,7 @@ def blocks(w: Workload, pins: StockTiling, count: int, slack: float) -> Ranking:
     Those that promise to be slower than the best by over `slack` may be left out.
     """
     cuts_m, cuts_n = zeros_on_stack(_MOST_SIDES, _CUT), zeros_on_stack(_MOST_SIDES, _CUT)
-    nz_a, nz_b = converted_inputs(w)
+    nz_a, nz_b = nz_inputs(w)
     nz_b, area, chunk_k = nz_b or w.b_nz == 1, w.l0c_bytes // 4, min(w.K, copied_row_bytes(w) * 8 // w.bits)
     pin_m = _pinned_side(pins, pins.baseM, pins.singleCoreM)
     pin_n = _pinned_side(pins, pins.baseN, pins.singleCoreN)
@@ -231,7 +232,7 @@ def split_cores(w: Workload) -> int:
     rate = w.core_l2_bytes_per_cycle if w.warm else w.core_hbm_bytes_per_cycle
     issuing = SPLIT_STEP * w.loop_step_cycles + 2 * w.loop_copy_cycles + w.loop_block_cycles
     blocks = float(ceil_div(w.M, SPLIT_SIDE)) * ceil_div(w.N, SPLIT_SIDE)
-    pieces, each = split_pieces(w), w.vector_copy_cycles + w.core_launch_cycles + w.stock_launch_cycles
+    pieces, each = split_pieces(w), w.vector_copy_cycles + w.core_launch_cycles
     piece, best, least = max(w.input_bytes / (rate * pieces), blocks * issuing), 2, math.inf
     for cores in range(2, min(w.cores, pieces) + 1):
         cycles = ceil_div(pieces, cores) * piece + cores * each

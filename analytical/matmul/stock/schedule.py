@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 from tilewright.analytical.jit import ceil_div, jit, round_up
+from tilewright.analytical.matmul import aclnn
 from tilewright.analytical.matmul.plan import (
     Feed,
     Hold,
@@ -46,6 +47,9 @@ REDUCE_CHUNK = 12288
 """The partial results that a vector core adds at a time: a quarter of its buffer."""
 WORKSPACE_ALIGNMENT = 64
 """In elements. After a conversion to NZ, single-core split-K pads the rows of its sums to this."""
+
+for _function in (aclnn.has_few_rounds, aclnn.is_small_and_deep, aclnn.converts_both, aclnn.calls_v2):
+    jit(_function)
 
 
 class _Grid(NamedTuple):
@@ -248,7 +252,21 @@ def _pipeline(w: Workload, t: StockTiling, work: _Work, k: int, nz_a: bool, nz_b
 
 
 @jit
-def _conversion_cycles(w: Workload, cores: int, size_bytes: float, missing: float) -> float:
+def nz_inputs(w: Workload) -> tuple[bool, bool]:
+    """Return whether A and B are rewritten as NZ before the Cube starts, by the operator or by aclnn."""
+    if w.bits == 16 and not w.b_nz and aclnn.converts_both(w.M, w.N, w.K, w.a_km == 1, w.b_kn == 1, w.cores):
+        return True, True
+    return converted_inputs(w)
+
+
+@jit
+def start_cycles(w: Workload) -> float:
+    """Return what MatMulV3 adds to a launch. A shape that aclnn gives to MatMulV2 is timed without it."""
+    return 0.0 if aclnn.calls_v2(w.M, w.N, w.K, w.a_km == 1, w.b_kn == 1, w.cores) else w.stock_start_cycles
+
+
+@jit
+def conversion_cycles(w: Workload, cores: int, size_bytes: float, missing: float) -> float:
     """Return how long the vector cores take to rewrite inputs as NZ, of which `missing` is not in L2."""
     if not size_bytes:
         return 0.0
@@ -259,7 +277,7 @@ def _conversion_cycles(w: Workload, cores: int, size_bytes: float, missing: floa
 @jit
 def stock_schedule(w: Workload, t: StockTiling) -> Schedule:
     g, k = _grid(w, t), min(t.singleCoreK, w.K) if splits_k(t) else w.K
-    nz_a, nz_b = converted_inputs(w)
+    nz_a, nz_b = nz_inputs(w)
     nz_b = nz_b and t.tilingEnable != HOLD_B
     if t.tilingEnable == DETERMINISTIC_SPLIT_K:
         work = _deterministic_split(w, t, g, k)
@@ -293,7 +311,7 @@ def stock_schedule(w: Workload, t: StockTiling) -> Schedule:
     a = shared_traffic(active, missed_a / read_a, work.a.sharers if in_step else 1.0)
     b = shared_traffic(active, missed_b / read_b, work.b.sharers if in_step else 1.0)
     idle = Phase(0, runs[0], a, b, active)
-    serial = work.serial + _conversion_cycles(w, g.cores, converted, gone)
+    serial = work.serial + conversion_cycles(w, g.cores, converted, gone)
     return Schedule(
         _pipeline(w, t, work, k, nz_a, nz_b or w.b_nz == 1),
         (
@@ -304,7 +322,7 @@ def stock_schedule(w: Workload, t: StockTiling) -> Schedule:
             idle,
             idle,
         ),
-        Overheads(launch_cycles(w, g.cores) + w.stock_launch_cycles * g.cores, serial, work.parallel),
+        Overheads(launch_cycles(w, g.cores) + start_cycles(w), serial, work.parallel),
         read_bytes=read_a + read_b,
         hbm_read_bytes=missed_a + missed_b + work.spilled_bytes,
         hbm_write_bytes=out_bytes * spill(w, resident + out_bytes) + work.spilled_bytes,

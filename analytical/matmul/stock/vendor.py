@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tilewright.analytical.jit import ceil_div, entry, jit, round_up
+from tilewright.analytical.matmul.aclnn import LONG_K, has_few_rounds
 from tilewright.analytical.matmul.records import FRACTAL, Workload
 from tilewright.analytical.matmul.stock.fields import DETERMINISTIC_SPLIT_K, PLAIN, SINGLE_CORE_SPLIT_K
 from tilewright.analytical.matmul.stock.pool import Pool, allows, best_cycles, draft, keep_timed, new_pool
@@ -16,17 +17,13 @@ from tilewright.analytical.matmul.stock.records import as_tuple
 from tilewright.analytical.matmul.stock.rules import SPLIT_SIDE, SPLIT_STEP
 from tilewright.analytical.matmul.stock.templates import given, set_block, set_split, split_tile
 
-LONG_K = 27392
-"""From this K on, the vendor's host tiling splits K."""
-FEW_ROUNDS = 4
-"""With fewer rounds than this, it resizes its block to fill the last one."""
 _SIDES = (16, 32, 64, 96, 128, 192, 256, 512)
 _BLOCKS = len(_SIDES) ** 2
 
 
 @jit
 def _add_blocks(w: Workload, pool: Pool) -> None:
-    few = ceil_div(w.M, 128) * ceil_div(w.N, 256) < FEW_ROUNDS * w.cores or min(w.M, w.N) < 256
+    few = has_few_rounds(w.M, w.N, w.cores) or min(w.M, w.N) < 256
     for side_m in _SIDES:
         m = min(side_m, round_up(w.M, FRACTAL))
         for side_n in _SIDES:

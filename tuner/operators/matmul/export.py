@@ -232,7 +232,7 @@ def _catlass_policy(
 def catlass_types(task: Task, tiling: Tiling) -> list[str]:
     """Return the core count and the aliases at the top of a catlass TLA example."""
     # The model imports numba, which a table does not need.
-    from tilewright.analytical.matmul.catlass import settings
+    from tilewright.analytical.matmul.catlass import settings, split_of_k
 
     problem = cast(Matmul, task.problem)
     preloads, order = settings(problem, tiling)
@@ -253,14 +253,18 @@ def catlass_types(task: Task, tiling: Tiling) -> list[str]:
         f"constexpr uint32_t numBlocks = {tiling['cores']};",
         # The examples launch `aicCoreNum` blocks. While their own declaration stays, the compiler stops here.
         "constexpr uint32_t aicCoreNum = numBlocks;  // Delete the example's own `auto aicCoreNum` line.",
-        "// Give these two to the block swizzle, in place of the example's <3, 0> and <3, 1>.",
-        f"[[maybe_unused]] constexpr uint32_t swizzleOffset = {order.width};",
-        f"[[maybe_unused]] constexpr uint32_t swizzleDirection = {order.direction};",
     ]
-    if (share := tiling["singleCoreK"]) < problem.K:
-        lines += comments([f"This needs a split-K kernel, in which each part covers {share} of K."])
-        lines.append(f"constexpr uint32_t splitkFactor = {-(-problem.K // share)};")
+    if not tiling["tailSplit"]:
+        lines += [
+            "// Give these two to the block swizzle, in place of the example's <3, 0> and <3, 1>.",
+            f"[[maybe_unused]] constexpr uint32_t swizzleOffset = {order.width};",
+            f"[[maybe_unused]] constexpr uint32_t swizzleDirection = {order.direction};",
+        ]
+    if tiling["singleCoreK"] < problem.K:
+        parts, longest = split_of_k(problem, tiling)
+        lines += comments([f"This needs a split-K kernel, in which each part covers up to {longest} of K."])
+        lines.append(f"constexpr uint32_t splitkFactor = {parts};")
     lines += comments(notes)
     if tiling["tailSplit"]:
-        lines += comments(["This needs a scheduler that cuts the last round's blocks over the idle cores."])
+        lines += comments(["This needs BlockSchedulerAswt, which cuts the last round over the idle cores."])
     return lines
