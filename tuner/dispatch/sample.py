@@ -13,8 +13,8 @@ from tilewright.tuner.dispatch.times import Times
 
 _SAMPLED, _SAMPLED_WITHOUT_MODEL, _SEARCHED = 384, 128, 12
 """How many shapes are sampled at first, and how many of them get a thorough search."""
-_GRAINS = 128
-"""How many of the first multiples of `Variants.grain` are among them."""
+_GRAINS = 160
+"""How many of the first grains (see `Variants.grain`) are all sampled, since each has its own best block."""
 _DRAWN, _DRAWN_AT, _MOST_TRIED = 256, 8, 1024
 """With no cost model: the tilings that are drawn, at how many shapes, and the most taken from runs."""
 _ROUGH_FROM = 0.15
@@ -39,6 +39,15 @@ def relative(times_us: Floats, best_us: Floats) -> Floats:
     return np.asarray(np.maximum(0.0, times_us / np.nan_to_num(best_us, posinf=1.0)[:, None] - 1))
 
 
+def _by_grain(sizes: Rows, grain: int, drawn: Places) -> Places:
+    """Return the first shape of each small grain, and the drawn shapes that add a grain or are tiny."""
+    grains = (sizes - 1) // grain
+    firsts = np.unique(grains, return_index=True)[1][:_GRAINS]
+    if len(firsts) < _GRAINS:
+        return np.union1d(firsts, drawn)
+    return np.union1d(firsts, drawn[(grains[drawn] > grains[firsts[-1]]) | (grains[drawn] < 2)])
+
+
 class Sample:
     """Shapes and candidate variants, both of which only grow. A candidate keeps its place in `pool`.
 
@@ -55,11 +64,8 @@ class Sample:
         self._own: Rows = self.pool
         """With a cost model, the best tiling that a search found for each shape."""
         places = shapes.spread(_SAMPLED if times.is_modelled else _SAMPLED_WITHOUT_MODEL, weights)
-        if variants.grain > 1 and shapes.along == 0:
-            # Among small shapes, each grain has a best block of its own.
-            grains, rest = np.divmod(shapes.sizes[:, 0], variants.grain)
-            if len(ends := np.flatnonzero((rest == 0) & (grains <= _GRAINS))):
-                places = np.union1d(shapes.spread(_SAMPLED - _GRAINS, weights), thinned(ends, _GRAINS))
+        if variants.grain > 1 and len(shapes.varying) == 1 and shapes.along == 0:
+            places = _by_grain(shapes.sizes[:, 0], variants.grain, places)
         if times.measured_places:
             places = np.union1d(places, thinned(np.array(times.measured_places), _SAMPLED))
         times.learn_at(places)
