@@ -65,6 +65,10 @@ class Variants:
         pairs = zip(self.task.parameters.fields, variant.tolist(), strict=True)
         return {field.name: field.decode(code) for field, code in pairs if code != OPEN}
 
+    def open_fields(self, variants: Rows) -> Rows:
+        """Return the places of the fields that any of these variants leaves to be worked out."""
+        return np.flatnonzero((variants == OPEN).any(axis=0))
+
     def good_tilings(self, task: Task, thorough: bool) -> Rows:
         """Return the best tiling of a task with a cost model and, if `thorough`, its close rivals."""
         cost = cast(Cost, task.cost())

@@ -1,4 +1,4 @@
-"""The launch of a compiled block at one shape: the cores and slabs, which the kernel takes at run time."""
+"""The launch of a compiled block at one shape: the cores, slabs and parts of K, which are run-time values."""
 
 from typing import Any
 
@@ -23,6 +23,12 @@ from tilewright.analytical.matmul.rules import broken_rules, slab_count
 from tilewright.analytical.matmul.simulator import TRACE, simulate
 from tilewright.analytical.matmul.space import whole_block_slabs
 from tilewright.analytical.variants import OPEN, Floats, Rows
+
+SPLIT = 1
+"""The `singleCoreK` of a variant of a split-K kernel, which takes its number of parts at run time.
+
+No real part is so short.
+"""
 
 _MOST_LAUNCHES, _DOUBT = 4, 1.01
 """How many launches may be simulated, while the closed form has them within this factor of the fastest."""
@@ -59,6 +65,21 @@ def _offer_cores(w: Workload, t: Tiling, found: Tilings, estimates: Floats) -> N
 
 
 @jit
+def _offer_splits(w: Workload, t: Tiling, found: Tilings, estimates: Floats) -> None:
+    """Offer K in two parts, and in as many as fill one, two or three rounds. catlass deals whole copies."""
+    t.singleCoreK, copy_k, is_open = w.K, t.stepKa * t.baseK, t.cores == OPEN
+    blocks = block_count(w, t)
+    for rounds in range(4):
+        part = round_up(ceil_div(w.K, max(2, rounds * w.cores // blocks)), copy_k)
+        if part < t.singleCoreK:
+            t.singleCoreK = part
+            if is_open:
+                t.cores = w.cores if t.tailSplit else min(w.cores, block_count(w, t))
+            if not broken_rules(w, t):
+                _offer(w, t, found, estimates)
+
+
+@jit
 def _offer_slabs(w: Workload, t: Tiling, found: Tilings, estimates: Floats) -> None:
     """Offer each grid that fills the cores. A slab may be smaller than the block.
 
@@ -89,6 +110,11 @@ def _list_launches(w: Workload, t: Tiling, found: Tilings, estimates: Floats) ->
     has_choice = t.cores == OPEN
     if w.kernel == TILES and t.singleCoreM == OPEN:
         t.singleCoreM, t.singleCoreN = min(t.baseM, w.matrix_m), min(t.baseN, w.N)
+        if t.singleCoreK == SPLIT:
+            found[0], estimates[:] = t, np.inf
+            found[0].cores = w.cores if has_choice else t.cores
+            _offer_splits(w, t, found, estimates)
+            return
         if has_choice:
             t.cores = w.cores if t.tailSplit else min(w.cores, block_count(w, t))
             # Where the routing is unknown, the cores that even groups can spare are needed under skew.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.errors import InputError
-from tilewright.analytical.matmul.launches import block_orders, work_out
+from tilewright.analytical.matmul.launches import SPLIT, block_orders, work_out
 from tilewright.analytical.matmul.problem import Matmul
 from tilewright.analytical.matmul.records import (
     FRACTAL,
@@ -58,6 +58,11 @@ class MatmulVariants(Variants):
         if pinned := [name for name in self._open if name in pins]:
             raise InputError(f"a dispatch table works out {pinned[0]} for each shape, so it cannot be pinned")
 
+    def open_fields(self, variants: Rows) -> Rows:
+        is_open = (variants == OPEN).any(axis=0)
+        is_open[self.task.parameters.names.index("singleCoreK")] = "singleCoreK" not in dict(self.task.pins)
+        return np.flatnonzero(is_open)
+
     def good_tilings(self, task: Task, thorough: bool) -> Rows:
         found = cast("MatmulModel", task.space()).searched(thorough)
         rows = as_rows(found.tilings[found.cycles <= found.cycles[0] * (1 + GOOD_MARGIN)][:GOOD_KEPT])
@@ -68,7 +73,9 @@ class MatmulVariants(Variants):
         for name in self._open:
             variants[name] = OPEN
         if "singleCoreK" not in dict(task.pins):
-            variants["singleCoreK"][variants["singleCoreK"] == task.problem.value("K")] = OPEN
+            variants["singleCoreK"] = np.where(
+                variants["singleCoreK"] == task.problem.value("K"), OPEN, SPLIT
+            )
         return as_rows(variants)
 
     def tilings(self, shapes: Rows, variants: Rows) -> Rows:
@@ -84,7 +91,10 @@ class MatmulVariants(Variants):
         if self._problem.kernel != "tiles":
             return {}
         orders = block_orders(self._workloads(shapes), as_records(tilings))
-        return dict(zip(("swizzleOffset", "swizzleDirection", "enableL1Resident"), orders, strict=True))
+        found = dict(zip(("swizzleOffset", "swizzleDirection", "enableL1Resident"), orders, strict=True))
+        if "split-k" in self.task.allow or "singleCoreK" in dict(self.task.pins):
+            found["splitkFactor"] = -(-shapes[:, 2] // as_records(tilings)["singleCoreK"])
+        return found
 
     def are_robust(self, task: Task, rows: Rows) -> NDArray[np.bool_]:
         return cast("GroupedModel", task.space()).bears_skew(rows)

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.matmul.operator import MATMUL
+from tilewright.analytical.matmul.variants import KERNELS
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
 from tilewright.analytical.swiglu.fields import OUTPUT_TYPES
 from tilewright.analytical.swiglu.operator import SWIGLU
+from tilewright.analytical.variants import variants_of
 from tilewright.tuner.exporters.entry import kind_text, pins_text
 from tilewright.tuner.runners.simulator import SimulatorRunner
 from tilewright.tuner.search import search
@@ -36,7 +38,7 @@ def answers(kernel: str, count: int, seed: int) -> list[Answer]:
     while len(found) < count:
         try:
             task = _swiglu_task(rng) if kernel == "swiglu" else _matmul_task(rng, kernel)
-            source = rng.choice(_SOURCES)
+            source = rng.choice(_SOURCES + ("variant",) * 5 * (kernel in KERNELS))
             found.append(Answer(task, _tiling(rng, task, source), source))
         except (InputError, NoTilingError):
             continue
@@ -46,11 +48,23 @@ def answers(kernel: str, count: int, seed: int) -> list[Answer]:
 def _tiling(rng: random.Random, task: Task, source: str) -> Tiling:
     if source == "search":
         return search(task, SimulatorRunner()).tiling
+    if source == "variant":
+        return _launched(rng, task)
     model = task.model()
     tiling = model.baseline() if source == "baseline" else model.estimate().tiling
     for _ in range(rng.randint(1, 4) if source == "neighbour" else 0):
         if len(rows := model.neighbours(tiling)):
             tiling = dict(zip(task.parameters.names, rng.choice(rows).tolist(), strict=True))
+    return tiling
+
+
+def _launched(rng: random.Random, task: Task) -> Tiling:
+    """What a dispatch table would run here with the variant of another M."""
+    variants = variants_of(task)
+    other = variants.task_at((_size(rng, 8192, 2), *task.sizes[1:]))
+    (variant,) = variants.of_tilings(other, variants.good_tilings(other, False))
+    if task.space().violations(tiling := task.space().complete(variants.fixed_fields(variant))):
+        raise NoTilingError("a table would not use this variant here")
     return tiling
 
 

@@ -1,4 +1,4 @@
-"""Kernel `api`: each exported GetTunedTiling runs on the vendor's tiler, and its result on the K loop."""
+"""Kernel `api`: each exported GetTunedTiling runs on the vendor's tiler, and its result on the loops."""
 
 from pathlib import Path
 
@@ -45,6 +45,7 @@ def _kernel_source(devkit: Path) -> str:
         folder / f"scheduler/iterator/k_loop/k_loop_{name}.h"
         for name in ("intf", "mdl_base", "mdl", "mdl_mx")
     ]
+    loops += [folder / f"scheduler/iterator/{side}_loop/{side}_loop_mdl_base.h" for side in "mn"]
     return "\n".join(
         (
             '#include "bmm_tiling.h"\n#include "api_kernel.h"\n#define __NPU_ARCH__ 3510',

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.evidence import Evidence, Outcome, Setting
-from tilewright.analytical.variants import OPEN, Floats, Variants, variants_of
+from tilewright.analytical.variants import Floats, Variants, variants_of
 from tilewright.service.dispatch.documents import Dispatch, Launches, Range, Run
 from tilewright.service.dispatch.fields import DEFAULT_VARIANTS, FIELDS, NEXT_RUNS, VARIANTS
 from tilewright.service.dispatch.request import SOURCES, Calls, parse_demands, parse_weights, with_sources
@@ -164,7 +164,7 @@ def _ranges(shapes: Shapes, table: Table) -> list[Range]:
 
 
 def _launches(variants: Variants, shapes: Shapes, table: Table) -> Launches:
-    names, columns = variants.task.operator.shape_fields, np.flatnonzero((table.variants == OPEN).any(axis=0))
+    names, columns = variants.task.operator.shape_fields, variants.open_fields(table.variants)
     fields, values, whole = (
         [variants.task.parameters.names[each] for each in columns],
         table.tilings[:, columns],

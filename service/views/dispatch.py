@@ -33,8 +33,10 @@ def summary(table: Document) -> list[str]:
             f"It rests on {_counted(table['known_runs'], 'device run')}, and its own tiling has run at "
             f"{_counted(table['measured_shapes'], 'shape')}."
         )
-    if fields := table["launches"]["fields"]:
+    if fields := [*table["launches"]["fields"], *table["launches"]["settings"]]:
         sentences.append(f"Worked out for each shape, unless the variant has it: {', '.join(fields)}.")
+    if any(each.get("splitsK") for each in table["derived"]) and "singleCoreK" not in table["pins"]:
+        sentences.append("A singleCoreK of 1 marks a split-K kernel, whose parts are worked out too.")
     if table["pins"]:
         sentences.append(f"Held: {', '.join(f'{name}={value}' for name, value in table['pins'].items())}.")
     return [*sentences, table["caution"]] if "caution" in table else sentences

@@ -1,4 +1,4 @@
-// Calls an exported GetTunedTiling on the vendor's tiler, and follows the vendor's K loop over the result.
+// Calls an exported GetTunedTiling on the vendor's tiler, and follows the vendor's loops over the result.
 using Tiler = matmul_tiling::MultiCoreMatmulTiling;
 extern bool (*const exports[])(Tiler&, TCubeTiling&);
 
@@ -12,6 +12,27 @@ void check_chunk(const char* side, int at, int length, int start, int span, int 
     REQUIRE(whole || number == start / span, "the K loop takes chunk %d of %s for chunk %d", start / span, side, number);
 }
 
+// The blocks of a whole slab and of the edge slab must cover them exactly, even where a block is the larger.
+template <class Loop>
+void check_side(const char* side, int length, int slab, int block)
+{
+    for (const int size : {slab, (length - 1) % slab + 1}) {
+        Loop loop;
+        int covered = 0;
+        loop.Init(size);
+        loop.OuterStart();
+        do {
+            loop.InnerStart();
+            do {
+                REQUIRE(loop.GetBaseShape() <= block && loop.GetBaseShape() == loop.GetTileShape(),
+                        "the %s loop reads %d of a copy of %d", side, loop.GetBaseShape(), loop.GetTileShape());
+                covered += loop.GetBaseShape();
+            } while (loop.InnerNext());
+        } while (loop.OuterNext());
+        REQUIRE(covered == size, "the %s loop covers %d of %d elements", side, covered, size);
+    }
+}
+
 template <int Bits, bool Mx>
 void check_kernel(const TCubeTiling& t)
 {
@@ -21,6 +42,8 @@ void check_kernel(const TCubeTiling& t)
     checker.template CheckTiling<A, float>();
 
     current_MatmulShapeTiling.SetTiling(&t);
+    check_side<AscendC::Impl::Detail::MLoopMDLBase<Matmul<A>, A, MDL>>("M", t.M, t.singleCoreM, t.baseM);
+    check_side<AscendC::Impl::Detail::NLoopMDLBase<Matmul<A>, A, MDL>>("N", t.N, t.singleCoreN, t.baseN);
     AscendC::Impl::Detail::KLoop<Matmul<A>, A, A, MDL> loop;
     const int spanA = t.stepKa * t.baseK, spanB = t.stepKb * t.baseK;
     int covered = 0;

@@ -1,4 +1,4 @@
-// Stand-ins for the Matmul API's module system, around its real K loops and its real tiling checks.
+// Stand-ins for the Matmul API's module system, around its real M, N and K loops and its real tiling checks.
 #pragma once
 #include <type_traits>
 #include "fault.h"
@@ -19,7 +19,7 @@ enum class IterateOrder { ORDER_M, ORDER_N, UNDEF };
 enum class LayoutMode { NONE };
 enum class BatchMode { NONE, SINGLE_LARGE_THAN_L1 };
 constexpr int N_BUFFER_33_FACTOR = 3, MX_K_FACTOR = 32, MX_BASEK_FACTOR = 64, MX_EVEN_FACTOR = 2;
-constexpr int ONE_BYTE_BIT_SIZE = 8, HALF_FACTOR = 2;
+constexpr int ONE_BYTE_BIT_SIZE = 8, HALF_FACTOR = 2, BLOCK_CUBE = 16;
 inline int L0ASize_, L0BSize_, L0CSize_;
 constexpr int L0AMxSize_ = 4096, L0BMxSize_ = 4096;
 
@@ -29,6 +29,8 @@ struct Config {
     ScheduleType scheduleType = ScheduleType::INNER_PRODUCT;
     IterateOrder iterateOrder = IterateOrder::UNDEF;
     BatchMode batchMode = BatchMode::NONE;
+    bool enableSetTail = true;
+    uint32_t singleCoreM = 0, singleCoreN = 0, basicM = 0, basicN = 0, stepM = 0, stepN = 0;
 };
 inline constexpr Config MDL;
 using MatmulApiStaticTiling = void;
@@ -38,6 +40,10 @@ PROPERTY(DoMatmulMDL, true)
 PROPERTY(DoMatmulNorm, false)
 PROPERTY(DoMatmulSpecialMDL, false)
 PROPERTY(DoMatmulIBShareNorm, false)
+PROPERTY(IsBasicM, false)
+PROPERTY(IsBasicN, false)
+PROPERTY(GetMIter, false)
+PROPERTY(GetNIter, false)
 PROPERTY(IsBasicK, false)
 PROPERTY(NoTailK, false)
 PROPERTY(IsStaticPaddingEnable, false)

@@ -83,7 +83,9 @@ def range_constants(task: Task, most: Tiling) -> dict[str, int]:
     if problem.kernel == "tiles":
         from tilewright.analytical.matmul.catlass import settings
 
-        return {"preloads": int(settings(problem, most)[0]), "enableL1Resident": most["enableL1Resident"]}
+        splits = {"splitsK": int(most["splitkFactor"] > 1)} if "splitkFactor" in most else {}
+        preloads = settings(problem, most)[0]
+        return {"preloads": int(preloads), "enableL1Resident": most["enableL1Resident"], **splits}
     overrides = _overrides(task, most)
     return {
         **{f"maxSingleCore{axis}": most[f"singleCore{axis}"] for axis in "MNK"},
