@@ -34,7 +34,7 @@ _MOST_LAUNCHES, _DOUBT = 4, 1.01
 """How many launches may be simulated, while the closed form has them within this factor of the fastest."""
 _LEAST_CORES = 0.8
 """The share of the cores that a round needs, below which fewer are not worth a look."""
-_LINE_ELEMENTS = 64
+_LINE_ELEMENTS, _MOST_SPLIT_ROUNDS = 64, 16
 _LEAST_PADDED = 32
 """Above this M, slabs are chosen for M in whole fractals, so that 16 neighbouring shapes share the work."""
 
@@ -66,10 +66,10 @@ def _offer_cores(w: Workload, t: Tiling, found: Tilings, estimates: Floats) -> N
 
 @jit
 def _offer_splits(w: Workload, t: Tiling, found: Tilings, estimates: Floats) -> None:
-    """Offer K in two parts, and in as many as fill one, two or three rounds. catlass deals whole copies."""
+    """Offer K in two parts, and in as many as fill each number of rounds. catlass deals whole copies."""
     t.singleCoreK, copy_k, is_open = w.K, t.stepKa * t.baseK, t.cores == OPEN
     blocks = block_count(w, t)
-    for rounds in range(4):
+    for rounds in range(_MOST_SPLIT_ROUNDS + 1):
         part = round_up(ceil_div(w.K, max(2, rounds * w.cores // blocks)), copy_k)
         if part < t.singleCoreK:
             t.singleCoreK = part
@@ -83,20 +83,21 @@ def _offer_splits(w: Workload, t: Tiling, found: Tilings, estimates: Floats) -> 
 def _offer_slabs(w: Workload, t: Tiling, found: Tilings, estimates: Floats) -> None:
     """Offer each grid that fills the cores. A slab may be smaller than the block.
 
-    A grid is tried with its narrowest slabs, with rows that start on a line, and with whole blocks; a single
-    row of slabs also with one block more.
+    A grid is tried with its smallest slabs, with rows that start on a line, and with whole blocks; a single
+    row or column of slabs also with one block more.
     """
     grid_m = 0
     while grid_m < w.cores and grid_m * FRACTAL < w.M:
         grid_n = w.cores // (grid_m + 1)
         grid_m = w.cores // grid_n
-        t.singleCoreM, t.singleCoreN = min(w.M, round_up(ceil_div(w.M, grid_m), FRACTAL)), 0
-        share = ceil_div(w.N, grid_n)
-        whole = round_up(share, t.baseN)
-        more = whole + t.baseN * (grid_m == 1)
-        for slab_n in (round_up(share, FRACTAL), round_up(share, _LINE_ELEMENTS), whole, more):
-            if min(w.N, slab_n) != t.singleCoreN:
-                t.singleCoreN = min(w.N, slab_n)
+        m, n = round_up(ceil_div(w.M, grid_m), FRACTAL), round_up(ceil_div(w.N, grid_n), FRACTAL)
+        whole_m, whole_n = round_up(m, t.baseM), round_up(n, t.baseN)
+        lines = round_up(m, _LINE_ELEMENTS) if w.a_km else m, round_up(n, _LINE_ELEMENTS)
+        more = (whole_m + t.baseM, n) if grid_n == 1 else (m, whole_n + t.baseN * (grid_m == 1))
+        t.singleCoreN = 0
+        for slab_m, slab_n in ((m, n), lines, (whole_m, n), (m, whole_n), more):
+            if (min(w.M, slab_m), min(w.N, slab_n)) != (t.singleCoreM, t.singleCoreN):
+                t.singleCoreM, t.singleCoreN = min(w.M, slab_m), min(w.N, slab_n)
                 t.cores = slab_count(w, t)
                 _offer(w, t, found, estimates)
 
@@ -110,7 +111,7 @@ def _list_launches(w: Workload, t: Tiling, found: Tilings, estimates: Floats) ->
     has_choice = t.cores == OPEN
     if w.kernel == TILES and t.singleCoreM == OPEN:
         t.singleCoreM, t.singleCoreN = min(t.baseM, w.matrix_m), min(t.baseN, w.N)
-        if t.singleCoreK == SPLIT:
+        if t.singleCoreK == SPLIT < w.K:
             found[0], estimates[:] = t, np.inf
             found[0].cores = w.cores if has_choice else t.cores
             _offer_splits(w, t, found, estimates)

@@ -39,8 +39,8 @@ def whole_tiling(w: Any, variant: Mapping[str, int]) -> dict[str, int]:
     return dict(zip(names, tilings[0].item(), strict=True))
 
 
-def _joined(workloads: Iterable[Any]) -> NDArray[Any]:
-    return np.frombuffer(bytearray().join(each.tobytes() for each in workloads), WORKLOAD)
+def _joined(workloads: Iterable[Any], times: int = 1) -> NDArray[Any]:
+    return np.frombuffer(bytearray().join(each.tobytes() for each in workloads) * times, WORKLOAD)
 
 
 class MatmulVariants(Variants):
@@ -102,7 +102,7 @@ class MatmulVariants(Variants):
     def _workloads(self, shapes: Rows) -> NDArray[Any]:
         if not self._problem.groups:
             largest = cast(Matmul, self.task_at(shapes.max(axis=0)).problem)
-            workloads = _joined([workload(largest)] * len(shapes))
+            workloads = _joined([workload(largest)], len(shapes))
             set_shape(cast(Workload, workloads.view(np.recarray)), *shapes.T)
             return workloads
         # Shapes whose even groups have as many rows differ only in `matrix_m`.

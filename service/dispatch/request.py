@@ -61,8 +61,14 @@ def with_files(values: Mapping[str, Any], shapes: Workload | None, calls: Worklo
 
 
 def with_sources(values: Mapping[str, Any], catalogue: Catalogue) -> Values:
-    """Return a request with its `config`, `table` and `profile` turned into `shapes` and `weights`."""
+    """Return a request with its `config`, `table` and `profile` turned into `shapes` and `weights`.
+
+    With none of those, its sizes are its one shape, and may be ranges.
+    """
     request = {name: raw for name, raw in values.items() if name not in SOURCES[1:]}
+    if values.keys().isdisjoint(SOURCES):
+        sizes = {name: request.pop(name) for name in catalogue.size_names if name in request}
+        return request | {"shapes": [sizes] if sizes else []}
     config, table, profile = (values.get(name) for name in SOURCES[1:])
     if config is None and table is None and profile is None:
         return request

@@ -2,13 +2,18 @@
 
 from tilewright.service.views.tables import Document, Row, Table
 
+_USUAL = {"groups": 1, "batch": 1, "a_layout": "mk", "b_layout": "nk", "b_dtype": None, "l2": "cold"}
+"""The fields that tell a model's tables apart, with the values that a title leaves out."""
 _WEIGHTS = {"even": "every shape alike", "misses": "by the counted misses", "calls": "by the given calls"}
 
 
 def title(table: Document) -> str:
     problem = table["problem"]
     kind = [problem[name] for name in ("dtype", "kernel") if problem.get(name)]
-    kind += [f"{name} {problem[name]}" for name in ("groups", "batch") if (problem.get(name) or 1) != 1]
+    kind += [
+        f"{name} {problem[name]}" for name, usual in _USUAL.items() if (problem.get(name) or usual) != usual
+    ]
+    kind += ["bias"] * (problem.get("bias") is True)
     return f"{problem['op']} {table['shape']} on {', '.join(map(str, [problem['chip'], *kind]))}"
 
 
@@ -23,8 +28,10 @@ def summary(table: Document) -> list[str]:
             "Nothing has timed or predicted this kernel, so these are its baselines; tune it first."
         )
     else:
+        is_learnt = table["error_band"] is None and table["known_runs"]
+        best = "the best of the tilings that have run" if is_learnt else "each shape's own best"
         sentences.append(
-            f"Loss against each shape's own best ({table['evidence']}): {table['mean_loss']:.2%} on average, "
+            f"Loss against {best} ({table['evidence']}): {table['mean_loss']:.2%} on average, "
             f"weighing {_WEIGHTS[table['weights']]}, and {table['worst_loss']:.2%} at worst, "
             f"at {table['worst_shape']}."
         )

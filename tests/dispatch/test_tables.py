@@ -1,7 +1,7 @@
 """Dispatch tables, judged from outside: by `predict`, by the rules and by each shape's own search."""
 
 import csv
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from tests.support.model_configs import saved, sizes
 from tests.support.profiles import linear, profile_text
 from tilewright.analytical.catalogue import Catalogue
 from tilewright.analytical.evidence import Measurement, Outcome
+from tilewright.tuner.dispatch.choosing import Choice
 
 SMALL = sizes("llama", 4096, 512, 1024, 2, 8, torch_dtype="bfloat16")
 
@@ -42,6 +43,7 @@ def predicted(cli, tmp_path, table):
         "1..700x1024x768 --kernel tiles",
         "1..500x1000x1000 --kernel api --chip 910B4 --bias",
         "1..300x512x8192 --kernel tiles --dtype int8 --allow split-k,tail-split,deep-l1",
+        "1..400x256x8192 --kernel tiles --dtype bf16 --allow split-k",
         "1..450x512x512 --groups 8 --dtype bf16",
         "1..20x496..515x512 --kernel api --dtype fp16 --a-layout km",
         "1..450x4096 --op swiglu",
@@ -71,6 +73,48 @@ def test_the_table_has_the_documented_form_and_its_loss_is_the_real_one(cli, tmp
     assert max(losses) < table["worst_loss"] + 0.01
     means = [each["mean_loss"] for each in table["by_variants"]]
     assert means[0] > 2 * means[7]
+
+
+def own_best_us(problem, allow=()):
+    return Catalogue().task(problem, {}, allow).model().prune(0.0, 1).times_us[0]
+
+
+def test_one_api_variant_serves_matrices_that_are_lower_than_its_block(cli, tmp_path):
+    options = ("--kernel", "api", "--dtype", "bf16", "--variants", 1, "--json")
+    table = cli("dispatch", "1..600x4096x1024", *options).json
+    results = predicted(cli, tmp_path, table)
+    assert table["variants"][0]["baseM"] > 32
+    assert not any(each["violations"] for each in results)
+    assert results[-1]["time_us"] < 1.2 * own_best_us(results[-1]["problem"])
+
+
+@pytest.mark.parametrize("layout", ["mk", "km"])
+def test_with_a_variant_to_spare_for_each_shape_none_loses(cli, tmp_path, layout):
+    shapes = ["6144x1024x4096", "1024x3072x4096", "7168x64x256", "24x1536x7168"]
+    options = ("--kernel", "api", "--chip", "910B4", "--a-layout", layout, "--b-layout", "kn", "--json")
+    for each in predicted(cli, tmp_path, cli("dispatch", *shapes, *options).json):
+        assert each["time_us"] < 1.02 * own_best_us(each["problem"])
+
+
+def test_one_split_k_variant_cuts_k_into_fewer_parts_as_m_grows(cli, tmp_path):
+    options = ["--kernel", "tiles", "--dtype", "bf16", "--allow", "split-k", "--variants", "1", "--json"]
+    table = cli("dispatch", "1..512x128x16384", *options).json
+    (variant,), tilings = table["variants"], [each["tiling"] for each in predicted(cli, tmp_path, table)]
+    assert table["derived"][0]["splitsK"] == 1
+    assert tilings[0]["singleCoreK"] < tilings[-1]["singleCoreK"] < 16384
+    assert not any(each["singleCoreK"] % (variant["baseK"] * variant["stepKa"]) for each in tilings)
+
+
+def test_the_choice_finds_the_least_worst_loss_where_swaps_stall():
+    rng = np.random.default_rng(3)
+    for _ in range(10):
+        losses = 0.02 * rng.random((40, 14)) ** 2
+        chosen = Choice(losses, np.full(40, 1 / 40), np.full(40, 1e3)).best(4, [0])
+        means = [losses[:, each].min(axis=1).mean() for each in chosen]
+        assert means == sorted(means, reverse=True)
+        every = (losses[:, each].min(axis=1) for each in combinations(range(14), 4))
+        least = min(each.max() for each in every if each.mean() <= means[-2])
+        assert losses[:, chosen[-1]].min(axis=1).max() <= 1.05 * least
 
 
 @pytest.mark.parametrize(

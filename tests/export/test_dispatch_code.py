@@ -10,6 +10,7 @@ import pytest
 import tilewright
 from tests.support.dispatch import ROWSUM, served
 from tests.support.model_configs import MIXTRAL, saved
+from tilewright.tuner.operators.matmul import export
 
 PROGRAM = """
 #include <iostream>
@@ -91,6 +92,49 @@ def test_both_exports_give_our_answer_for_every_shape(run_cpp, tmp_path, op, sha
     for shape, line in zip(asked, lines, strict=True):
         number, tiling = expected.get(shape, ("outside", None))
         assert line.split() == [str(number), *(str(tiling[name]) for name in [compiled, *fields] if tiling)]
+
+
+def snippet_values(tw, table, m, tiling):
+    """Return the constants of the snippet that `export` gives for one shape with its whole tiling."""
+    fields = {**table.problem, "M": m}
+    task = tw.task(fields.pop("op"), fields)
+    text = "\n".join(export.snippet(task, tiling))
+    values = re.findall(r"(\w+)(?: = |\()(\d+|true|false)\)?;", text)
+    return {name.removeprefix("set_"): int({"true": 1, "false": 0}.get(each, each)) for name, each in values}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel": "tiles", "dtype": "bf16", "N": 4096, "K": 256},
+        {"kernel": "tiles", "chip": "910B4", "N": 128, "K": 16384, "allow": "split-k"},
+        {"kernel": "api", "N": 2048, "K": 1024},
+    ],
+)
+def test_the_exports_hold_the_settings_of_each_shapes_own_snippet(run_cpp, tmp_path, options):
+    with tilewright.connect() as tw:
+        table = tw.dispatch("matmul", M=range(7, 3000, 23), variants=3, **options)
+        (tmp_path / "table.py").write_text(table.module())
+        module, names, lines = runpy.run_path(tmp_path / "table.py"), table.launches["settings"], []
+        for m in range(7, 3000, 23):
+            number, tiling = module["select"](m)
+            snippet, derived = (
+                {"splitkFactor": 1} | snippet_values(tw, table, m, tiling),
+                module["DERIVED"][number],
+            )
+            lines.append([str(snippet[name]) for name in names])
+            if options["kernel"] == "api":
+                assert all(derived[f"maxSingleCore{axis}"] >= tiling[f"singleCore{axis}"] for axis in "MNK")
+                assert all(derived[name] == snippet[name] for name in ("shareL1Size", "depthA1"))
+            else:
+                assert module["settings"](m) == {name: snippet[name] for name in names}
+                assert derived["enableL1Resident"] >= snippet["enableL1Resident"]
+                assert derived["preloads"] == ("preloadStages" in snippet)
+    (tmp_path / "table.h").write_text(table.header())
+    printed = "".join(f"<< tilewright::select(m).{name} << ' ' " for name in names)
+    loop = f"for (int m = 7; m < 3000; m += 23) std::cout {printed} << '\\n';"
+    output = run_cpp(f'#include <iostream>\n#include "table.h"\nint main() {{ {loop} }}')
+    assert [each.split() for each in output.splitlines()] == lines
 
 
 def test_a_model_gives_one_file_with_a_table_for_each_kind(cli, run_cpp, tmp_path):

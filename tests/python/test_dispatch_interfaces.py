@@ -17,6 +17,10 @@ def test_every_way_to_ask_gives_the_same_table(tw, site, cli):
     assert table.to_dict() == site.get("/v1/dispatch", params=QUERY).json()
     assert (
         table.to_dict()
+        == site.get("/v1/dispatch", params=options | {"M": "1..96", "N": 768, "K": 512}).json()
+    )
+    assert (
+        table.to_dict()
         == cli("dispatch", "1..96x768x512", "--kernel", "tiles", "--variants", 3, "--json").json
     )
     reader = {"Authorization": f"Bearer {site.read}"}

@@ -34,7 +34,7 @@ def tiling_at(table, shape):
     (row,) = (
         each for each in launches["rows"] if each[:rank] == others and each[rank] <= last <= each[rank + 1]
     )
-    values = zip(launches["fields"], row[rank + 3 :], strict=False)
+    values = zip(launches["fields"], row[rank + 3 : len(row) - len(launches["settings"])], strict=True)
     return table["variants"][row[rank + 2]] | {
         name: each or sizes[launches["whole"][name]] for name, each in values
     }

@@ -111,7 +111,7 @@ def _description(table: Document) -> list[str]:
     lines = [f"{table['shapes']:,} shapes within {table['shape']}, each checked against the rules: {fields}"]
     if table["mean_loss"] is not None:
         lines.append(
-            f"Loss against each shape's own best ({table['evidence']}): {table['mean_loss']:.2%} on average "
+            f"Loss against the best tilings known ({table['evidence']}): {table['mean_loss']:.2%} on average "
             f"and {table['worst_loss']:.2%} at worst."
         )
     if table["allow"]:

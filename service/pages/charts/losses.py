@@ -25,7 +25,7 @@ def losses(table: Document) -> Chart | None:
             tip = f"{each['variants']} variants: {each[f'{name}_loss']:.2%} {name}"
             plot.dot(point, f"round {css}", tip, 7.0 if each["variants"] == len(table["variants"]) else 4.0)
     caption = (
-        f"Against each shape's own best ({table['evidence']}), on a sample. The large dots are this table's."
+        f"Against the best tilings known ({table['evidence']}), on a sample. The large dots are this table's."
     )
     legend = {f"{name} loss": f"round {css}" for name, css in _SERIES.items()}
     return Chart(plot.svg("Loss against the number of variants"), legend, caption)
