@@ -30,7 +30,7 @@ SPLIT = 1
 No real part is so short.
 """
 
-_MOST_LAUNCHES, _DOUBT = 4, 1.01
+_MOST_LAUNCHES, _DOUBT = 4, 1.003
 """How many launches may be simulated, while the closed form has them within this factor of the fastest."""
 _LEAST_CORES = 0.8
 """The share of the cores that a round needs, below which fewer are not worth a look."""

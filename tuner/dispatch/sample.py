@@ -17,7 +17,7 @@ _GRAINS = 160
 """How many of the first grains (see `Variants.grain`) are all sampled, since each has its own best block."""
 _DRAWN, _DRAWN_AT, _MOST_TRIED = 256, 8, 1024
 """With no cost model: the tilings that are drawn, at how many shapes, and the most taken from runs."""
-_ROUGH_FROM = 0.15
+_ROUGH_FROM = 0.06
 """A candidate that is this much slower than a shape's fastest needs only a rough time there."""
 _TRIED_AT, _KEPT_NEIGHBOURS = 8, 3
 _LAST_RESORT = 100.0
