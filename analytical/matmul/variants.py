@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 KERNELS = ("tiles", "api")
 WORKED_OUT = ("cores", "singleCoreM", "singleCoreN")
+_FEW_ROWS = 1280
 
 
 def whole_tiling(w: Any, variant: Mapping[str, int]) -> dict[str, int]:
@@ -64,7 +65,9 @@ class MatmulVariants(Variants):
         return np.flatnonzero(is_open)
 
     def good_tilings(self, task: Task, thorough: bool) -> Rows:
-        found = cast("MatmulModel", task.space()).searched(thorough)
+        # With few rounds of dealt blocks, a moderate search can miss the best by several percent.
+        is_hard = self._problem.kernel == "tiles" and not self._problem.groups and task.sizes[0] <= _FEW_ROWS
+        found = cast("MatmulModel", task.space()).searched(thorough or is_hard)
         rows = as_rows(found.tilings[found.cycles <= found.cycles[0] * (1 + GOOD_MARGIN)][:GOOD_KEPT])
         return rows if thorough else rows[:1]
 

@@ -108,8 +108,8 @@ def test_one_split_k_variant_cuts_k_into_fewer_parts_as_m_grows(cli, tmp_path):
 def test_the_choice_finds_the_least_worst_loss_where_swaps_stall():
     rng = np.random.default_rng(3)
     for _ in range(10):
-        losses = 0.02 * rng.random((40, 14)) ** 2
-        chosen = Choice(losses, np.full(40, 1 / 40), np.full(40, 1e3)).best(4, [0])
+        losses = 0.02 * rng.random((40, 14)) ** 3
+        chosen = Choice(losses, np.full(40, 1 / 40), np.ones(40)).best(4, [0])
         means = [losses[:, each].min(axis=1).mean() for each in chosen]
         assert means == sorted(means, reverse=True)
         every = (losses[:, each].min(axis=1) for each in combinations(range(14), 4))

@@ -17,6 +17,8 @@ _SHAKES = 192
 """How many columns are shaken out of a choice in all, in search of a better one than swaps can reach."""
 _FAIR_MEAN, _EXCESS_WEIGHT = 0.005, 3.0
 """The part of a mean loss that lies above the first counts so many times more."""
+_FAIR_WORST = 0.02
+"""To lower a worst loss above this, the last column may raise the mean as far as `_FAIR_MEAN`."""
 
 
 class Choice:
@@ -39,8 +41,10 @@ class Choice:
         if len(choices) < 2 or hint is None:
             return choices
         best, cap = choices[-1], self._mean(choices[-2])
-        if len(hint) == len(best):
-            best = min(self._improved(hint, cap), best, key=lambda each: self._cost(each, cap))
+        if (self._served(best) * self._concern).max() > _FAIR_WORST:
+            cap = max(cap, _FAIR_MEAN)
+        starts = [best, hint] if len(hint) == len(best) else [best]
+        best = min((self._improved(each, cap) for each in starts), key=lambda each: self._cost(each, cap))
         for _ in range(_SHAKES // len(best)):
             served = self._served(best)
             worst = int((served * self._concern).argmax())
@@ -95,7 +99,7 @@ class Choice:
         # The maximum alone would see no gain in helping one of two equally bad shapes, so a 4-norm joins it.
         served *= served
         norms = (np.einsum("ij,ij->i", served, served) / served.shape[1]) ** 0.25
-        costs = means + _EXCESS_WEIGHT * np.maximum(0.0, means - _FAIR_MEAN) + worst + 0.15 * norms
+        costs = means + _EXCESS_WEIGHT * np.maximum(0.0, means - _FAIR_MEAN) + worst + 0.1 * norms
         return np.where(means > cap * (1 + 1e-9), np.inf, costs)
 
 

@@ -11,7 +11,7 @@ from tilewright.analytical.variants import Floats, Rows, Variants
 from tilewright.tuner.dispatch.shapes import Places, Shapes, nearest
 from tilewright.tuner.dispatch.times import Times
 
-_SAMPLED, _SAMPLED_WITHOUT_MODEL, _SEARCHED = 384, 128, 12
+_SAMPLED, _SAMPLED_WITHOUT_MODEL, _SEARCHED = 384, 128, 8
 """How many shapes are sampled at first, and how many of them get a thorough search."""
 _GRAINS = 160
 """How many of the first grains (see `Variants.grain`) are all sampled, since each has its own best block."""
@@ -19,7 +19,7 @@ _DRAWN, _DRAWN_AT, _MOST_TRIED = 256, 8, 1024
 """With no cost model: the tilings that are drawn, at how many shapes, and the most taken from runs."""
 _ROUGH_FROM = 0.06
 """A candidate that is this much slower than a shape's fastest needs only a rough time there."""
-_TRIED_AT, _KEPT_NEIGHBOURS = 8, 3
+_DEEPENED, _TRIED_AT, _KEPT_NEIGHBOURS = 16, 8, 3
 _LAST_RESORT = 100.0
 """What is added to the loss of a variant that was refused elsewhere, or that is not robust."""
 
@@ -65,7 +65,7 @@ class Sample:
         """With a cost model, the best tiling that a search found for each shape."""
         places = shapes.spread(_SAMPLED if times.is_modelled else _SAMPLED_WITHOUT_MODEL, weights)
         if variants.grain > 1 and len(shapes.varying) == 1 and shapes.along == 0:
-            places = _by_grain(shapes.sizes[:, 0], variants.grain, places)
+            places = _by_grain(shapes.sizes[:, 0], variants.grain, shapes.spread(_SAMPLED // 2, weights))
         if times.measured_places:
             places = np.union1d(places, thinned(np.array(times.measured_places), _SAMPLED))
         times.learn_at(places)
@@ -117,6 +117,13 @@ class Sample:
         elif len(places):
             self._add(places, [self._tilings_without_model(each, self.pool) for each in places.tolist()])
 
+    def deepen(self, chosen: list[int], concern: Floats) -> None:
+        """Search thoroughly at the shapes that fare worst, where a still better tiling would matter most."""
+        feared = (self.losses() + self.penalties)[:, chosen].min(axis=1) * concern
+        rows = np.argsort(-feared, kind="stable")[:_DEEPENED]
+        self._own[rows], self._own_us[rows], found = self._searched(self.places[rows], [True] * len(rows))
+        self._add_variants(found)
+
     def add_compromises(self, chosen: list[int], concern: Floats) -> bool:
         """Add the best variants one move from each chosen one. Return whether any is new.
 
@@ -151,6 +158,12 @@ class Sample:
         return np.where(self.penalties > 0, np.inf, self._times_us)
 
     def _add_searched(self, places: Places, is_thorough: Iterable[bool]) -> None:
+        own, own_us, found = self._searched(places, is_thorough)
+        self._own = np.vstack([self._own, own])
+        self._add(places, found, own_us)
+
+    def _searched(self, places: Places, is_thorough: Iterable[bool]) -> tuple[Rows, Floats, list[Rows]]:
+        """Return each shape's best tiling, its time, and the variants of its good tilings."""
         own, found = [], []
         for place, thorough in zip(places.tolist(), is_thorough, strict=True):
             task = self.task_at(place)
@@ -160,8 +173,7 @@ class Sample:
                 raise NoTilingError(f"at {task.shape}, {error}") from None
             own.append(rows[:1])
             found.append(self._variants.of_tilings(task, rows))
-        self._own = np.vstack([self._own, *own])
-        self._add(places, found, self._times.of(places, np.array(own))[:, 0])
+        return np.vstack(own), self._times.of(places, np.array(own))[:, 0], found
 
     def _measured_variants(self) -> list[Rows]:
         """Return the variants of the fastest few tilings that ran at each problem."""
