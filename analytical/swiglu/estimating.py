@@ -27,10 +27,25 @@ class Layer:
         self._workloads, self.one_row, self._pins = self.w[None], one_row, pins
         self._cores = np.zeros((one_row.chip.vector_cores, 3), np.int64)
         self._cores[:, 0] = np.arange(1, len(self._cores) + 1)
+        self._legal_up_to: dict[tuple[int, ...], int] = {}
+        """By tiling, a number of rows at which it breaks no rule."""
 
     @cached_property
     def _tiles(self) -> space.Rows:
         return space.tiles(self.one_row, self._pins)
+
+    def is_legal(self, p: Swiglu, tiling: tuple[int, ...]) -> bool:
+        """Return whether a tiling breaks no rule, for a problem that halves the last axis.
+
+        Fewer rows break no further rule, so one check at many rows answers for most problems of the layer.
+        """
+        if p.rows > self._legal_up_to.get(tiling, 0):
+            for rows in (MAX_SIZE, 2 * p.rows, p.rows):
+                if not any(rules.violations(p.with_rows(rows), Tile(*tiling))):
+                    self._legal_up_to[tiling] = rows
+                    return True
+            return False
+        return True
 
     def estimate(self, p: Swiglu, baseline: Tile) -> tuple[tuple[int, ...], float]:
         """Return a fast legal tiling and its microseconds, given a legal one to beat."""
@@ -44,7 +59,7 @@ class Layer:
                 self._workloads, groups, p.out_rows, cores, tiles, (cuts[0], cuts[-1]), baseline + slab
             )
             # Only here does the buffer also hold something for each of a core's rows.
-            if p.kernel is not Variant.A2_UNGROUPED or rules.ub_bytes(p, Tile(*row)) <= p.chip.ub_bytes:
+            if p.kernel is not Variant.A2_UNGROUPED or self.is_legal(p, row):
                 return row, cycles / p.chip.mhz
             fitting = tiles[rules.ub_bytes(p, Tile(row[0], tiles[:, 0], tiles[:, 1], 0)) <= p.chip.ub_bytes]
             cores, tiles = (cores, fitting) if len(fitting) else (cores[cores[:, 0] > row[0]], tiles)
@@ -61,7 +76,7 @@ def _layer(one_row: Swiglu, pins: Tile) -> Layer:
 
 
 def layer_of(problem: Swiglu, pins: Tile) -> Layer:
-    return _layer(problem.changed(rows=1), pins)
+    return _layer(problem.with_rows(1), pins)
 
 
 def shortcut(task: Task, problem: Swiglu) -> Shortcut | None:
@@ -89,9 +104,9 @@ def shortcut(task: Task, problem: Swiglu) -> Shortcut | None:
         is_size = type(rows) is type(cols) is int and 0 < rows <= MAX_SIZE and 0 < cols <= MAX_SIZE
         if not (is_size and rows * cols <= MAX_ELEMENTS and (layer := layer_for(cols))):
             return None
-        p = layer.one_row.changed(rows=rows)
+        p = layer.one_row.with_rows(rows)
         default = vendor.default_tile(p)
-        if any(rules.violations(p, default)):
+        if not layer.is_legal(p, default):
             return None
         row, time_us = layer.estimate(p, default)
         return tuple.__new__(kind, row), time_us

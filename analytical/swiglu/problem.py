@@ -92,6 +92,13 @@ class Swiglu(Problem):
             return Variant.NON_LAST
         return Variant.SPLIT_ROW if self.width > MAX_FULL_ROW else Variant.FULL_ROW
 
+    def with_rows(self, rows: int) -> "Swiglu":
+        """Return `changed(rows=rows)` sooner, since the kernel does not depend on the rows."""
+        problem = object.__new__(Swiglu)
+        problem.__dict__.update(self.__dict__, rows=rows)
+        problem.__dict__.pop("group_rows", None)
+        return problem
+
     @property
     def x_shape(self) -> tuple[int, ...]:
         return (*(numbers(self.row_shape) or (self.rows,)), self.cols)

@@ -1,6 +1,7 @@
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -113,3 +114,15 @@ def test_a_declared_kernel_is_refused_with_the_calls_that_know_its_runs(tmp_path
         tw.add_kernel(kernel)
         with pytest.raises(tilewright.InputError, match=r"no cost model.*`best`.*`dispatch`"):
             tw.estimator("copy")
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "int32"])
+def test_a_swiglu_tiling_that_fitted_few_rows_is_checked_again_for_many(dtype):
+    """On A2 a core keeps a scale for each of its rows, so the buffer fills as the rows grow."""
+    settings, rng = {"chip": "910B4", "dtype": dtype}, random.Random(0)
+    pick = tilewright.estimator("swiglu", **settings)
+    for _ in range(300):
+        rows, cols = int(2 ** rng.uniform(6, 20)), rng.choice((512, 3072, 7168))
+        with suppress(tilewright.NoTilingError):
+            tiling, _ = pick(rows, cols)
+            assert not task_of("swiglu", settings, rows=rows, cols=cols).model().violations(tiling._asdict())
