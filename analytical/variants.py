@@ -39,6 +39,8 @@ class Variants:
         self.task = task
         self.can_be_fragile = False
         """Whether `are_robust` can find fault with any tiling."""
+        self.varying: tuple[str, ...] = ()
+        """The sizes that differ among the shapes."""
         self.grain = 1
         """The best tilings tend to stay while the first size rounds up to the same multiple of this."""
         self._task_at = lru_cache(maxsize=_TASKS_KEPT)(self._make_task)
@@ -108,6 +110,8 @@ class Variants:
         return zip(map(self.task_at, shapes.tolist()), *others, strict=True)
 
 
-def variants_of(task: Task) -> Variants:
+def variants_of(task: Task, varying: tuple[str, ...] = ()) -> Variants:
     """Return the variants of a task's kind. Raises `InputError` for a kernel that cannot have any."""
-    return (task.operator.make_variants or Variants)(task)
+    variants = (task.operator.make_variants or Variants)(task)
+    variants.varying = varying
+    return variants

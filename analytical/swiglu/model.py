@@ -162,8 +162,8 @@ class SwigluModel(Model):
         t = self._tile(self._tiling(self._default) | partial)
         if "UbFactorDimx" not in partial and t.cols < self._problem.width:
             t = t._replace(rows=1)
-        if "UbFactorDimy" not in partial and t.rows > 1:
-            t = t._replace(cols=rules.widest_piece(self._problem))
+        if "UbFactorDimy" not in partial:
+            t = t._replace(cols=vendor.default_cols(self._problem, t.rows))
         cores = partial.get("cores") or vendor.default_cores(self._problem, t.rows, t.by_group)
         return self._tiling(t._replace(cores=cores))
 

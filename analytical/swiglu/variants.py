@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from tilewright.analytical.operator import Task
 from tilewright.analytical.swiglu import rules, vendor
+from tilewright.analytical.swiglu.keys import tiling_key
 from tilewright.analytical.swiglu.model import SwigluModel
 from tilewright.analytical.swiglu.problem import Swiglu
 from tilewright.analytical.variants import OPEN, Floats, Rows, Variants
@@ -18,8 +19,15 @@ class SwigluVariants(Variants):
         self.can_be_fragile = cast(Swiglu, task.problem).assumes_even_groups
 
     def of_tilings(self, task: Task, rows: Rows) -> Rows:
-        """Return each tiling with its cores left open, and also with them: the operator's may be too many."""
-        if "cores" in dict(task.pins):
+        """Return each tiling with its cores left open, and also with them: the operator's may be too many.
+
+        Where the width varies, a tile that takes the operator's own columns leaves those open too.
+        """
+        pins, rows = dict(task.pins), rows.copy()
+        if "cols" in self.varying and "UbFactorDimy" not in pins:
+            usual = [vendor.default_cols(cast(Swiglu, task.problem), each) for each in rows[:, 1].tolist()]
+            rows[rows[:, 2] == usual, 2] = OPEN
+        if "cores" in pins:
             return rows
         opened = rows.copy()
         opened[:, 0] = OPEN
@@ -37,6 +45,13 @@ class SwigluVariants(Variants):
                 found[legal] = task.model().simulate_rows(np.array(tiles)[legal])
         return times_us
 
+    def settings(self, shapes: Rows, tilings: Rows) -> dict[str, Rows]:
+        """Return the tiling key of each shape, if the width varies: then one variant can have several."""
+        if "cols" not in self.varying:
+            return {}
+        pairs = self._each_shape(shapes, tilings.tolist())
+        return {"tilingKey": np.array([tiling_key(task.problem, rules.Tile(*row)) for task, row in pairs])}
+
     def are_robust(self, task: Task, rows: Rows) -> NDArray[np.bool_]:
         return cast(SwigluModel, task.space()).bears_skew(rows)
 
@@ -44,6 +59,11 @@ class SwigluVariants(Variants):
 def _whole(task: Task, variants: list[list[int]]) -> list[rules.Tile]:
     problem = cast(Swiglu, task.problem)
     return [
-        rules.Tile(vendor.default_cores(problem, rows, cut) if cores == OPEN else cores, rows, cols, cut)
+        rules.Tile(
+            vendor.default_cores(problem, rows, cut) if cores == OPEN else cores,
+            rows,
+            vendor.default_cols(problem, rows) if cols == OPEN else cols,
+            cut,
+        )
         for cores, rows, cols, cut in variants
     ]

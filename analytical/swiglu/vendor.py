@@ -41,6 +41,11 @@ def default_cores(p: Swiglu, tile_rows: int, by_group: int) -> int:
     return min(cores, most, int(ceil_div(p.rows, tile_rows)))
 
 
+def default_cols(p: Swiglu, tile_rows: int) -> int:
+    """Return the columns that go with a tile's rows. A tile of several rows takes them whole."""
+    return widest_piece(p) if tile_rows > 1 else _tile_cols(p)
+
+
 def _a2_ungrouped_elements(p: Swiglu) -> int:
     element_bytes = (45 if p.weight_scale else 25) + 4 * (not p.is_dynamic) + 4 * (p.bias_bytes == 2)
     return p.chip.ub_bytes // element_bytes // 32 * 32

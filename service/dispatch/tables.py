@@ -11,7 +11,14 @@ from tilewright.analytical.evidence import Evidence, Outcome, Setting
 from tilewright.analytical.variants import Floats, Variants, variants_of
 from tilewright.service.dispatch.documents import Dispatch, Launches, Range, Run
 from tilewright.service.dispatch.fields import DEFAULT_VARIANTS, FIELDS, NEXT_RUNS, VARIANTS
-from tilewright.service.dispatch.request import SOURCES, Calls, parse_demands, parse_weights, with_sources
+from tilewright.service.dispatch.request import (
+    SOURCES,
+    Calls,
+    Demand,
+    parse_demands,
+    parse_weights,
+    with_sources,
+)
 from tilewright.service.request import (
     parse_filters,
     parse_options,
@@ -42,7 +49,7 @@ def dispatch(workspace: Workspace, values: Mapping[str, Any]) -> list[Dispatch]:
         parse_demands(request.get("shapes"), options),
         parse_weights(request.get("weights"), options),
     )
-    kinds = [(variants_of(each.task), Shapes(each.boxes)) for each in demands]
+    kinds = list(map(_kind, demands))
     weights = [_weights(workspace, variants, shapes, weighing) for variants, shapes in kinds]
     if weighing not in (None, "even") and all(name == "even" for name, _ in weights):
         source = "counted misses" if weighing == "misses" else "weights' problems"
@@ -61,6 +68,11 @@ def dispatch(workspace: Workspace, values: Mapping[str, Any]) -> list[Dispatch]:
         if given.get("next_runs"):
             documents[-1]["next_runs"] = list(_next_runs(variants, shapes, table, stored))
     return documents
+
+
+def _kind(demand: Demand) -> tuple[Variants, Shapes]:
+    shapes, names = Shapes(demand.boxes), demand.task.operator.shape_fields
+    return variants_of(demand.task, tuple(names[axis] for axis in shapes.varying)), shapes
 
 
 def _weights(
@@ -106,8 +118,7 @@ def _document(
     stored: list[Stored],
     settings: Mapping[Sizes, Setting],
 ) -> Dispatch:
-    task, names = variants.task, variants.task.operator.shape_fields
-    sizes, ranked = [names[axis] for axis in shapes.varying], table.is_ranked
+    task, sizes, ranked = variants.task, list(variants.varying), table.is_ranked
     good = {
         each.task.sizes: [run.tiling for run in each.runs if run.outcome is Outcome.OK] for each in stored
     }

@@ -47,6 +47,8 @@ def predicted(cli, tmp_path, table):
         "1..450x512x512 --groups 8 --dtype bf16",
         "1..20x496..515x512 --kernel api --dtype fp16 --a-layout km",
         "1..450x4096 --op swiglu",
+        "1..40x1024..16384:1024 --op swiglu",
+        "1..40x1024..16384:1024 --op swiglu --chip 910B4 --dtype bf16",
         "1..200x2048 --op swiglu --chip 910B4 --groups 4",
     ],
 )

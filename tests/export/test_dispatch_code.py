@@ -49,6 +49,7 @@ int main()
             "baseN",
         ),
         ("swiglu", "3..300x2048", {}, "UbFactorDimx"),
+        ("swiglu", "1..20x2048..14336:2048", {"variants": 2}, "UbFactorDimx"),
         ("rowsum", ["1..40x64", "16..90x128"], {}, "TALL"),
     ],
 )

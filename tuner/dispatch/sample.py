@@ -1,7 +1,6 @@
 """The sample of shapes on which a table's variants are chosen, with every candidate's time at each."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 import numpy as np
 
@@ -19,7 +18,8 @@ _DRAWN, _DRAWN_AT, _MOST_TRIED = 256, 8, 1024
 """With no cost model: the tilings that are drawn, at how many shapes, and the most taken from runs."""
 _ROUGH_FROM = 0.06
 """A candidate that is this much slower than a shape's fastest needs only a rough time there."""
-_DEEPENED, _TRIED_AT, _KEPT_NEIGHBOURS = 16, 8, 3
+_DEEPENED, _KEPT_RUNS = 16, 3
+"""How many of the worst shapes are searched again, and how many of a problem's runs are candidates."""
 _LAST_RESORT = 100.0
 """What is added to the loss of a variant that was refused elsewhere, or that is not robust."""
 
@@ -124,36 +124,6 @@ class Sample:
         self._own[rows], self._own_us[rows], found = self._searched(self.places[rows], [True] * len(rows))
         self._add_variants(found)
 
-    def add_compromises(self, chosen: list[int], concern: Floats) -> bool:
-        """Add the best variants one move from each chosen one. Return whether any is new.
-
-        They are judged on a few of the shapes that the chosen one serves, and on those that fare worst.
-        """
-        costs, best_us, found = (self.losses() + self.penalties)[:, chosen], self.best_us, []
-        served, serving = np.minimum(costs.min(axis=1), _LAST_RESORT), costs.argmin(axis=1)
-        worst = np.argsort(-served * concern, kind="stable")
-        for index, column in enumerate(chosen):
-            if not len(own := np.flatnonzero((serving == index) & np.isfinite(costs[:, index]))):
-                continue
-            rows = np.unique([*thinned(own, _TRIED_AT), *worst[np.isin(worst, own)][:3], *worst[:4]])
-            hardest = self.places[worst[np.isin(worst, own)][0]]
-            near = [self._neighbours(place, column) for place in {self.places[own].max(), hardest}]
-            if len(new := distinct([self.pool, *near])[len(self.pool) :]):
-                losses = relative(self._times.of(self.places[rows], new, _ROUGH_FROM), best_us[rows])
-                others = np.delete(costs[rows], index, axis=1).min(axis=1, initial=_LAST_RESORT)
-                after = np.minimum(losses, others[:, None]) * concern[rows, None]
-                scores = (after**2).sum(axis=0)
-                kept = np.argsort(scores, kind="stable")[:_KEPT_NEIGHBOURS]
-                found.append(new[kept[scores[kept] < ((served * concern)[rows] ** 2).sum()]])
-        return self._add_variants(found)
-
-    def _neighbours(self, place: int, column: int) -> Rows:
-        task = self.task_at(place)
-        (row,) = self._variants.tilings(self._shapes.sizes[[place]], self.pool[[column]])
-        with suppress(NoTilingError):
-            return self._variants.of_tilings(task, task.space().neighbours(task.parameters.tiling(row)))
-        return self.pool[:0]
-
     def _trusted_us(self) -> Floats:
         return np.where(self.penalties > 0, np.inf, self._times_us)
 
@@ -177,7 +147,7 @@ class Sample:
 
     def _measured_variants(self) -> list[Rows]:
         """Return the variants of the fastest few tilings that ran at each problem."""
-        fastest = ((task, rows[np.argsort(us)[:_KEPT_NEIGHBOURS]]) for task, rows, us in self._times.timed)
+        fastest = ((task, rows[np.argsort(us)[:_KEPT_RUNS]]) for task, rows, us in self._times.timed)
         return [self._variants.of_tilings(task, rows) for task, rows in fastest]
 
     def _add(self, places: Places, variants: list[Rows], own_us: Floats | None = None) -> None:
@@ -188,13 +158,12 @@ class Sample:
         self._penalties = np.vstack([self._penalties, penalties])
         self._add_variants(variants)
 
-    def _add_variants(self, variants: list[Rows]) -> bool:
+    def _add_variants(self, variants: list[Rows]) -> None:
         new = distinct([self.pool, *variants])[len(self.pool) :]
         times_us, penalties = self._timed(self.places, new)
         self.pool = np.vstack([self.pool, new])
         self._times_us = np.hstack([self._times_us, times_us])
         self._penalties = np.hstack([self._penalties, penalties])
-        return len(new) > 0
 
     def _timed(self, places: Places, rows: Rows) -> tuple[Floats, Floats]:
         """Return the times and the penalties of some variants at some shapes."""

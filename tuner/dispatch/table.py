@@ -17,7 +17,7 @@ from tilewright.tuner.dispatch.sample import Sample, distinct, relative, thinned
 from tilewright.tuner.dispatch.shapes import Places, Shapes
 from tilewright.tuner.dispatch.times import Stored, Times
 
-_WALKS, _ROUNDS, _JOINING, _MORE_COUNTS = 1, 12, 8, 4
+_ROUNDS, _JOINING, _MORE_COUNTS = 12, 8, 4
 _SURPRISE, _REFINEMENTS = 0.002, 3
 """Shapes that lose this much more than the sample's worst join it, in up to so many rounds."""
 _PART = 4096
@@ -77,10 +77,6 @@ class _Search:
         chosen = self._choice().best(self._most)[-1]
         if self._times.is_modelled:
             sample.deepen(chosen, self._concern[sample.places])
-            for _ in range(_WALKS):
-                chosen = self._choice().best(self._most, chosen)[-1]
-                if not sample.add_compromises(chosen, self._concern[sample.places]):
-                    break
         for attempt in range(_ROUNDS):
             choice = self._choice()
             choices = choice.best(self._most, chosen)
