@@ -3,33 +3,41 @@
 from tilewright.analytical.jit import ceil_div, jit, round_up
 from tilewright.analytical.matmul.records import FRACTAL, FREE, Workload
 from tilewright.analytical.matmul.stock.fields import DETERMINISTIC_SPLIT_K, HOLD_A, HOLD_B
-from tilewright.analytical.matmul.stock.records import StockTiling, converted_inputs, splits_k
+from tilewright.analytical.matmul.stock.records import StockTiling, splits_k
 from tilewright.analytical.matmul.stock.rules import SPLIT_ROW_BYTES, SPLIT_SIDE, SPLIT_STEP
+from tilewright.analytical.matmul.stock.schedule import nz_inputs
 from tilewright.analytical.matmul.stock.templates import given, l0_row_bytes, power_of_two, set_block
 
 COPY_BYTES = 64 * 1024
 """A shorter copy of the wider input costs more to issue than it saves on filling the pipeline."""
 LEAST_COPIES = 3
 """With fewer copies of the wider input, the Cube waits too long for the first. Aligned rows need only two."""
+NARROW = 64
+"""An input with no more rows, beside one with four times as many, hardly adds to the copying."""
 LONGEST_K = -2
 """As `baseK`: the longest that L0 holds, even if its rows are then not aligned."""
 
 
 @jit
-def copied_row_bytes(w: Workload) -> int:
-    """Return the bytes of K in a copy's rows: a line of L2, or half a line where whole ones would straddle.
+def has_rows_along_k(w: Workload) -> bool:
+    """Return whether an input is copied in rows along K, which are quickest from a 256-byte boundary.
 
-    Only a skinny problem, which waits for HBM, gains from the shorter rows.
+    An input that is far narrower than the other does not count.
     """
-    straddles = w.K * w.bits // 8 % w.line_bytes == w.line_bytes // 2 and has_rows_along_k(w)
-    return w.line_bytes // 2 if straddles and min(w.M, w.N) <= SPLIT_SIDE and not w.warm else w.line_bytes
+    nz_a, nz_b = nz_inputs(w)
+    along_a = not (nz_a or w.a_km) and (w.M > NARROW or w.N <= 4 * w.M)
+    return along_a or (not (nz_b or w.b_kn or w.b_nz) and (w.N > NARROW or w.M <= 4 * w.N))
 
 
 @jit
-def has_rows_along_k(w: Workload) -> bool:
-    """Return whether an input is copied in rows along K, which are quickest from a 256-byte boundary."""
-    nz_a, nz_b = converted_inputs(w)
-    return not (nz_a or w.a_km) or not (nz_b or w.b_kn or w.b_nz)
+def copied_row_bytes(w: Workload) -> int:
+    """Return the bytes of K that a copy of the wider input covers: a line of L2, or half of one.
+
+    A skinny problem, which waits for its copies, takes half unless whole lines of its rows are read.
+    """
+    straddles = w.K * w.bits // 8 % w.line_bytes == w.line_bytes // 2 and not w.warm
+    is_short = min(w.M, w.N) <= SPLIT_SIDE and (straddles or not has_rows_along_k(w))
+    return w.line_bytes // 2 if is_short else w.line_bytes
 
 
 @jit
@@ -90,7 +98,7 @@ def set_copies(w: Workload, pins: StockTiling, t: StockTiling) -> None:
     a, b = min(a, steps), min(b, steps)
     if a == FREE and b == FREE:
         wish, wider = ceil_div(copied_row_bytes(w), row_bytes), max(t.baseM, t.baseN)
-        if copied_row_bytes(w) == w.line_bytes or wider < SPLIT_SIDE:
+        if copied_row_bytes(w) == w.line_bytes or wider < SPLIT_SIDE or not has_rows_along_k(w):
             wish = max(wish, min(4, power_of_two(COPY_BYTES // (wider * row_bytes))))
         most = power_of_two(steps // 2) if has_rows_along_k(w) else ceil_div(steps, LEAST_COPIES)
         step = max(1, min(wish, most, room // (t.baseM + t.baseN)))
