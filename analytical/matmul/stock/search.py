@@ -69,15 +69,15 @@ _EFFORTS = {
     "room": (80, 5000),
     "blocks": (10, 200),
     "slack": (0.12, 10.0),
-    "reach": (1.035, 10.0),
+    "reach": (1.03, 10.0),
     "held": (1, 200),
-    "tiles": (6, 40),
+    "tiles": (5, 40),
     "patience": (1.3, math.inf),
     "hope": (0.92, 3.0),
     "walks": (1, 16),
     "doubt": (0.08, 1.0),
     "moves": (QUICK_MOVES, 1000),
-    "near": (0.08, -1.0),
+    "near": (0.1, -1.0),
     "gap_work": (900, 1 << 40),
 }
 _EFFORT = record_dtype(Effort)
@@ -132,8 +132,10 @@ def _start_split(w: Workload, effort: Effort, pool: Pool) -> None:
     if _can_use(w, pool, SINGLE_CORE_SPLIT_K):
         for each in promise.split_tiles(w, effort.tiles):
             m, n = promise.sides(each.slot)
-            # The usual blocks in L1 are the first that cover the tile. A bias or a pin may rule them out.
-            first, place = min(3, ceil_div(m, SPLIT_SIDE)) - 1, PINS
+            # Four blocks along K are usual, unless only three leave room for all of the tile's M.
+            # A bias or a pin may rule the usual ones out.
+            strips = ceil_div(m, SPLIT_SIDE)
+            first, place = strips - 1 if strips <= 3 else 1, PINS
             for index in range(first, first + len(RESIDENT)):
                 if place == PINS:
                     blocks_m, blocks_k = RESIDENT[index % len(RESIDENT)]
