@@ -78,10 +78,11 @@ def copy_demand(
     """Return the demand of one ND-to-NZ copy. Rows are `pitch` bytes apart, and copies `stride` bytes."""
     data = row_bytes / w.core_l2_bytes_per_cycle
     hit = max(floor, data) + w.row_serial_share * min(floor, data)
-    hit += w.straddle_cycles * _straddling(row_bytes, pitch | stride, w.sector_bytes)
-    hit += row_bytes * w.pitch_cycles_per_byte * _straddling(row_bytes, pitch, w.sector_bytes)
-    extra_lines = w.hbm_straddle_lines * _straddling(row_bytes, pitch | stride, w.line_bytes)
-    burst = row_bytes + extra_lines * w.line_bytes
+    burst = float(row_bytes)
+    if (pitch | stride) & (w.line_bytes - 1):
+        hit += w.straddle_cycles * _straddling(row_bytes, pitch | stride, w.sector_bytes)
+        hit += row_bytes * w.pitch_cycles_per_byte * _straddling(row_bytes, pitch, w.sector_bytes)
+        burst += w.hbm_straddle_lines * w.line_bytes * _straddling(row_bytes, pitch | stride, w.line_bytes)
     if row_bytes < min(pitch, HBM_BURST_BYTES):
         fetched = max(row_bytes, HBM_SECTOR_BYTES)
         burst *= (1 + w.hbm_row_bytes / fetched) / (1 + w.hbm_row_bytes / HBM_BURST_BYTES)
@@ -138,7 +139,7 @@ def _stream(
     if scales and not w.mx:
         return Stream(steps, 0.0, 0.0, 0.0), _Demand(0.0, 0.0, 0.0)
     chunk_k, extent = min(steps * p.baseK, k), source.hold.extent
-    others = (k - 1) // chunk_k
+    others = ceil_div(k, chunk_k) - 1
     rest, last_extent = k - others * chunk_k, extent
     starts = p.stride_k | (chunk_k if others else 0)
     if blocks > 1:
@@ -258,7 +259,8 @@ def run_costs(w: Workload, p: Pipeline, phase: Phase) -> RunCosts:
     m, n = ceil_div(run.m, FRACTAL) / run.along_m, ceil_div(run.n, FRACTAL) / run.along_n
     steps = ceil_div(run.k, p.baseK)
     load, mmad = _step(w, p, m, n, min(p.baseK, run.k))
-    last_load, last_mmad = _step(w, p, m, n, run.k - (steps - 1) * p.baseK)
+    last_k = run.k - (steps - 1) * p.baseK
+    last_load, last_mmad = (load, mmad) if last_k == p.baseK else _step(w, p, m, n, last_k)
     cube = mmad * run.k / min(p.baseK, run.k)
     # With one L1 buffer, no copy can start before the last step of the one before.
     idle = 0.0 if max(p.a.buffers, p.b.buffers) > 1 else blocks * cube * (p.a.step - 1) / p.a.step
