@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, partial
 from importlib import import_module
-from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, cast
 
-from tilewright._autotune.arguments import check_names, key_function, python_function, tensors_in
+from tilewright._autotune.arguments import check_names, key_function, python_function, store_name, tensors_in
 from tilewright._autotune.runner import Checks, Launch
 from tilewright._autotune.spaces import Choice, ConfigList, DeclaredLaunches, LaunchSpace, meta_of
 from tilewright.analytical.errors import InputError
@@ -97,16 +95,13 @@ def autotune(
         )
         # Triton-Ascend's key maps axes to arguments. Triton ignores a name that is no argument.
         wanted = list(key.values() if isinstance(key, Mapping) else [key] if isinstance(key, str) else key)
-        own_name = re.sub(
-            r"\W", "_", f"{Path(function.__code__.co_filename).stem}.{function.__name__}", flags=re.A
-        )
         launches: LaunchSpace | None = None
         if space is not None:
             launches = DeclaredLaunches(space, name)
             wanted += [*check_names("shape", launches.declaration.shape, function), *launches.fields]
         names = [each for each in dict.fromkeys(wanted) if each in kernel.arg_names]
         if listed and len(listed) > 1:
-            own_name = name or own_name[-64:].lstrip("0123456789")
+            own_name = name or store_name(function)
             launches = ConfigList(own_name, listed, names, kernel.arg_names, prune_configs_by or {})
         checks = Checks(zeroed, restored, pre_hook, post_hook, do_bench, reference, checked, rtol, atol)
         options = {"checks": checks, "store": store, "chip": chip, "trials": trials}

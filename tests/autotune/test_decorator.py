@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+from types import FunctionType
 from unittest.mock import patch
 
 import pytest
@@ -72,7 +73,7 @@ def test_by_default_it_launches_once_with_the_first_config_and_records_the_miss(
     assert kernel() == 16
     assert (len(kernel.launches), kernel.timings) == (1, 0)
     assert [each["n"] for each in kernel.kernel.missed] == [100]
-    assert "test_decorator_double" in cli("misses").out
+    assert "tests_autotune_test_decorator_double" in cli("misses").out
 
 
 def test_the_switch_tunes_a_miss_and_later_processes_look_it_up(cli):
@@ -331,3 +332,17 @@ def test_a_server_is_used_with_either_token_and_remembered_when_it_is_down(monke
 def test_bad_options_are_refused_at_once(options, message):
     with pytest.raises(tilewright.InputError, match=message):
         Kernel(**options)
+
+
+@pytest.mark.parametrize("inner", ["ops", "model_executor.layers.attention.flash_linear_attention.ops"])
+def test_two_packages_kernels_of_the_same_file_and_name_share_nothing(inner):
+    def of_package(package, **options):
+        scope = {**globals(), "__package__": f"{package}.{inner}"}
+        function = FunctionType(double.__code__, scope, None, double.__defaults__)
+        function.__annotations__ = double.__annotations__
+        return Kernel(function, **options)
+
+    assert of_package("first")(tune=True) == 64
+    assert of_package("second")() == 16
+    assert of_package("second", configs=[{"BLOCK": 16}, {"BLOCK": 32}])(tune=True) == 32
+    assert of_package("first")() == 64

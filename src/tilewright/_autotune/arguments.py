@@ -2,10 +2,13 @@
 
 import hashlib
 import inspect
+import re
 import textwrap
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -19,6 +22,17 @@ def python_function(kernel: Any) -> FunctionType | None:
     """Return the function beneath `triton.jit` and any wrappers around it, or None if this is no kernel."""
     inner = getattr(kernel, "fn", None) if hasattr(kernel, "run") else None
     return inner if inner is None or isinstance(inner, FunctionType) else python_function(inner)
+
+
+def store_name(function: FunctionType) -> str:
+    """Return a kernel's default name in the store, from those of its package, its file and its function."""
+    # Unlike `__module__`, these are the same whether the file is imported or run with `python -m`.
+    package, file = function.__globals__.get("__package__"), Path(function.__code__.co_filename).stem
+    whole = ".".join(filter(None, [package, file, function.__qualname__.replace(".<locals>", "")]))
+    name = re.sub(r"\W", "_", whole, flags=re.A)
+    if len(name) > 64 or not whole.isascii():
+        name = f"{name[-55:]}_{zlib.crc32(whole.encode(errors='replace')):08x}"
+    return name.lstrip("0123456789")
 
 
 def source_digest(function: FunctionType) -> str:
