@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.model_configs import LLAMA_8B, saved
+from tilewright.tuner.readers.server_runs import read_server_runs
 
 SET_UP = ("--chip", "910B2", "--tp", 2)
 
@@ -55,6 +56,12 @@ def test_later_plans_follow_a_table_of_runs_even_at_a_batch_that_it_lacks(cli, p
         assert after["tpot_ms"] == pytest.approx(1.5 * before["tpot_ms"], rel=0.05)
         assert any("your own runs" in each for each in after["notes"])
     assert not cli("plan", tmp_path, "--chip", "910B3", "--json").json["notes"]
+
+
+def test_a_tables_decimal_comma_decides_what_a_point_before_three_digits_means(tmp_path):
+    (tmp_path / "runs.csv").write_text("ttft_ms;tpot_ms\n1.190;33,25\n850;48,125\n")
+    figures = [list(map(float, row.values.values())) for row in read_server_runs(tmp_path / "runs.csv")]
+    assert figures == [[1190, 33.25], [850, 48.125]]
 
 
 def test_one_result_of_vllm_bench_serve_is_enough(cli, planned, tmp_path):

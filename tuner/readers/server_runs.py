@@ -10,7 +10,7 @@ from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import real_number
 from tilewright.tuner.readers.cells import Table, decoded, text_lines, text_table
 from tilewright.tuner.readers.columns import words
-from tilewright.tuner.readers.loads import NOTHING, with_point
+from tilewright.tuner.readers.loads import NOTHING, decimal_mark, with_point
 from tilewright.tuner.readers.table import TOTAL, Row
 from tilewright.tuner.readers.workbook import is_workbook, workbook_table
 
@@ -74,10 +74,13 @@ def _table_runs(table: Table, name: str) -> list[Row] | None:
             continue
         cells = zip(names, line.cells, strict=False)
         values = {key: cell for key, cell in cells if key and cell.lower() not in NOTHING}
-        values |= {key: with_point(values[key]) for key in (*FIGURES, "accepted") if key in values}
         rows.append(Row(line.number, values))
     if not rows:
         raise InputError(f"{name} has a header, but no runs")
+    fractions = [(row.values, key) for row in rows for key in (*FIGURES, "accepted") if key in row.values]
+    mark = decimal_mark(values[key] for values, key in fractions)
+    for values, key in fractions:
+        values[key] = with_point(values[key], mark)
     return rows
 
 
