@@ -167,8 +167,7 @@ def _parse_range(size: Field, raw: object) -> range:
 def _call_rows(workload: Workload) -> list[Values]:
     """Return each problem of a file with its calls. A bad row would leave a shape unserved, so it raises."""
     if failures := workload.failures:
-        line = f"line {failures[0]['line']}: " if "line" in failures[0] else ""
-        raise InputError(line + failures[0]["reason"])
+        raise InputError(failures[0]["reason"])
     loads = ((each.task, workload.load(each.task)) for each in workload.wanted)
     return [
         task.fields() | {"calls": load.calls if load.calls_per_second is None else load.calls_per_second}
