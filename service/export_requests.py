@@ -1,10 +1,11 @@
 """Use case: the export that a request's values ask for, as the REST and Python APIs give them."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import choice, flag
-from tilewright.service.exporting import FORMATS, Export, Target, export, stored_problems
+from tilewright.service.exporting import FORMATS, Export, Target, export_chosen
 from tilewright.service.request import (
     FILTER_FIELDS,
     Options,
@@ -44,17 +45,11 @@ def export_request(workspace: Workspace, values: Mapping[str, object]) -> tuple[
     options, shapes = parse_options(values, workspace.catalogue), values.get("shapes") or None
     many = bool(given.get("all") or shapes or "namespace" in given)
     target = Target(given.get("format", "header" if many else "snippet"), given.get("namespace"))
-    if given.get("all") and shapes:
-        raise InputError("give shapes or all, not both")
-    options = options.with_default_kernel(target.kernel)
-    unnamed = not shapes and not options.gives_sizes
-    everything = given.get("all") or (target.format == "bank" and unnamed)
-    items = (
-        stored_problems(workspace, options, target.listing(filters))
-        if everything
-        else _listed(shapes, options)
+    listed, everything = partial(_listed, shapes), bool(given.get("all"))
+    made = export_chosen(
+        workspace, options, target, filters, listed, has_shapes=bool(shapes), everything=everything
     )
-    return target.format, export(workspace, items, target, filters).unless_empty()
+    return target.format, made.unless_empty()
 
 
 def _listed(shapes: object, options: Options) -> Iterable[Wanted | Failure]:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -199,6 +199,30 @@ def _code(entry: Entry, target: Target) -> str:
     if target.source is not None:
         return patch(entry, target.source, target.recipe)
     return static_snippet(entry) if target.format == "static" else snippet(entry, target.recipe)
+
+
+def export_chosen(
+    workspace: Workspace,
+    options: Options,
+    target: Target,
+    filters: Filters,
+    listed: Callable[[Options], Iterable[Wanted | Failure]],
+    *,
+    has_shapes: bool,
+    everything: bool,
+) -> Export:
+    """Export every stored result that the options admit, or else the problems that `listed` reads.
+
+    A bank for which no shape is named takes every result too. Raises `InputError`.
+    """
+    if everything and has_shapes:
+        raise InputError("give shapes or all, not both")
+    options = options.with_default_kernel(target.kernel)
+    if everything or (target.format == "bank" and not has_shapes and not options.gives_sizes):
+        return export(
+            workspace, stored_problems(workspace, options, target.listing(filters)), target, filters
+        )
+    return export(workspace, listed(options), target, filters)
 
 
 def stored_problems(workspace: Workspace, options: Options, filters: Filters = ANY) -> Iterator[Wanted]:

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import click
@@ -18,7 +19,7 @@ from tilewright.service.cli.options import (
 )
 from tilewright.service.cli.output import write_output
 from tilewright.service.cli.text import tell
-from tilewright.service.exporting import FORMAT_FIELD, FORMATS, Export, Target, export, stored_problems
+from tilewright.service.exporting import FORMAT_FIELD, FORMATS, Export, Target, export_chosen
 from tilewright.service.request import Options
 from tilewright.service.workspace import Workspace
 from tilewright.storage.best import Filters
@@ -65,8 +66,6 @@ def command(
     --format bank -o DIR merges into a folder for TUNE_BANK_PATH the results of --kernel stock that were
     measured to beat the library. --evidence simulated adds those that are only predicted to.
     """
-    if everything and sources:
-        raise InputError("give shapes or --all, not both")
     if as_json and format_name not in (None, "json"):
         raise InputError("give --json or --format, not both")
     if output and any(_is_same(output, each) for each in (*sources, source, recipe) if each):
@@ -80,13 +79,12 @@ def command(
 
         loaded = load_recipe(recipe)
     target = Target(chosen, namespace, loaded, existing_file(source) if source else None)
-    options = options.with_default_kernel(target.kernel)
-    if chosen == "bank":
-        if output in (None, "", "-"):
-            raise InputError("a bank is a folder; name it with -o DIR")
-        everything |= not sources and not options.gives_sizes
-    stored = stored_problems(workspace, options, target.listing(filters))
-    made = export(workspace, stored if everything else read_sources(sources, options), target, filters)
+    if chosen == "bank" and output in (None, "", "-"):
+        raise InputError("a bank is a folder; name it with -o DIR")
+    listed = partial(read_sources, sources)
+    made = export_chosen(
+        workspace, options, target, filters, listed, has_shapes=bool(sources), everything=everything
+    )
     if chosen == "bank":
         from tilewright.service.cli.bank_report import write_bank
 
