@@ -1,4 +1,4 @@
-"""Use case: add, list and show declared kernels."""
+"""Use case: add, list, show and remove declared kernels."""
 
 from typing import Any, Literal, NotRequired
 
@@ -22,8 +22,8 @@ class KernelDocument(TypedDict):
     declaration: dict[str, Any]
     implied: dict[str, int | bool | str | None]
     """The default that each field and parameter had when it was first declared."""
-    change: NotRequired[Literal["added", "edited", "unchanged"]]
-    """What adding it did."""
+    change: NotRequired[Literal["added", "edited", "unchanged", "removed"]]
+    """What adding or removing it did."""
 
 
 def add_kernel(workspace: Workspace, document: object) -> KernelDocument:
@@ -43,6 +43,16 @@ def add_kernel(workspace: Workspace, document: object) -> KernelDocument:
     added = describe(kernel)
     added["change"] = "added" if previous is None else "unchanged" if previous is kernel else "edited"
     return added
+
+
+def remove_kernel(workspace: Workspace, name: str) -> KernelDocument:
+    """Remove a kernel and its misses. Its results and runs stay stored. Raises `NotFoundError`."""
+    kernel, misses = find_kernel(workspace, name), workspace.store.misses
+    workspace.store.kernels.remove(kernel)
+    workspace.refresh_catalogue()
+    while theirs := misses.most_wanted(1000, {"op": kernel.declaration.name}):
+        misses.forget([each.task_key for each in theirs])
+    return {**describe(kernel), "change": "removed"}
 
 
 def list_kernels(workspace: Workspace) -> list[KernelDocument]:

@@ -192,7 +192,8 @@ def _of_redefined_chip(workspace: Workspace, listed: Listed) -> str | None:
     best = best_of(servable(record, request), "")
     return (
         marked_stale(
-            best.document, "its chip has been redefined, or its kernel edited, so no lookup serves it"
+            best.document,
+            "its chip has been redefined, or its kernel edited or removed, so no lookup serves it",
         )
         if best
         else None

@@ -42,7 +42,7 @@ def row_texts(workspace: Workspace, rows: Sequence["FinishedRow"]) -> list[str]:
         if "tiling" not in document:
             return row.document
         if row.position not in tasks:
-            return _withheld(document, "its chip has been redefined, or its kernel edited")
+            return _withheld(document, "its chip has been redefined, or its kernel edited or removed")
         return _served(tasks[row.position], records[row.position], document)
 
     return [f'{{"row":{row.position},{text(row)[1:]}' for row in rows]
@@ -50,7 +50,10 @@ def row_texts(workspace: Workspace, rows: Sequence["FinishedRow"]) -> list[str]:
 
 def _served(task: Task, record: Record, document: Mapping[str, Any]) -> str:
     """Return the row's own result if it may still be served, else the stored best, else a failure."""
-    key, reason = task.parameters.key(document["tiling"]), "its chip has been redefined, or its kernel edited"
+    key, reason = (
+        task.parameters.key(document["tiling"]),
+        "its chip has been redefined, or its kernel edited or removed",
+    )
     wanted = (key, *(document.get(name) for name in _IDENTIFYING))
     for each in sorted(record.results, key=lambda each: (each.task_key == task.key, each.id), reverse=True):
         if (each.tiling_key, each.evidence, each.toolchain, each.identity, each.time_us) == wanted:

@@ -166,6 +166,10 @@ class Client:
         document = read_declaration(Path(str(declaration))) if is_path else declaration
         return Kernel(self._backend().add_kernel(plain(document)))
 
+    def remove_kernel(self, name: str) -> Kernel:
+        """Stop serving a kernel. Its results and runs stay stored, and return if it is added again."""
+        return Kernel(self._backend().remove_kernel(name))
+
     def kernels(self) -> list[Kernel]:
         """Return the declared kernels."""
         return list(map(Kernel, self._backend().kernels()))

@@ -216,7 +216,7 @@ class Kernel(Record):
     """The number of tilings before any rule is applied."""
     declaration: dict[str, object]
     change: str | None
-    """From `add_kernel`: `added`, `edited` or `unchanged`."""
+    """From `add_kernel`: `added`, `edited` or `unchanged`. From `remove_kernel`: `removed`."""
 
 
 class PastResult(Record):

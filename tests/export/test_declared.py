@@ -260,3 +260,17 @@ def test_a_running_server_and_worker_tune_a_kernel_that_is_added_later(command, 
         for name, by_optuna in (("my-norm", False), ("later", True)):
             assert ("candidates" in remote.best(name, "8x64", chip="H100").search.stages) == by_optuna
         assert tune(remote).tiling == FASTEST
+
+
+def test_a_removed_kernel_is_not_served_and_loses_no_result(tw, cli, client):
+    tune(tw)
+    tw.best("my-norm", "16x64"), tw.flush()
+    assert "stay stored" in cli("kernels", "remove", "MY-NORM").out
+    assert cli("best", "8x64", *OP).status == 2
+    assert cli("kernels", "--json").json == cli("misses", "--json").json == []
+    assert client.delete("/v1/kernels/my-norm").status_code == 404
+    assert [each["stale"] for each in client.get("/v1/results").json()["results"]] == [True]
+    assert all(client.get(each).status_code == 200 for each in ("/results", "/results/misses", "/kernels"))
+    assert tw.add_kernel(KERNEL).change == "added"
+    assert tw.best("my-norm", "8x64").tiling == FASTEST
+    assert client.delete("/v1/kernels/my-norm").json()["change"] == "removed"

@@ -6,7 +6,7 @@ import click
 
 from tilewright.service.cli.options import json_option
 from tilewright.service.cli.text import say, say_json_list, say_table, show
-from tilewright.service.kernels import KernelDocument, add_kernel, describe, find_kernel
+from tilewright.service.kernels import KernelDocument, add_kernel, describe, find_kernel, remove_kernel
 from tilewright.service.views.kernels import declaration_rows, kernel_rows
 from tilewright.service.workspace import Workspace
 
@@ -39,6 +39,16 @@ def _say_added(added: KernelDocument) -> None:
         "unchanged": f"{name} is already stored like this.",
     }[added["change"]]
     say(f"{change} Use it with --op {name}; a SHAPE is {shape}.")
+
+
+@command.command("remove")
+@click.argument("name")
+@json_option
+@click.pass_obj
+def remove(workspace: Workspace, name: str, as_json: bool) -> None:
+    """Stop serving a kernel. Its results and runs stay stored, and return if you add it again."""
+    kept = "Its results and runs stay stored, and are served again if you add it again."
+    show(remove_kernel(workspace, name), as_json, lambda removed: say(f"Removed {removed['name']}. {kept}"))
 
 
 @command.command("list")

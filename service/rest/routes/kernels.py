@@ -3,7 +3,14 @@
 from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
-from tilewright.service.kernels import KernelDocument, add_kernel, describe, find_kernel, list_kernels
+from tilewright.service.kernels import (
+    KernelDocument,
+    add_kernel,
+    describe,
+    find_kernel,
+    list_kernels,
+    remove_kernel,
+)
 from tilewright.service.web.requests import limited, query_values
 from tilewright.service.workspace import Workspace
 from tilewright.tuner.readers.kernel_file import MAX_BYTES, parse_declaration_text
@@ -35,6 +42,11 @@ def router(workspace: Workspace) -> APIRouter:
     def get_kernel(name: str) -> KernelDocument:
         """One declared kernel."""
         return describe(find_kernel(workspace, name))
+
+    @routes.delete("/{name}", operation_id="remove_kernel")
+    def delete_kernel(name: str) -> KernelDocument:
+        """Stop serving a kernel. Its results and runs stay stored, and return if it is added again."""
+        return remove_kernel(workspace, name)
 
     @routes.post("", operation_id="add_kernel", openapi_extra={"requestBody": _BODY})
     async def post_kernel(request: Request) -> KernelDocument:

@@ -61,6 +61,11 @@ class LocalBackend:
 
         return dict(add_kernel(self._fresh(), declaration))
 
+    def remove_kernel(self, name: str) -> Document:
+        from tilewright.service.kernels import remove_kernel
+
+        return dict(remove_kernel(self._fresh(), name))
+
     def kernels(self) -> list[Document]:
         from tilewright.service.kernels import list_kernels
 

@@ -50,6 +50,9 @@ class RemoteBackend:
     def add_kernel(self, declaration: object) -> Document:
         return self._document("POST", "/v1/kernels", declaration)
 
+    def remove_kernel(self, name: str) -> Document:
+        return self._document("DELETE", f"/v1/kernels/{path_part(name)}")
+
     def kernels(self) -> list[Document]:
         return list(self._server.call("GET", "/v1/kernels"))
 
