@@ -1,5 +1,6 @@
 """Use cases: follow and steer jobs. Those that take an id raise `NotFoundError`."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -46,11 +47,18 @@ def result_pages(
     """
     job_id = _find(workspace, job_id).id
     while True:
-        rows = workspace.store.jobs.finished_rows(job_id, offset, min(limit, PAGE_ROWS), failed_only)
-        yield row_texts(workspace, rows)
-        if len(rows) < PAGE_ROWS:
+        rows = workspace.store.jobs.finished_rows(
+            job_id, offset, PAGE_ROWS if failed_only else min(limit, PAGE_ROWS)
+        )
+        texts = row_texts(workspace, rows)
+        # A row that ended well has failed too, once its tiling is no longer served.
+        texts = (
+            [each for each in texts if json.loads(each)["status"] != "ok"][:limit] if failed_only else texts
+        )
+        yield texts
+        if len(rows) < PAGE_ROWS or not (limit := limit - len(texts)):
             return
-        offset, limit = rows[-1].position + 1, limit - len(rows)
+        offset = rows[-1].position + 1
 
 
 def cancel_job(workspace: Workspace, job_id: str) -> Job:
@@ -64,9 +72,13 @@ def cancel_job(workspace: Workspace, job_id: str) -> Job:
 
 
 def retry_job(workspace: Workspace, job_id: str) -> Job:
-    """Queue a job's failed and cancelled rows again. Raises `InputError` if none can be tried again."""
+    """Queue again a job's failed and cancelled rows, and those whose tiling is no longer served.
+
+    Raises `InputError` if none can be tried again.
+    """
     job = _find(workspace, job_id)
-    if not workspace.store.jobs.retry(job.id):
+    pages = result_pages(workspace, job.id, failed_only=True)
+    if not workspace.store.jobs.retry(job.id, [json.loads(each)["row"] for page in pages for each in page]):
         cause = (
             "its failed rows could not be read; correct and submit them" if job.failed else "no row failed"
         )

@@ -1,6 +1,7 @@
-"""The Jobs pages: submit, watch and cancel, and see the workers."""
+"""The Jobs pages: submit, watch, cancel and delete jobs, and see the workers."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
@@ -11,6 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.operators import OP_FIELD, OPERATORS
 from tilewright.service.jobs import status
+from tilewright.service.jobs.deleting import delete_jobs
 from tilewright.service.jobs.documents import OPEN_STATES, Job, Submitted
 from tilewright.service.jobs.settings import SUBMISSION_FIELDS
 from tilewright.service.jobs.submitting import submit_file
@@ -19,6 +21,7 @@ from tilewright.service.pages import forms
 from tilewright.service.pages.rendering import redirect, render, render_form
 from tilewright.service.planning.fields import CONFIG_FIELDS
 from tilewright.service.request import text_field
+from tilewright.service.results import NotFoundError
 from tilewright.service.web.requests import query_values
 from tilewright.service.workspace import Workspace
 
@@ -73,7 +76,9 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
         merged: bool = False,
     ) -> Response:
         found = status.job_status(workspace, id)
-        rows = next(status.result_pages(workspace, id, row, _PAGE_ROWS + 1, failed))
+        rows = [
+            each for page in status.result_pages(workspace, id, row, _PAGE_ROWS + 1, failed) for each in page
+        ]
         documents = [json.loads(each) for each in rows]
         return render(
             request,
@@ -83,6 +88,7 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
             is_settling=_is_settling(found),
             previous_row=None if failed or not row else max(0, row - _PAGE_ROWS),
             rows=documents[:_PAGE_ROWS],
+            shows_failure=any(each["status"] != "ok" for each in documents),
             first_row=row,
             next_row=documents[-1]["row"] if len(rows) > _PAGE_ROWS else None,
             failed_only=failed,
@@ -100,6 +106,12 @@ def add_routes(routes: APIRouter, workspace: Workspace) -> None:
         if job["state"] not in OPEN_STATES:
             status.retry_job(workspace, id)
         return redirect(f"/jobs/{job['id']}")
+
+    @routes.post("/jobs/{id}/delete")
+    def delete(id: str) -> Response:
+        with suppress(NotFoundError):  # The second request of a double click.
+            delete_jobs(workspace, [id])
+        return redirect("/jobs")
 
 
 def _is_settling(job: Job) -> bool:

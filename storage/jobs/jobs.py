@@ -133,12 +133,11 @@ class Jobs:
                 connection.scalar(select(jobs.c.id).where(jobs.c.state.in_(OPEN_STATES), left).limit(1))
             )
 
-    def finished_rows(self, job_id: str, start: int, limit: int, failed_only: bool) -> list[FinishedRow]:
+    def finished_rows(self, job_id: str, start: int, limit: int) -> list[FinishedRow]:
         """Return the rows that have ended, in order, from position `start` on."""
-        left_out = (*UNFINISHED, RowStatus.OK) if failed_only else UNFINISHED
         query = (
             select(*rows.c[FinishedRow._fields])
-            .where(rows.c.job_id == job_id, rows.c.position >= start, rows.c.status.not_in(left_out))
+            .where(rows.c.job_id == job_id, rows.c.position >= start, rows.c.status.not_in(UNFINISHED))
             .order_by(rows.c.position)
             .limit(limit)
         )
@@ -154,6 +153,12 @@ class Jobs:
                 connection.execute(batches.delete().where(batches.c.job_id == job_id))
                 end_job(self._database, connection, job_id, "cancelled")
 
+    def tasks(self, job_id: str, queue: str) -> Sequence[str]:
+        """Return the task of each of a job's rows in one queue, in JSON."""
+        query = select(rows.c.task).filter_by(job_id=job_id, queue=queue).order_by(rows.c.position)
+        with self._database.transaction() as connection:
+            return connection.scalars(query).all()
+
     def cancelled_tasks(self, job_id: str, member: str) -> list[dict[str, Any]]:
         """Return the task of each cancelled row whose JSON has this member."""
         query = select(rows.c.task).where(
@@ -164,8 +169,11 @@ class Jobs:
         with self._database.transaction() as connection:
             return [task for task in map(json.loads, connection.scalars(query)) if member in task]
 
-    def retry(self, job_id: str) -> int:
-        """Queue the failed and the cancelled rows again, and return how many there were."""
+    def retry(self, job_id: str, withheld: Sequence[int] = ()) -> int:
+        """Queue the failed and the cancelled rows again, and return how many there were.
+
+        A row at one of the positions `withheld` counts as failed even if it ended well.
+        """
         again = rows.update().where(rows.c.job_id == job_id, rows.c.task.is_not(None))
         again = again.values(status=RowStatus.WAITING, document=None, started_at=None, spent_s=0)
         with self._database.transaction() as connection:
@@ -173,15 +181,21 @@ class Jobs:
             others = (*UNFINISHED, RowStatus.OK, RowStatus.CANCELLED)
             failed = connection.execute(again.where(rows.c.status.not_in(others))).rowcount
             cancelled = connection.execute(again.where(rows.c.status == RowStatus.CANCELLED)).rowcount
-            if job and failed + cancelled:
-                changes: dict[str, Any] = {"done": job.done - failed, "failed": job.failed - failed}
+            lost = 0
+            for start in range(0, len(withheld), _ROWS_PER_INSERT):
+                theirs = rows.c.position.in_(withheld[start : start + _ROWS_PER_INSERT])
+                lost += connection.execute(again.where(rows.c.status == RowStatus.OK, theirs)).rowcount
+            if job and failed + cancelled + lost:
+                changes: dict[str, Any] = {"done": job.done - failed - lost, "failed": job.failed - failed}
+                # A row does not say whether it was skipped, so the count is only kept within its bounds.
+                changes["skipped"] = min(job.skipped, job.done - job.failed - lost)
                 if job.state not in OPEN_STATES:
                     twin = jobs.alias()
                     free = ~exists().where(twin.c.open_digest == jobs.c.digest).correlate(jobs)
                     reopened = case((free, jobs.c.digest))
                     changes |= {"state": "queued", "finished_at": None, "open_digest": reopened}
                 connection.execute(jobs.update().where(jobs.c.id == job_id).values(changes))
-        return failed + cancelled
+        return failed + cancelled + lost
 
     def set_priority(self, job_id: str, priority: int) -> None:
         with self._database.transaction() as connection:

@@ -190,3 +190,20 @@ def test_counts_match_the_rows_whatever_workers_and_users_do(workspace):
         status, rows = job_status(workspace, job["id"]), results(workspace, job)
         assert (status["done"], status["failed"]) == (len(rows), sum(row["status"] != "ok" for row in rows))
     assert status["done"] > 5
+
+
+def test_a_row_whose_result_was_withdrawn_counts_as_failed_and_is_retried(workspace, batches, cli):
+    job = submitted(workspace, shapes(3))
+    for batch in batches.cut(SIMULATOR, 100, ahead=1):
+        rows = batches.start(batch)[1]
+        tuned = [
+            RowResult(row.position, "ok", json.dumps(cli("tune", shape, "--json").json[0]))
+            for row, shape in zip(rows, shapes(3), strict=True)
+        ]
+        batches.finish(batch, tuned, last=True)
+    assert cli("withdraw", shapes(3)[1], "--reason", "wrong in production").status == 0
+    assert [each["row"] for each in results(workspace, job, failed_only=True, limit=1)] == [1]
+    again = retry_job(workspace, job["id"])
+    assert (again["state"], again["done"], again["failed"]) == ("queued", 2, 0)
+    work_off(batches)
+    assert job_status(workspace, job["id"])["done"] == 3

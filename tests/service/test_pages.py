@@ -167,6 +167,13 @@ def test_a_models_config_becomes_a_job_whose_page_has_its_notes(client):
     assert "choose a file" in words(client.post("/jobs", data={"text": " "}))
 
 
+def test_a_job_can_be_deleted_from_its_page_once_it_has_ended(client):
+    page = client.post("/jobs", data={"text": "8x512x512"})
+    assert "Delete" not in words(page) and "cancel it first" in words(client.post(f"{page.url}/delete"))
+    assert f"{page.url.path}/delete" in client.post(f"{page.url}/cancel").text
+    assert all("No jobs yet" in words(client.post(f"{page.url}/delete")) for _ in range(2))
+
+
 @pytest.mark.parametrize(
     ("text", "values", "says"),
     [
