@@ -55,3 +55,5 @@ class Measurement:
     """What the vendor's library took for the same problem, if the runner timed that alongside."""
     out_of_reach: bool = False
     """Whether the run was `rejected` because the kernel ignores any tiling of this problem."""
+    given: tuple[str, ...] = ()
+    """For a failure with some fields held still, the others. It would recur whatever the held values."""

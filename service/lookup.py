@@ -135,7 +135,9 @@ def full_answer(workspace: Workspace, task: Task, record: Record, filters: Filte
     if answer := stored_answer(task, record, filters):
         return answer
     stamp, has_marks, has_variants = workspace.store.nearby.survey(task)
-    suspects = frozenset(map(_frozen, workspace.store.suspect_tilings(task, filters) if has_marks else ()))
+    suspects = frozenset(
+        map(_frozen, workspace.store.suspect_tilings(task, filters, parts=True) if has_marks else ())
+    )
     lent = None if task.cost() else _learnt(workspace, task, filters, suspects)
     lent = borrowed(workspace, task, filters, stamp) if lent is None else lent
     pick, answer = _estimate(task, lent, suspects)
@@ -277,7 +279,8 @@ def _own_picks(task: Task, suspects: frozenset[Frozen]) -> Iterator[Pick]:
 
 
 def _is_suspect(tiling: Tiling, suspects: frozenset[Frozen]) -> bool:
-    return bool(suspects) and _frozen(tiling) in suspects
+    """Whether the tiling is a suspect, or contains one that is only part of a tiling."""
+    return any(all(tiling.get(name) == value for name, value in each) for each in suspects)
 
 
 def _frozen(tiling: Tiling) -> Frozen:

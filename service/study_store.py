@@ -47,7 +47,8 @@ class StudyStore:
         store, stored = self._store, self._store.results(task)
         if setting.evidence == Evidence.SIMULATED:
             # Simulated runs are cheap and repeatable: one write for all, and no history to sway the seed.
-            return Known(seeds=_seeds(task, stored), banned=store.suspect_tilings(task)), Begun(setting)
+            banned = store.suspect_tilings(task, parts=True)
+            return Known(seeds=_seeds(task, stored), banned=banned), Begun(setting)
         claimed = store.device_runs.count_claimed(task, setting)
         unclaimed = store.measurements(task, setting, own=True)[claimed:]
         # A whole budget of failures was a search that ended, with an error.

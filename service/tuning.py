@@ -17,6 +17,7 @@ from tilewright.service.workspace import Workspace
 from tilewright.tuner.agenda import SearchResult
 from tilewright.tuner.history import Known
 from tilewright.tuner.runners.base import HasTimeout, Report, Runner, ShouldStop, cache_state
+from tilewright.tuner.runners.command import CommandRunner
 from tilewright.tuner.runners.simulator import SimulatorRunner
 from tilewright.tuner.sampling.base import any_tiling
 from tilewright.tuner.search import drive
@@ -87,6 +88,7 @@ def tune_batch(
     A batch that stopped part of the way keeps its finished results, and `on_kept` hears how many they are.
     """
     tasks = [each.task for each in items if isinstance(each, Wanted)]
+    require_distinct_shapes(runner, tasks)
     # Device runs are dear, and simulated ones are simply made again.
     resumable = [] if plan.retry_failed or isinstance(runner, SimulatorRunner) else tasks
     if kept := finished_part(store, resumable, runner, plan.budget.trials, label):
@@ -126,6 +128,12 @@ def tune(
     study = StoredStudy(StudyStore(workspace), [task], Plan(budget, sampler, seed), runner, label)
     drive(study, runner, should_stop=should_stop)
     return study.document(task)
+
+
+def require_distinct_shapes(runner: Runner, tasks: Iterable[Task]) -> None:
+    """Raise `InputError` if the runner is a command that cannot tell the shapes of two tasks apart."""
+    if isinstance(runner, CommandRunner) and (reason := runner.ambiguity(tasks)):
+        raise InputError(reason)
 
 
 def finished_result(

@@ -18,6 +18,7 @@ from sqlalchemy import (
     exists,
     func,
     literal_column,
+    null,
     select,
     union_all,
 )
@@ -28,7 +29,7 @@ from tilewright.storage.database import Database
 from tilewright.storage.errors import StoreError
 from tilewright.storage.reader import Reader
 from tilewright.storage.rows import IN_FORCE
-from tilewright.storage.serving import WITHDRAWN, Mark, Marks, Narrowing, Record, servable
+from tilewright.storage.serving import WITHDRAWN, Mark, Marks, Narrowing, Record, servable, with_failed_parts
 from tilewright.storage.tables import IS_FAILURE, measurements, results, tasks, verdicts, withdrawals
 from tilewright.storage.verdicts import Verdict, judge
 
@@ -36,15 +37,17 @@ _MOST_UNSAVED = 200_000
 _KEY = bindparam("key", type_=Text)
 _ONE: ColumnElement[int] = literal_column("1")
 _NO_MARKS: Marks = {}
+_IS_PARTIAL = measurements.c.given.is_not(None)
 
 
 def _results_query(is_wanted: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
     """Return a query of a problem's key, whether anything speaks against the tiling, and a `Stored`."""
     marked = [
-        exists(_ONE).where(
-            table.c.problem_key == results.c.problem_key, counts, table.c.tiling_key == results.c.tiling_key
+        exists(_ONE).where(table.c.problem_key == results.c.problem_key, *conditions)
+        for table, *conditions in (
+            (withdrawals, IN_FORCE, withdrawals.c.tiling_key == results.c.tiling_key),
+            (measurements, IS_FAILURE, (measurements.c.tiling_key == results.c.tiling_key) | _IS_PARTIAL),
         )
-        for table, counts in ((withdrawals, IN_FORCE), (measurements, IS_FAILURE))
     ]
     columns = {**verdicts.c, **results.c, "document": func.coalesce(verdicts.c.document, results.c.document)}
     return (
@@ -71,6 +74,7 @@ def _marks_query() -> CompoundSelect[*tuple[Any, ...]]:
         withdrawals.c.id,
         *blanks,
         withdrawals.c.reason,
+        null(),
     ).where(withdrawals.c.problem_key == _KEY, IN_FORCE)
     return union_all(runs.where(IS_FAILURE), passed, withdrawn)
 
@@ -93,8 +97,9 @@ def _marks(rows: Iterable[Sequence[Any]]) -> Marks:
 
 def _record(rows: Sequence[Sequence[Any]], read_marks: Callable[[str], Marks]) -> Record:
     """Build a record from rows. Only a problem with something against a result takes a second read."""
-    marks = read_marks(rows[0][0]) if any(row[1] for row in rows) else _NO_MARKS
-    return Record([Stored._make(row[2:]) for row in rows], marks)
+    stored = [Stored._make(row[2:]) for row in rows]
+    is_marked = any(row[1] for row in rows)
+    return Record(stored, with_failed_parts(stored, read_marks(rows[0][0])) if is_marked else _NO_MARKS)
 
 
 def with_verdict(result: Stored, verdict: Verdict) -> Stored:

@@ -6,7 +6,7 @@ reach it, most of them through `servable`. Nothing here reads the database or lo
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright.analytical.evidence import Evidence, Outcome
 from tilewright.analytical.fields import Value
@@ -33,6 +33,8 @@ class Mark(NamedTuple):
     toolchain: str
     identity: str
     reason: str
+    given: str | None = None
+    """In JSON, the only part of a failed tiling that reached the kernel."""
 
 
 Marks = Mapping[str, Sequence[Mark]]
@@ -136,3 +138,25 @@ def servable(record: Record, request: Narrowing, caller: Filters = ANY) -> list[
 def refused_tilings(marks: Marks, caller: Filters = ANY) -> Iterable[str]:
     """Return the keys of the tilings that no estimate may offer."""
     return (key for key, theirs in marks.items() if refusal(theirs, caller))
+
+
+def failed_parts(marks: Iterable[Mark]) -> list[dict[str, Any]]:
+    """Return the parts of a tiling that failed without the rest of it reaching the kernel."""
+    return [json.loads(each.given) for each in marks if each.given]
+
+
+def with_failed_parts(results: Sequence[Stored], marks: Marks) -> Marks:
+    """Return the marks, with those of each failed part also on the simulated results that have that part.
+
+    A tiling that has a device's result is left to its own runs.
+    """
+    parts = [(part, theirs) for theirs in marks.values() for part in failed_parts(theirs)]
+    proven = {each.tiling_key for each in results if each.evidence != Evidence.SIMULATED}
+    extended = dict(marks)
+    for each in results if parts else ():
+        tiling = json.loads(each.document)["tiling"]
+        for part, theirs in parts:
+            if each.tiling_key not in proven and part.items() <= tiling.items():
+                runs = (mark for mark in theirs if mark.outcome != WITHDRAWN)
+                extended[each.tiling_key] = [*extended.get(each.tiling_key, ()), *runs]
+    return extended

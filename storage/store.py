@@ -39,7 +39,7 @@ from tilewright.storage.nearby import Nearby
 from tilewright.storage.reader import Reader
 from tilewright.storage.records import Records, summarise
 from tilewright.storage.rows import IN_FORCE, task_row
-from tilewright.storage.serving import WITHDRAWN, Record, narrowing, refused_tilings, servable
+from tilewright.storage.serving import WITHDRAWN, Record, failed_parts, narrowing, refused_tilings, servable
 from tilewright.storage.tables import measurements, misses, results, tasks, withdrawals
 from tilewright.storage.verdicts import illegality, implausibility, in_space, judge
 
@@ -147,13 +147,19 @@ class Store:
         newer = served.keys() & self.device_runs.results_since(task, setting, since)
         return served[max(newer)] if newer else None
 
-    def suspect_tilings(self, task: Task, caller: Setting | Filters | None = None) -> list[Tiling]:
-        """Return the tilings that are withdrawn, or have failed and not passed since for this caller."""
+    def suspect_tilings(
+        self, task: Task, caller: Setting | Filters | None = None, *, parts: bool = False
+    ) -> list[Tiling]:
+        """Return the tilings that are withdrawn, or have failed and not passed since for this caller.
+
+        `parts` adds the partial tilings that have failed: no estimate may offer a tiling that contains one.
+        """
         if isinstance(caller, Setting):
             on_device = caller.evidence != Evidence.SIMULATED
             caller = Filters(toolchain=caller.toolchain, label=caller.identity) if on_device else ANY
-        keys = refused_tilings(self.records.marks(task.problem_key), caller or ANY)
-        return _tilings(task, keys)
+        marks, caller = self.records.marks(task.problem_key), caller or ANY
+        keys = list(refused_tilings(marks, caller))
+        return _tilings(task, keys) + failed_parts(each for key in keys if parts for each in marks[key])
 
     def withdrawn_tilings(self, task: Task) -> list[Tiling]:
         """Return the tilings that no search may choose for the task's problem, and no lookup may serve."""
@@ -275,6 +281,11 @@ class Store:
             shared
             | vars(run)
             | {"tiling_key": task.parameters.key(run.tiling), "reason": run.reason.replace("\0", "")}
+            | {
+                "given": compact({k: v for k, v in run.tiling.items() if k in run.given})
+                if run.given
+                else None
+            }
             for run in runs
         ]
         if rows:

@@ -126,6 +126,8 @@ measurements = Table(
     Column("timeout_s", Double),
     Column("library_us", Double),
     Column("out_of_reach", Boolean),
+    # The fields of `Measurement.given` with their values, in JSON. Null if the whole tiling was run.
+    Column("given", Text),
 )
 
 # Spelt out, because a partial index serves only a query that has the same constant.
@@ -168,6 +170,6 @@ kernels = Table(
     *_place_in_time(),
     # In lower case. The newest row of a name wins.
     Column("name", Text, nullable=False),
-    # `DeclaredKernel.to_json`, as text because the order of its keys matters.
+    # `DeclaredKernel.to_json`, as text because the order of its keys matters. A removal adds `removed`.
     Column("document", Text, nullable=False),
 )

@@ -40,7 +40,7 @@ class Known:
     seeds: Sequence[Tiling] = ()
     """The tilings that won in other settings, the most trusted first."""
     banned: Sequence[Tiling] = ()
-    """These tilings are neither run nor returned."""
+    """These tilings are neither run nor returned. A partial one stands for every tiling that contains it."""
     suspects: Sequence[Tiling] = ()
     """These tilings failed in some setting, and can win only after a new checked run."""
     related: Callable[[], Sequence[PriorRuns]] = tuple

@@ -115,6 +115,8 @@ class Study:
         agenda = batch.unfinished[task]
         run = outcome if isinstance(outcome, Measurement) else measurement(trial.tiling, outcome)
         run = _credible(run, agenda.state)
+        if run.outcome not in (Outcome.OK, Outcome.REJECTED):
+            run = replace(run, given=self._given(task))
         self.record(task, run)
         del self._trials[task]
         if (build := (task.problem_kind, task.parameters.row(trial.tiling))) not in self._built:
@@ -156,6 +158,13 @@ class Study:
 
     def conclude(self, task: Task, found: SearchResult) -> None:
         """Hear of a task's winner. Raising `NoTilingError` fails the task instead."""
+
+    def _given(self, task: Task) -> tuple[str, ...]:
+        """Return the fields that are passed to the kernel or pinned, if only some are passed."""
+        names = task.parameters.names
+        passed = self.runner.passed_fields(task) if isinstance(self.runner, PassesSomeFields) else ()
+        given = tuple(name for name in names if name in passed or name in dict(task.pins))
+        return () if given == tuple(names) or set(names).isdisjoint(passed) else given
 
     def _begin_batch(self) -> None:
         """Begin the first waiting task, and with a batch sampler the others of its kernel and chip."""

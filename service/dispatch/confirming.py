@@ -13,7 +13,7 @@ from tilewright.analytical.operator import Task
 from tilewright.service.dispatch.documents import Dispatch
 from tilewright.service.request import parse_options
 from tilewright.service.study_store import StudyStore
-from tilewright.service.tuning import StoredStudy
+from tilewright.service.tuning import StoredStudy, require_distinct_shapes
 from tilewright.tuner.runners.base import PassesSomeFields, RefusesSomeTilings, Runner
 from tilewright.tuner.search import drive
 from tilewright.tuner.study import Budget, Plan
@@ -54,6 +54,7 @@ class Confirmation:
         tables = self._ask({**values, "next_runs": True})
         if not (pending := self._pending(tables)):
             return self._ask(values)
+        require_distinct_shapes(self._runner, (task for task, _ in pending))
         task = pending[0][0]
         setting = self._runner.setting(task)
         if setting.evidence is Evidence.SIMULATED:

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, cast
@@ -23,6 +23,7 @@ from tilewright.storage.documents import compact
 from tilewright.storage.errors import StoreError
 from tilewright.storage.jobs.batches import Batch, Batches, OpenRow, RowResult
 from tilewright.tuner.runners.base import HostFault, Interrupted, Runner
+from tilewright.tuner.runners.command import CommandRunner
 from tilewright.tuner.study import Budget
 
 _log = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class Executor:
         self._current: Batch | None = None
         self._lost: Batch | None = None
         self._rest_s = _FIRST_REST_S
+        self._ambiguities: dict[tuple[str, str], str | None] = {}
         self.faults: dict[str, str] = {}
 
     def should_stop(self) -> bool:
@@ -129,6 +131,8 @@ class Executor:
         settings = {**settings, "label": settings["label"] or definition.get("label", "")}
         try:
             task = self._workspace.task(definition)
+            if isinstance(runner, CommandRunner) and (reason := self._ambiguity(batch, runner)):
+                raise InputError(reason)
             asked = (task, runner, settings["trials"], settings["label"])
             if not settings["force"] and (stored := finished_result(self._workspace, *asked)):
                 return RowResult(row.position, "ok", stored, skipped=True)
@@ -140,6 +144,16 @@ class Executor:
         except Exception as error:  # noqa: BLE001 - one row's bug must not fail its neighbours
             _log.exception("job %s, row %d", batch.job_id, row.position)
             return _error(row, f"internal error ({type(error).__name__}); see the worker's log")
+
+    def _ambiguity(self, batch: Batch, runner: CommandRunner) -> str | None:
+        """Return why the command cannot tell the job's shapes apart, if it cannot. A job is read once."""
+        if (key := (batch.job_id, batch.queue)) not in self._ambiguities:
+            tasks = []
+            for text in self._workspace.store.jobs.tasks(*key):
+                with suppress(InputError):  # Such a row fails by itself.
+                    tasks.append(self._workspace.task(json.loads(text)))
+            self._ambiguities[key] = runner.ambiguity(tasks)
+        return self._ambiguities[key]
 
     def _tune(
         self, batch: Batch, row: OpenRow, task: Task, settings: JobSettings, runner: Runner

@@ -31,7 +31,9 @@ def database_url(sqlite_url):
 @pytest.fixture
 def command(tmp_path):
     (tmp_path / "bench.sh").write_text(toy.BENCHMARK)
-    return f"sh {tmp_path / 'bench.sh'} {{tile}} {{order}} {{prefetch}}"
+    return f"sh {tmp_path / 'bench.sh'} {{tile}} {{order}} {{prefetch}} " + " ".join(
+        f"{{{each}}}" for each in toy.SIZES
+    )
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,22 @@ class CommandRunner:
 
     def passed_fields(self, task: Task) -> list[str]:
         return names_in(" ".join(self._words))
+
+    def ambiguity(self, tasks: Iterable[Task]) -> str | None:
+        """Return why the command cannot time all these tasks, if two shapes would get the same arguments."""
+        names, firsts = ["op", "chip", *names_in(" ".join(self._words))], dict[object, Task]()
+        for task in tasks:
+            fields = task.fields()
+            first = firsts.setdefault(tuple(map(fields.get, names)), task)
+            if lacking := [
+                each for each in task.operator.shape_fields if fields[each] != first.fields()[each]
+            ]:
+                placeholders = " ".join(f"{{{each}}}" for each in lacking)
+                return (
+                    f"the command is the same for {first.shape} and {task.shape}, so it would time one shape "
+                    f"for both; add {placeholders} to it, or tune one shape at a time"
+                )
+        return None
 
     def run(self, task: Task, tiling: Tiling) -> Measurement:
         arguments = self._arguments(task, tiling)

@@ -36,7 +36,8 @@ class SearchState:
         self.task, self.evidence, self.seed, self.related = task, evidence, seed, known.related
         self.space, self.cost = task.space(), task.cost()
         self.history = history = RunHistory(task.parameters)
-        self.closed = set(map(history.point, known.banned))
+        self._banned_parts = [each for each in known.banned if len(each) < len(task.parameters.names)]
+        self.closed = {history.point(each) for each in known.banned if each not in self._banned_parts}
         """The tilings that this search must not run."""
         self.admits: Callable[[Point], bool] = lambda point: True
         """A further condition that the next proposal must meet."""
@@ -53,7 +54,8 @@ class SearchState:
     def is_open(self, point: Point) -> bool:
         """Whether a legal tiling may be proposed: it has no verdict yet, and nothing forbids it."""
         settled = (self.history.timed, self.history.failed, self.history.uncounted, self.closed)
-        return not any(point in each for each in settled) and self.admits(point)
+        has_part = (each.items() <= self.history.tiling(point).items() for each in self._banned_parts)
+        return not (any(point in each for each in settled) or any(has_part)) and self.admits(point)
 
     def neighbours(self, point: Point) -> list[Point]:
         return list(map(tuple, self.space.neighbours(self.history.tiling(point)).tolist()))

@@ -24,7 +24,7 @@ class SimulatedProposer(Proposer):
         self._times_us: dict[Point, float] = {}
         self._explored: set[Point] = set()
         self._add([*map(tuple, self._shortlist.rows.tolist()), *state.starts, *state.history.timed])
-        for point in state.closed.intersection(self._times_us):
+        for point in [each for each in self._times_us if not state.is_open(each)]:
             self._add(state.neighbours(point))
 
     def stages(self) -> dict[str, int]:
