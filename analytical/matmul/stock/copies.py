@@ -36,7 +36,10 @@ def copied_row_bytes(w: Workload) -> int:
     A skinny problem, which waits for its copies, takes half unless whole lines of its rows are read.
     """
     straddles = w.K * w.bits // 8 % w.line_bytes == w.line_bytes // 2 and not w.warm
-    is_short = min(w.M, w.N) <= SPLIT_SIDE and (straddles or not has_rows_along_k(w))
+    narrower = min(w.M, w.N)
+    is_short = (straddles and narrower <= 2 * SPLIT_SIDE) or (
+        narrower <= SPLIT_SIDE and not has_rows_along_k(w)
+    )
     return w.line_bytes // 2 if is_short else w.line_bytes
 
 
@@ -72,11 +75,12 @@ def set_sides(w: Workload, t: StockTiling, m: int, n: int) -> None:
     if t.tilingEnable == HOLD_A:
         m = round_up(w.M, FRACTAL)
     elif t.tilingEnable == HOLD_B:
-        # Each core gets one tile. Beside B, L1 holds two blocks of A with all of their K.
-        t.singleCoreM = given(t.singleCoreM, round_up(max(2 * m, ceil_div(w.M, w.cores)), FRACTAL))
-        n = round_up(ceil_div(w.N, ceil_div(w.N, 2 * SPLIT_SIDE)), FRACTAL)
+        # Each core gets one tile of equal blocks. Beside B, L1 holds two blocks of A with all of their K.
+        t.singleCoreM = given(t.singleCoreM, round_up(max(m, ceil_div(w.M, w.cores)), FRACTAL))
+        n = min(round_up(w.N, FRACTAL), 2 * SPLIT_SIDE)
         rows = w.l1_bytes * 8 // (w.bits * round_up(w.K, 4 * FRACTAL)) - round_up(w.N, n)
-        m = max(FRACTAL, min(w.l0c_bytes // (4 * n), rows // 2, 2 * m, 2 * SPLIT_SIDE) & -FRACTAL)
+        most = max(FRACTAL, min(w.l0c_bytes // (4 * n), rows // 2, 2 * SPLIT_SIDE) & -FRACTAL)
+        m = round_up(ceil_div(t.singleCoreM, ceil_div(t.singleCoreM, most)), FRACTAL)
     set_block(t, m, n)
 
 
