@@ -69,7 +69,7 @@ _EFFORTS = {
     "room": (80, 5000),
     "blocks": (10, 200),
     "slack": (0.12, 10.0),
-    "reach": (1.03, 10.0),
+    "reach": (1.025, 10.0),
     "held": (1, 200),
     "tiles": (5, 40),
     "patience": (1.3, math.inf),
@@ -78,7 +78,7 @@ _EFFORTS = {
     "doubt": (0.08, 1.0),
     "moves": (QUICK_MOVES, 1000),
     "near": (0.1, -1.0),
-    "gap_work": (900, 1 << 40),
+    "gap_work": (700, 1 << 40),
 }
 _EFFORT = record_dtype(Effort)
 INSTANT, THOROUGH = (
@@ -123,12 +123,14 @@ def _start_dealt(w: Workload, effort: Effort, pool: Pool) -> None:
 @jit
 def _start_split(w: Workload, effort: Effort, pool: Pool) -> None:
     """Time the most promising entries of the split-K templates."""
-    for index in range(4 if _can_use(w, pool, DETERMINISTIC_SPLIT_K) and split_pieces(w) > 1 else 0):
-        t = draft(pool, DETERMINISTIC_SPLIT_K)
-        t.iterateOrder = given(t.iterateOrder, index % 2)
-        t.usedCoreNum = given(t.usedCoreNum, promise.split_cores(w) if index // 2 else w.cores)
-        set_copies(w, pool.tilings[PINS], t)
-        keep_timed(w, pool, effort.hope)
+    if _can_use(w, pool, DETERMINISTIC_SPLIT_K) and split_pieces(w) > 1:
+        most, fewer = min(w.cores, split_pieces(w)), promise.split_cores(w)
+        for index in range(2 if fewer == most else 4):
+            t = draft(pool, DETERMINISTIC_SPLIT_K)
+            t.iterateOrder = given(t.iterateOrder, index % 2)
+            t.usedCoreNum = given(t.usedCoreNum, fewer if index // 2 else most)
+            set_copies(w, pool.tilings[PINS], t)
+            keep_timed(w, pool, effort.hope)
     if _can_use(w, pool, SINGLE_CORE_SPLIT_K):
         for each in promise.split_tiles(w, effort.tiles):
             m, n = promise.sides(each.slot)
