@@ -45,6 +45,11 @@ UNSEEN_LAYERS = (
     (3584, 18944, {"chip": "910B2", "dtype": "bf16", "bias": True}),
 )
 """These had no part in the design of the choice."""
+GROUPED_LAYERS = (
+    (7168, 2048, {"dtype": "mxfp8", "groups": 32}),
+    (4096, 7168, {"chip": "910B2", "dtype": "int8", "groups": 16}),
+    (1536, 2048, {"dtype": "bf16", "groups": 8}),
+)
 _LAST_M, _BOUND_M = 8192, 2048
 _HOPELESS = 1.3
 """A block whose instant estimate is this much slower than a shape's best gets no thorough search there."""
@@ -58,9 +63,10 @@ def ranges(folder: str, every: int) -> None:
     """Compare each table, as `predict` times it, with a thorough search of each M that is checked."""
     print("M = 1..8192, 8 variants. Targets: 0.5% on average and 2% at worst, in 2 s")
     tw, catalogue = _connect(folder, "ranges"), Catalogue()
-    tw.dispatch("matmul", "1..2x512x512", kernel="tiles")
+    for groups in (0, 2):
+        tw.dispatch("matmul", "1..4x512x512", kernel="tiles", groups=groups)
     for kernel in ("tiles", "api"):
-        for n, k, fields in LAYERS + UNSEEN_LAYERS:
+        for n, k, fields in LAYERS + UNSEEN_LAYERS + GROUPED_LAYERS * (kernel == "tiles"):
             started = time.process_time()
             table = tw.dispatch(
                 "matmul", M=range(1, _LAST_M + 1), N=n, K=k, kernel=kernel, variants=8, **fields
@@ -73,9 +79,10 @@ def ranges(folder: str, every: int) -> None:
                 time_us = model.simulate(model.complete(table.variants[number])).task_us
                 losses[m] = max(0.0, time_us / float(model.prune(0.0, 1).times_us[0]) - 1)
             name = " ".join([kernel, f"{n}x{k}", table.problem["chip"], table.problem["dtype"]])
+            name += f" {fields['groups']} groups" if "groups" in fields else ""
             mean = statistics.fmean(map(losses.__getitem__, evenly))
             print(
-                f"  {name:<34} {mean:.2%} and {max(losses.values()):.1%} "
+                f"  {name:<48} {mean:.2%} and {max(losses.values()):.1%} "
                 f"(it reports {table.mean_loss:.2%} and {table.worst_loss:.1%}), "
                 f"{len(table.ranges)} ranges, {seconds:.1f} s of CPU",
                 flush=True,

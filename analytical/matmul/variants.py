@@ -114,7 +114,7 @@ class MatmulVariants(Variants):
         is_first = np.append(True, (kinds[1:] != kinds[:-1]).any(axis=1))
         problems = (cast(Matmul, self.task_at(sizes).problem) for sizes in shapes[is_first].tolist())
         firsts = _joined(uneven_workload(p, p.group_rows) if p.group_index else workload(p) for p in problems)
-        workloads: NDArray[Any] = firsts[np.cumsum(is_first) - 1]
+        workloads = np.take(firsts, np.cumsum(is_first) - 1)
         workloads["matrix_m"] = shapes[:, 0]
         return workloads
 

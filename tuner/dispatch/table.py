@@ -17,7 +17,7 @@ from tilewright.tuner.dispatch.sample import Sample, distinct, relative, thinned
 from tilewright.tuner.dispatch.shapes import Places, Shapes
 from tilewright.tuner.dispatch.times import Stored, Times
 
-_ROUNDS, _JOINING, _MORE_COUNTS = 12, 8, 4
+_ROUNDS, _JOINING, _MORE_COUNTS = 12, 8, 8
 _SURPRISE, _REFINEMENTS = 0.002, 3
 """Shapes that lose this much more than the sample's worst join it, in up to so many rounds."""
 _PART = 4096
