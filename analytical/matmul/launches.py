@@ -67,14 +67,13 @@ def _offer_cores(w: Workload, t: Tiling, found: Tilings, estimates: Floats) -> N
 @jit
 def _offer_splits(w: Workload, t: Tiling, found: Tilings, estimates: Floats) -> None:
     """Offer K in two parts, and in as many as fill each number of rounds. catlass deals whole copies."""
-    t.singleCoreK, copy_k, is_open = w.K, t.stepKa * t.baseK, t.cores == OPEN
+    t.singleCoreK, copy_k = w.K, t.stepKa * t.baseK
     blocks = block_count(w, t)
     for rounds in range(_MOST_SPLIT_ROUNDS + 1):
         part = round_up(ceil_div(w.K, max(2, rounds * w.cores // blocks)), copy_k)
         if part < t.singleCoreK:
             t.singleCoreK = part
-            if is_open:
-                t.cores = w.cores if t.tailSplit else min(w.cores, block_count(w, t))
+            t.cores = w.cores if t.tailSplit else min(w.cores, block_count(w, t))
             if not broken_rules(w, t):
                 _offer(w, t, found, estimates)
 
@@ -113,7 +112,7 @@ def _list_launches(w: Workload, t: Tiling, found: Tilings, estimates: Floats) ->
         t.singleCoreM, t.singleCoreN = min(t.baseM, w.matrix_m), min(t.baseN, w.N)
         if t.singleCoreK == SPLIT < w.K:
             found[0], estimates[:] = t, np.inf
-            found[0].cores = w.cores if has_choice else t.cores
+            found[0].cores = w.cores
             _offer_splits(w, t, found, estimates)
             return
         if has_choice:

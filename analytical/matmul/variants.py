@@ -76,9 +76,10 @@ class MatmulVariants(Variants):
         for name in self._open:
             variants[name] = OPEN
         if "singleCoreK" not in dict(task.pins):
-            variants["singleCoreK"] = np.where(
-                variants["singleCoreK"] == task.problem.value("K"), OPEN, SPLIT
-            )
+            parts = variants["singleCoreK"]
+            # A row for `predict` that has its cores is taken as it is, so then the parts stay too.
+            split = SPLIT if "cores" in self._open else parts
+            variants["singleCoreK"] = np.where(parts == task.problem.value("K"), OPEN, split)
         return as_rows(variants)
 
     def tilings(self, shapes: Rows, variants: Rows) -> Rows:
@@ -114,9 +115,9 @@ class MatmulVariants(Variants):
         is_first = np.append(True, (kinds[1:] != kinds[:-1]).any(axis=1))
         problems = (cast(Matmul, self.task_at(sizes).problem) for sizes in shapes[is_first].tolist())
         firsts = _joined(uneven_workload(p, p.group_rows) if p.group_index else workload(p) for p in problems)
-        workloads = np.take(firsts, np.cumsum(is_first) - 1)
-        workloads["matrix_m"] = shapes[:, 0]
-        return workloads
+        each: NDArray[Any] = firsts[np.cumsum(is_first) - 1]
+        each["matrix_m"] = shapes[:, 0]
+        return each
 
 
 def _why_not(kernel: str) -> str:

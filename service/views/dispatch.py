@@ -42,7 +42,7 @@ def summary(table: Document) -> list[str]:
         )
     if fields := [*table["launches"]["fields"], *table["launches"]["settings"]]:
         sentences.append(f"Worked out for each shape, unless the variant has it: {', '.join(fields)}.")
-    if any(each.get("splitsK") for each in table["derived"]) and "singleCoreK" not in table["pins"]:
+    if "splitkFactor" in fields and any(each.get("singleCoreK") == 1 for each in table["variants"]):
         sentences.append("A singleCoreK of 1 marks a split-K kernel, whose parts are worked out too.")
     if table["pins"]:
         sentences.append(f"Held: {', '.join(f'{name}={value}' for name, value in table['pins'].items())}.")

@@ -44,6 +44,7 @@ def predicted(cli, tmp_path, table):
         "1..500x1000x1000 --kernel api --chip 910B4 --bias",
         "1..300x512x8192 --kernel tiles --dtype int8 --allow split-k,tail-split,deep-l1",
         "1..400x256x8192 --kernel tiles --dtype bf16 --allow split-k",
+        "1..100x128x8192 --kernel tiles --dtype bf16 --allow split-k --set cores=8",
         "1..450x512x512 --groups 8 --dtype bf16",
         "1..20x496..515x512 --kernel api --dtype fp16 --a-layout km",
         "1..450x4096 --op swiglu",
