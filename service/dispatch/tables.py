@@ -105,7 +105,8 @@ def _stored(
             runs = store.measurements(task, settings[sizes]) if sizes in settings else []
             if any(each.checked and each.time_us for each in runs):
                 runs = [each for each in runs if each.checked or not each.time_us]
-            stored.append(Stored(task, runs, store.suspect_tilings(task, filters) if sizes in marked else []))
+            refused = store.suspect_tilings(task, filters, parts=True) if sizes in marked else []
+            stored.append(Stored(task, runs, refused))
     return settings, stored
 
 

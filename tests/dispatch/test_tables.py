@@ -191,6 +191,18 @@ def test_a_tiling_that_is_refused_at_one_unsampled_shape_is_not_served(workspace
     assert before["variants"][served(before)[777,]] not in after["variants"]
 
 
+@pytest.mark.parametrize("shapes", ["1..900x1024x512", "777x1024x512"])
+def test_a_block_that_crashed_a_command_is_not_served_with_another_pipeline(cli, shapes):
+    def table():
+        return cli("dispatch", shapes, "--kernel", "tiles", "--variants", 2, "--json").json
+
+    before = table()
+    m, n = (tiling_at(before, (777,))[name] for name in ("baseM", "baseN"))
+    runner = ("--runner", "command", "--command", "false {M} {baseM} {baseN}", "--trials", 1)
+    cli("tune", "777x1024x512", "--kernel", "tiles", "--set", f"baseM={m},baseN={n},baseK=64", *runner)
+    assert (m, n) not in [(each["baseM"], each["baseN"]) for each in table()["variants"]]
+
+
 def test_runs_overturn_a_choice_that_the_device_disagrees_with(tw):
     options = {"kernel": "tiles", "dtype": "bf16", "variants": 2}
     first = tw.dispatch("matmul", "512..1024x2048x1024", **options)

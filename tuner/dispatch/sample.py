@@ -142,6 +142,8 @@ class Sample:
             except NoTilingError as error:
                 raise NoTilingError(f"at {task.shape}, {error}") from None
             own.append(rows[:1])
+            if place in self._times.refused:  # the best ones may all be barred
+                rows = np.vstack([rows, task.space().neighbours(task.parameters.tiling(rows[0]))])
             found.append(self._variants.of_tilings(task, rows))
         return np.vstack(own), self._times.of(places, np.array(own))[:, 0], found
 

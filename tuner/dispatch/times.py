@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.analytical.evidence import Measurement, Outcome
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
-from tilewright.analytical.variants import Floats, Rows, Variants
+from tilewright.analytical.variants import OPEN, Floats, Rows, Variants
 from tilewright.tuner.dispatch.shapes import Places, Shapes, distances, nearest
 
 if TYPE_CHECKING:
@@ -30,7 +30,10 @@ class Stored(NamedTuple):
     runs: Sequence[Measurement]
     """Those of one device setting."""
     refused: Sequence[Tiling]
-    """The tilings that may not be served: withdrawn, or failed and not cleared since."""
+    """The tilings that may not be served: withdrawn, or failed and not cleared since.
+
+    A partial one, from a command that took only some fields, stands for all that contain it.
+    """
 
 
 class Times:
@@ -41,15 +44,18 @@ class Times:
         self.is_modelled = variants.task.cost() is not None
         parameters, places = variants.task.parameters, shapes.places(each.task.sizes for each in stored)
         self._suspects, self._proven = set[Key](), set[Key]()
-        self._refused: dict[int, set[Key]] = {}
+        self._failed_parts: list[Key] = []
+        self.refused: dict[int, Rows] = {}
+        """By a shape's place, the tilings that may not be served there. `OPEN` stands for any value."""
         self.timed: list[tuple[Task, Rows, Floats]] = []
         """Each problem that has good runs, with their tilings and median times."""
         for task, runs, refused in stored:
             rows = {row for each in refused if (row := _row(task, each))}
-            if rows:
-                self._suspects.update(map(tuple, variants.of_tilings(task, np.array(list(rows))).tolist()))
+            self._failed_parts += [row for row in rows if OPEN in row]
+            if whole := [row for row in rows if OPEN not in row]:
+                self._suspects.update(map(tuple, variants.of_tilings(task, np.array(whole)).tolist()))
             if rows and task.sizes in places:
-                self._refused[places[task.sizes]] = rows
+                self.refused[places[task.sizes]] = np.array(list(rows))
             times_us: dict[Key, list[float]] = {}
             for run in runs:
                 if run.outcome is Outcome.OK and run.time_us and parameters.row(run.tiling) not in rows:
@@ -66,7 +72,11 @@ class Times:
     def is_suspect(self, variant: Key) -> bool:
         """Return whether a variant was refused at any shape or, with no cost model, has never run."""
         is_untried = not self.is_modelled and bool(self._proven) and variant not in self._proven
-        return is_untried or variant in self._suspects
+        shared = (
+            [a == b for a, b in zip(variant, part, strict=True) if OPEN not in (a, b)]
+            for part in self._failed_parts
+        )
+        return is_untried or variant in self._suspects or any(each and all(each) for each in shared)
 
     def learn_at(self, places: Places) -> None:
         """Without a cost model, predict at these shapes only. Every other takes after the nearest of them."""
@@ -93,9 +103,10 @@ class Times:
                 times[sites == site] *= np.exp(self._learnt_log_us(site, rows[0]))
         elif self.timed:
             times *= np.exp(self._surprises(sizes, rows))
-        for index in np.flatnonzero(np.isin(places, list(self._refused))):
+        for index in np.flatnonzero(np.isin(places, list(self.refused))):
             tilings = self._variants.tilings(np.tile(sizes[index], (rows.shape[1], 1)), rows[index])
-            times[index, [tuple(each) in self._refused[places[index]] for each in tilings.tolist()]] = np.inf
+            refused = self.refused[places[index]][:, None]
+            times[index, ((refused == tilings) | (refused == OPEN)).all(axis=2).any(axis=0)] = np.inf
         return times
 
     @cached_property
@@ -168,8 +179,13 @@ class Times:
 
 
 def _row(task: Task, tiling: Tiling) -> Key | None:
-    """Return the codes of a stored tiling, or None if the kernel no longer has its fields or values."""
+    """Return the codes of a stored tiling, with `OPEN` for the fields that it lacks.
+
+    It is None if the kernel no longer has its values.
+    """
+    fields = task.parameters.fields
     try:
-        return task.parameters.row(tiling)
+        row = tuple(each.encode(tiling[each.name]) if each.name in tiling else OPEN for each in fields)
     except (KeyError, ValueError):
         return None
+    return None if set(row) == {OPEN} else row
