@@ -199,7 +199,7 @@ def test_a_block_that_crashed_a_command_is_not_served_with_another_pipeline(cli,
     before = table()
     m, n = (tiling_at(before, (777,))[name] for name in ("baseM", "baseN"))
     runner = ("--runner", "command", "--command", "false {M} {baseM} {baseN}", "--trials", 1)
-    cli("tune", "777x1024x512", "--kernel", "tiles", "--set", f"baseM={m},baseN={n},baseK=64", *runner)
+    cli("tune", "777x1024x512", "--kernel", "tiles", "--set", f"baseM={m},baseN={n}", *runner)
     assert (m, n) not in [(each["baseM"], each["baseN"]) for each in table()["variants"]]
 
 
