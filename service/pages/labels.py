@@ -3,8 +3,13 @@
 The fields of problems and tilings keep their names, which are those in the kernels' source.
 """
 
+import re
+
 _FIELDS = {
     "op": "Operator",
+    "shapes": "Shapes with ranges",
+    "variants": "Most variants",
+    "weights": "Weights",
     "set": "Pinned tiling fields",
     "allow": "Also search",
     "limit": "Rows on a page",
@@ -68,5 +73,5 @@ def field_label(name: str) -> str:
 
 
 def column_heading(name: str) -> str:
-    """Return the heading of a view's column."""
-    return _COLUMNS.get(name) or name[:1].upper() + name[1:]
+    """Return the heading of a view's column. A name such as `baseM` is a field's, and stays as it is."""
+    return _COLUMNS.get(name) or (name if re.match(r"[a-z0-9]+[A-Z]", name) else name[:1].upper() + name[1:])

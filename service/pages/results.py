@@ -117,21 +117,26 @@ def _add_misses(routes: APIRouter, workspace: Workspace) -> None:
     @routes.get("/results/misses")
     def misses(request: Request) -> Response:
         values, offset = asked(request)
-        found = most_wanted(workspace, values, offset)
-        limit = parse_values(MISS_FIELDS[:1], values).get("limit", DEFAULT_MISSES)
+        found, limit, error = [], DEFAULT_MISSES, None
+        try:
+            found = most_wanted(workspace, values, offset)
+            limit = parse_values(MISS_FIELDS[:1], values).get("limit", limit)
+        except InputError as refusal:
+            error = refusal
         obstacles = [
             why_simulation_fails(workspace, workspace.task(each), parse_filters(each.get("filters", {})))
             for each in found
         ]
-        return render(
+        return render_form(
             request,
             "misses.html",
+            error,
             misses=list(zip(found, obstacles, strict=True)),
             values=values,
             fields=forms.with_menus(workspace.catalogue.widened(MISS_FIELDS), workspace.catalogue),
             offset=offset,
             limit=limit,
-            has_more=bool(most_wanted(workspace, values | {"limit": "1"}, offset + limit)),
+            has_more=bool(found and most_wanted(workspace, values | {"limit": "1"}, offset + limit)),
         )
 
     @routes.post("/results/misses")

@@ -280,5 +280,5 @@ def tiling_families(names: Sequence[str]) -> dict[str, list[str]]:
     """Group tiling fields by their stem, so that `baseM`, `baseN` and `baseK` are the family `base`."""
     families: dict[str, list[str]] = {}
     for name in names:
-        families.setdefault(re.sub(r"[A-Z][a-z]?$", "", name), []).append(name)
-    return families
+        families.setdefault(re.sub(r"(?<=[a-z0-9])[A-Z][a-z]?$", "", name), []).append(name)
+    return {family if len(each) > 1 else each[0]: each for family, each in families.items()}

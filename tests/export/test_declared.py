@@ -262,6 +262,23 @@ def test_a_running_server_and_worker_tune_a_kernel_that_is_added_later(command, 
         assert tune(remote).tiling == FASTEST
 
 
+@on_sqlite
+def test_lists_spell_out_its_parameters_and_keep_a_refused_filter(tw, cli, client):
+    tw.add_kernel({"name": "gemv", "shape": ["size"], "parameters": {"BLOCK_M": [1, 2], "WARPS": [1, 2]}})
+    tw.tune("gemv", "8", run=lambda problem, tiling: sum(tiling.values()), trials=6)
+    assert all(f">{name} <b>1</b>" in client.get("/results").text for name in ("BLOCK_M", "WARPS"))
+    refused = client.get("/results/misses?limit=many")
+    assert refused.status_code == 422 and 'value="many"' in refused.text
+
+
+@on_sqlite
+def test_the_shape_page_leaves_a_crowd_of_kernels_to_their_own_page(client):
+    for number in range(6):
+        client.post("/v1/kernels", json=KERNEL | {"name": f"norm{number}"})
+    page = client.get("/?op=norm3").text
+    assert "op=norm3" in page and "op=swiglu" in page and "op=norm4" not in page
+
+
 def test_a_removed_kernel_is_not_served_and_loses_no_result(tw, cli, client):
     tune(tw)
     tw.best("my-norm", "16x64"), tw.flush()

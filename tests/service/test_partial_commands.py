@@ -1,5 +1,8 @@
 """A benchmark's command that is given only part of the tiling, or only part of the shape."""
 
+import subprocess
+import sys
+
 import pytest
 
 SHAPE = ("1024x4096x7168", "--kernel", "api")
@@ -37,3 +40,15 @@ def test_shapes_that_a_command_cannot_tell_apart_are_refused_before_any_run(cli)
     assert cli("history", shapes[0], "--json").json["trials"] == 0
     assert tune(cli, command, *shapes[:2]).status == 0
     assert tune(cli, "echo 900", shapes[2]).status == 0
+
+
+def test_a_worker_fails_the_rows_of_a_job_whose_shapes_its_command_cannot_tell_apart(cli):
+    shared = ("--chip", "910B4")
+    jobs = [
+        cli("jobs", "submit", *shapes, *shared, "--recipe", "command", "--trials", 1, "--json").json["id"]
+        for shapes in (["64x512x512", "64x1024x512"], ["32x512x512", "48x512x512"])
+    ]
+    worker = ("worker", "--runner", "command", "--command", "sh -c 'echo 900' {M}", "--until-idle")
+    subprocess.run([sys.executable, "-m", "tilewright", *worker, *shared], check=True, timeout=120)
+    rows = [row for each in jobs for row in cli("jobs", "results", each, "--json").json]
+    assert [row["status"] for row in rows] == ["invalid", "invalid", "ok", "ok"]

@@ -4,7 +4,7 @@ from tilewright.analytical.model import Coverage
 from tilewright.service.pages.charts.plot import Axis, Chart, Plot
 
 _SHADES = 6
-_LEAST_BLOCK_PX, _LEAST_LABEL_PX = 3, 12
+_LEAST_BLOCK_PX, _LEAST_LABEL_PX, _DIGIT_PX = 3, 12, 8
 _HEADROOM = 1.1
 
 
@@ -22,6 +22,7 @@ def coverage(cover: Coverage) -> Chart:
             borders += [[(col, rows.start), (col, rows.stop)] for col in cols[:: cover.block_cols][1:]]
     plot.lines(borders, "blocks")
     for rows, cols, _, _, label in cover.parts:
-        if label and min(plot.x(len(cols)) - plot.x(0), plot.y(len(rows)) - plot.y(0)) >= _LEAST_LABEL_PX:
+        width_px, height_px = plot.x(len(cols)) - plot.x(0), plot.y(len(rows)) - plot.y(0)
+        if label and width_px >= _DIGIT_PX * len(label) and height_px >= _LEAST_LABEL_PX:
             plot.label((cols.start + len(cols) / 2, rows.start + len(rows) / 2), label, "middle core", dy=3.5)
     return Chart(plot.svg(cover.caption), {}, cover.caption)
