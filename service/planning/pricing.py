@@ -158,7 +158,7 @@ class Prices:
         if not (found := self._stored(self._store, task)):
             price = estimated_price(task)
             # A library chooses its own tiling, whatever became of ours.
-            if _is_library(task) or price.tiling not in (suspects := self._store.suspect_tilings(task)):
+            if _is_library(task) or not (suspects := self._store.suspect_tilings(task, parts=True)):
                 return price
             tiling, time_us = pick_avoiding(task, suspects)
             return Price(time_us, _ESTIMATED, task.error_band, task, tiling)
