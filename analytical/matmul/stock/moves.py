@@ -180,7 +180,7 @@ def draft_move(w: Workload, pool: Pool, origin: StockTiling, words: NDArray[np.i
     if t.baseM >= max(origin.baseM, w.M) + FRACTAL or t.baseN >= max(origin.baseN, w.N) + FRACTAL:
         return False
     # Nor does a move make a block longer than K, or a super-tile larger than the output.
-    is_large = (t.l2MTileBlock - 1) * t.baseM >= w.M or (t.l2NTileBlock - 1) * t.baseN >= w.N
+    is_large = max(0, t.l2MTileBlock - 1) * t.baseM >= w.M or max(0, t.l2NTileBlock - 1) * t.baseN >= w.N
     return not is_large and t.baseK <= max(origin.baseK, round_up(w.K, FRACTAL))
 
 
