@@ -4,6 +4,7 @@ import csv
 import random
 from itertools import pairwise
 from statistics import fmean, median
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ import pytest
 from tests.support.matmul_tasks import matmul
 from tests.support.shared import SHARED, needs_shared
 from tilewright.analytical.errors import InputError, NoTilingError
+from tilewright.analytical.matmul.records import named, workload
+from tilewright.analytical.matmul.stock import bounds
+from tilewright.analytical.matmul.stock.schedule import stock_schedule
 
 RUNS = SHARED / "measurements/stock_matmul.csv"
 FIELDS = ("chip", "dtype", "a_layout", "b_layout", "bias")
@@ -112,9 +116,21 @@ def test_times_run_from_the_bound_over_the_pruned_best_and_the_estimate_to_the_b
     for task, estimate in solved:
         model = task.model()
         best_us, baseline_us = model.prune(0.1, 4).times_us[0], model.simulate(model.baseline()).task_us
-        assert 0 < model.bound_us() <= best_us <= min(estimate.time_us, baseline_us), task.key
-        assert estimate.time_us <= 1.1 * baseline_us, task.key
+        assert 0 < model.bound_us() <= best_us <= estimate.time_us <= baseline_us, task.key
         assert model.bound_us() <= model.library_us() < np.inf, task.key
+
+
+def test_no_entry_is_simulated_faster_than_the_bounds_that_rule_entries_out(solved):
+    for task, _ in solved:
+        model, w = task.model(), named(workload(task.problem))
+        rows = model.sample(8, np.random.default_rng(0))
+        for row, time_us in zip(rows.tolist(), model.simulate_rows(rows), strict=True):
+            t, cycles = SimpleNamespace(**task.parameters.tiling(row)), time_us * w.mhz * (1 + 1e-9)
+            assert bounds.least_cycles(w, stock_schedule(w, t)) <= cycles, (task.key, t)
+            if t.tilingEnable == 0:
+                tile, misses = (t.singleCoreM, t.singleCoreN), bounds.miss_cycles(w)
+                least = bounds.least_plain_cycles(w, t.usedCoreNum, *tile, misses)
+                assert bounds.overhead(w) + least <= cycles, (task.key, t)
 
 
 def test_the_closed_form_agrees_with_the_simulator(solved):
@@ -144,12 +160,19 @@ def test_pins_are_honoured_by_all_that_the_search_offers(solved):
         model = stock(p.M, p.N, p.K, pins, **{name: task.fields()[name] for name in FIELDS}).model()
         for each in (model.estimate().tiling, model.baseline(), parameters.tiling(model.prune(0, 1).rows[0])):
             assert each.items() >= pins.items() and not model.violations(each), (task.key, pins)
+        assert model.estimate().time_us <= model.simulate(model.baseline()).task_us, (task.key, pins)
 
 
 def test_deep_k_is_split_and_a_square_problem_is_not():
     deep, square = stock(192, 128, 24576, b_layout="kn"), stock(4096, 4096, 4096)
     assert deep.model().estimate().tiling["tilingEnable"] == 3
     assert square.model().estimate().tiling["tilingEnable"] == 0
+
+
+@pytest.mark.parametrize("shape", [(1, 10416, 5120), (313, 2, 2)])
+def test_split_k_is_searched_for_a_side_of_one_or_two(shape):
+    model = stock(*shape, {"tilingEnable": 2}).model()
+    assert len(model.neighbours(model.estimate().tiling)) > 3
 
 
 def test_an_unaligned_k_gets_the_plain_template_only_on_request_and_with_a_caution():

@@ -14,6 +14,7 @@ from tilewright.analytical.matmul.costs import task_cycles
 from tilewright.analytical.matmul.plan import Schedule
 from tilewright.analytical.matmul.records import FRACTAL, FREE, Workload
 from tilewright.analytical.matmul.simulator import TRACE, simulate_schedule
+from tilewright.analytical.matmul.stock.bounds import least_cycles
 from tilewright.analytical.matmul.stock.fields import MOST_BLOCKS, STOCK_NAMES, names_exact_size
 from tilewright.analytical.matmul.stock.records import STOCK_TILING, StockTiling
 from tilewright.analytical.matmul.stock.rules import broken_rules
@@ -110,19 +111,27 @@ def are_wanted(w: Workload, tilings: NDArray[Any], for_bank: bool) -> NDArray[np
 
 
 @jit
-def keep(w: Workload, pool: Pool) -> int:
-    """Fill in the draft, and keep it if it is wanted and new. Returns its place, or `PINS`."""
+def _find(pool: Pool) -> int:
+    """Note the draft's hash, and return the first place that holds the same entry, which may be its own."""
     place, mixed = end(pool), 0
-    fill(w, pool.tilings[place])
     for field in range(FIELDS):
         mixed += pool.words[place * FIELDS + field] * _HASH[field]
-    for other in range(1, place):
-        if pool.notes[other].hash == mixed:
-            return other
-    if place + 1 == len(pool.tilings) or not is_wanted(w, pool.tilings[place], pool.for_bank):
-        return PINS
-    note, pool.tallies[0].end = pool.notes[place], place + 1
+    note, first = pool.notes[place], PINS + 1
     note.hash, note.cycles, note.is_walked = mixed, math.inf, False
+    while pool.notes[first].hash != mixed:
+        first += 1
+    return first
+
+
+@jit
+def keep(w: Workload, pool: Pool) -> int:
+    """Fill in the draft, and keep it if it is wanted and new. Returns its place, or `PINS`."""
+    fill(w, pool.tilings[end(pool)])
+    place = _find(pool)
+    if place == end(pool):
+        if place + 1 == len(pool.tilings) or not is_wanted(w, pool.tilings[place], pool.for_bank):
+            return PINS
+        pool.tallies[0].end = place + 1
     return place
 
 
@@ -149,3 +158,23 @@ def keep_timed(w: Workload, pool: Pool, hope: float) -> int:
             tally.work += STEPS_A_START + min(MOST_STEPS, w.K // t.baseK)
             tally.best = place if pool.notes[place].cycles < best_cycles(pool) else tally.best
     return place
+
+
+@jit
+def keep_if_fastest(w: Workload, pool: Pool) -> None:
+    """Fill in the draft, and make it the best entry if it is wanted and faster. No guess rules it out.
+
+    It takes the place of the best so far, so that even a full pool has room for it.
+    """
+    tally, t = pool.tallies[0], pool.tilings[end(pool)]
+    fill(w, t)
+    if pool.notes[_find(pool)].cycles < math.inf or not is_wanted(w, t, pool.for_bank):
+        return
+    plan, note = stock_schedule(w, t), pool.notes[tally.end]
+    if least_cycles(w, plan) < best_cycles(pool):
+        note.cycles = simulate_schedule(w, plan, zeros_on_stack(0, TRACE)).task
+    if note.cycles < best_cycles(pool):
+        if tally.best == PINS:
+            tally.best, tally.end = tally.end, tally.end + 1
+        else:
+            pool.tilings[tally.best], pool.notes[tally.best] = t, note

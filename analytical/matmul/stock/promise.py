@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tilewright.analytical.jit import ceil_div, jit, record_dtype, round_up, zeros_on_stack
 from tilewright.analytical.matmul import costs
 from tilewright.analytical.matmul.closed_form import step_period
-from tilewright.analytical.matmul.plan import Output, Traffic, spill, stride
+from tilewright.analytical.matmul.plan import Output, Traffic, stride
 from tilewright.analytical.matmul.records import FRACTAL, FREE, Workload
 from tilewright.analytical.matmul.stock.copies import (
     LEAST_COPIES,
@@ -24,7 +24,7 @@ from tilewright.analytical.matmul.stock.copies import (
 from tilewright.analytical.matmul.stock.fields import HOLD_B
 from tilewright.analytical.matmul.stock.records import StockTiling
 from tilewright.analytical.matmul.stock.rules import SPLIT_SIDE, SPLIT_STEP
-from tilewright.analytical.matmul.stock.schedule import conversion_cycles, nz_inputs, start_cycles
+from tilewright.analytical.matmul.stock.schedule import nz_inputs
 from tilewright.analytical.matmul.stock.templates import given, split_tile
 from tilewright.analytical.ranking import Ranking, admit_at, close, new_ranking, worst
 
@@ -154,15 +154,6 @@ def _block_promise(w: Workload, a: Cut, b: Cut, chunk_k: int, store_own: float, 
     block = max(cube, copy + (chunks - 1) * max(0.0, late), store) + EXPOSED * shorter
     launch = min(tiles, w.cores) * w.core_launch_cycles
     return launch + rounds * block + shorter / max(2.0, chunks) + store
-
-
-@jit
-def overhead(w: Workload) -> float:
-    """Return the cycles that the promises of blocks leave out, because they are the same for all."""
-    nz_a, nz_b = nz_inputs(w)
-    converted = (nz_a * w.M + nz_b * w.N) * w.K * w.element_bytes
-    converting = conversion_cycles(w, w.cores, converted, spill(w, w.input_bytes + converted))
-    return w.launch_cycles + start_cycles(w) + converting
 
 
 @jit

@@ -38,7 +38,6 @@ from tilewright.analytical.matmul.stock.records import (
     converted_inputs,
     splits_k,
     super_tile,
-    tile_counts,
 )
 
 VECTOR_CORES = 2
@@ -100,9 +99,9 @@ class _Work(NamedTuple):
 
 
 @jit
-def _grid(w: Workload, t: StockTiling) -> _Grid:
-    cores, m, n = min(t.usedCoreNum, w.cores), min(t.singleCoreM, w.M), min(t.singleCoreN, w.N)
-    along_m, along_n = tile_counts(w, t)
+def make_grid(w: Workload, cores: int, tile_m: int, tile_n: int) -> _Grid:
+    cores, m, n = min(cores, w.cores), min(tile_m, w.M), min(tile_n, w.N)
+    along_m, along_n = ceil_div(w.M, m), ceil_div(w.N, n)
     tail_m, tail_n = w.M - (along_m - 1) * m, w.N - (along_n - 1) * n
     return _Grid(cores, m, n, along_m, along_n, tail_m, tail_n, ceil_div(along_m * along_n, cores))
 
@@ -114,12 +113,18 @@ def _panel_bytes(w: Workload, m: float, n: float) -> float:
 
 
 @jit
-def _dealt_tiles(w: Workload, t: StockTiling, g: _Grid) -> _Work:
-    """Return the work of the plain and held-in-L1 templates, which deal tiles to the cores in turn."""
+def dealt_calls(g: _Grid) -> tuple[_Calls, _Calls]:
+    """Return the busiest core's whole tiles and those on an edge, if tiles are dealt to the cores in turn."""
     edges_m, edges_n = (g.tail_m < g.m) * g.along_n // g.cores, (g.tail_n < g.n) * g.along_m // g.cores
     edges = min(g.rounds - 1, edges_m + edges_n)
-    main = _Calls(g.rounds - edges, g.m, g.n)
     edge = _Calls(edges, g.tail_m, g.n) if edges_m > edges_n else _Calls(edges, g.m, g.tail_n)
+    return _Calls(g.rounds - edges, g.m, g.n), edge
+
+
+@jit
+def _dealt_tiles(w: Workload, t: StockTiling, g: _Grid) -> _Work:
+    """Return the work of the plain and held-in-L1 templates, which deal tiles to the cores in turn."""
+    main, edge = dealt_calls(g)
     # A held input is copied once, so all of a core's tiles make one run.
     if t.tilingEnable == HOLD_B:
         main, edge = _Calls(1, min(w.M, g.rounds * g.m), g.n), _Calls(0, g.m, g.n)
@@ -276,7 +281,8 @@ def conversion_cycles(w: Workload, cores: int, size_bytes: float, missing: float
 
 @jit
 def stock_schedule(w: Workload, t: StockTiling) -> Schedule:
-    g, k = _grid(w, t), min(t.singleCoreK, w.K) if splits_k(t) else w.K
+    g = make_grid(w, t.usedCoreNum, t.singleCoreM, t.singleCoreN)
+    k = min(t.singleCoreK, w.K) if splits_k(t) else w.K
     nz_a, nz_b = nz_inputs(w)
     nz_b = nz_b and t.tilingEnable != HOLD_B
     if t.tilingEnable == DETERMINISTIC_SPLIT_K:

@@ -1,7 +1,8 @@
 """The search of a knowledge bank's entries. One procedure gives the instant estimate and `tune`'s shortlist.
 
 The simulator times the most promising entries of each template, and walks improve the best of them. An
-`Effort` says how many entries go into each stage.
+`Effort` says how many entries go into each stage. The operator's own choices compete last, so no answer is
+slower than the baseline.
 """
 
 import math
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from tilewright.analytical.jit import ceil_div, entry, jit, record_dtype, round_up, zeros_on_stack
 from tilewright.analytical.matmul.records import FRACTAL, FREE, WORKLOAD, Workload, set_shape
-from tilewright.analytical.matmul.stock import promise
+from tilewright.analytical.matmul.stock import bounds, promise
 from tilewright.analytical.matmul.stock.copies import set_copies, set_sides, split_pieces
 from tilewright.analytical.matmul.stock.fields import (
     DETERMINISTIC_SPLIT_K,
@@ -37,6 +38,7 @@ from tilewright.analytical.matmul.stock.pool import (
 from tilewright.analytical.matmul.stock.records import STOCK_TILING, as_tuple, splits_k
 from tilewright.analytical.matmul.stock.rules import SPLIT_SIDE, is_built
 from tilewright.analytical.matmul.stock.templates import given, set_split
+from tilewright.analytical.matmul.stock.vendor import add_choices
 
 
 class Effort:
@@ -104,7 +106,7 @@ def _start_dealt(w: Workload, effort: Effort, pool: Pool) -> None:
     plain = given(pins.tilingEnable, PLAIN)
     if splits_k(pins) or not _can_use(w, pool, plain):
         return
-    ranking, overhead = promise.blocks(w, pins, effort.blocks, effort.slack), promise.overhead(w)
+    ranking, overhead = promise.blocks(w, pins, effort.blocks, effort.slack), bounds.overhead(w)
     for index in range(len(ranking)):
         if ranking[index].value + overhead > effort.reach * best_cycles(pool):
             break
@@ -208,6 +210,10 @@ def search(
     if peak_cycles < effort.hope * best_cycles(pool):
         _start_split(w, effort, pool)
         _improve(w, effort, pool, peak_cycles)
+    ours = best_cycles(pool)
+    add_choices(w, pool)
+    if best_cycles(pool) < ours:
+        _walk(w, effort, pool, pool.tallies[0].best, peak_cycles)
     for place in range(1, min(end(pool), len(report) + 1)):
         each = report[place - 1]
         each.tiling, each.cycles = pool.tilings[place], pool.notes[place].cycles
