@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.jit import ceil_div, entry, jit, round_up
-from tilewright.analytical.matmul.catlass import block_order
+from tilewright.analytical.matmul.catlass import block_order, k_parts
 from tilewright.analytical.matmul.closed_form import estimated_cycles
 from tilewright.analytical.matmul.legalize import block_count
 from tilewright.analytical.matmul.records import (
@@ -198,11 +198,12 @@ def work_out(workloads: NDArray[Any], variants: Tilings, margin: float) -> Float
 
 
 @entry
-def block_orders(workloads: NDArray[Any], tilings: Tilings) -> Rows:
-    """Return the width and direction of each tiling's bands, and whether an input stays in L1."""
-    found = np.empty((3, len(tilings)), np.int64)
+def catlass_settings(workloads: NDArray[Any], tilings: Tilings) -> Rows:
+    """Return the width and direction of each tiling's bands, whether an input stays in L1, and K's parts."""
+    found = np.empty((4, len(tilings)), np.int64)
     for index in range(len(tilings)):
         w, t = workloads[index], tilings[index]
         order = block_order(w, t, ceil_div(w.M, t.baseM), ceil_div(w.N, t.baseN))
         found[0, index], found[1, index], found[2, index] = order.width, order.direction, order.copied < 1
+        found[3, index] = k_parts(w, t)[0]
     return found

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.errors import InputError
-from tilewright.analytical.matmul.launches import SPLIT, block_orders, work_out
+from tilewright.analytical.matmul.launches import SPLIT, catlass_settings, work_out
 from tilewright.analytical.matmul.problem import Matmul
 from tilewright.analytical.matmul.records import (
     FRACTAL,
@@ -94,10 +94,10 @@ class MatmulVariants(Variants):
     def settings(self, shapes: Rows, tilings: Rows) -> dict[str, Rows]:
         if self._problem.kernel != "tiles":
             return {}
-        orders = block_orders(self._workloads(shapes), as_records(tilings))
+        *orders, parts = catlass_settings(self._workloads(shapes), as_records(tilings))
         found = dict(zip(("swizzleOffset", "swizzleDirection", "enableL1Resident"), orders, strict=True))
         if "split-k" in self.task.allow or "singleCoreK" in dict(self.task.pins):
-            found["splitkFactor"] = -(-shapes[:, 2] // as_records(tilings)["singleCoreK"])
+            found["splitkFactor"] = parts
         return found
 
     def are_robust(self, task: Task, rows: Rows) -> NDArray[np.bool_]:

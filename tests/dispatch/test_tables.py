@@ -108,6 +108,13 @@ def test_one_split_k_variant_cuts_k_into_fewer_parts_as_m_grows(cli, tmp_path):
     assert not any(each["singleCoreK"] % (variant["baseK"] * variant["stepKa"]) for each in tilings)
 
 
+def test_a_pinned_part_of_k_never_gives_more_parts_than_copies(cli):
+    options = ["--chip", "910B4", "--kernel", "tiles", "--set", "singleCoreK=64,baseK=128,stepKa=2"]
+    module = {}
+    exec(cli("dispatch", "1..32x64x1024", *options, "--format", "python").out, module)
+    assert module["settings"](7)["splitkFactor"] == 1024 // 256
+
+
 def test_the_choice_finds_the_least_worst_loss_where_swaps_stall():
     rng = np.random.default_rng(3)
     for _ in range(10):
