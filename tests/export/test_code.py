@@ -150,7 +150,9 @@ def test_the_shared_sizes_hold_the_exported_buffers_and_fit_the_chip(cli, form, 
 def test_a_and_b_keep_their_own_steps_and_scale_factors(cli):
     pins = "baseM=128,baseN=128,baseK=256,stepKa=4,stepKb=2,scaleFactorKa=2,scaleFactorKb=3"
     (result,) = cli("export", REFERENCE, "--kernel", "api", "--set", pins, "--json").json
-    assert result["derived"] == {"depthA1": 8, "depthB1": 4, "mxTypePara": 0x01010302, "kL1": 0}
+    assert (
+        result["derived"].items() >= {"depthA1": 8, "depthB1": 4, "mxTypePara": 0x01010302, "kL1": 0}.items()
+    )
 
 
 def test_the_static_tiling_is_a_compile_time_constant_and_checks_long_rows(cli, run_cpp):

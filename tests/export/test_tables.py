@@ -3,6 +3,7 @@ import io
 import json
 import random
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -133,6 +134,34 @@ def test_csv_has_every_value_of_the_json_for_both_operators(cli, tmp_path):
         numbers = result["tiling"] | result["derived"] | {"time_us": result["time_us"]}
         assert {name: float(row[name]) for name in numbers} == numbers
         assert (row["chip"], row["evidence"]) == (result["problem"]["chip"], "estimated") and row["kernel"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "name"),
+    [
+        ("8192x8192x256", "--kernel tiles", "enableL1Resident"),
+        ("2048x7168x4096", "--kernel tiles", "swizzleDirection"),
+        ("16x64x1024", "--kernel tiles --set singleCoreK=64,baseK=128,stepKa=2", "splitkFactor"),
+        ("512x512x65536", "--kernel api", "shareL1Size"),
+    ],
+)
+def test_every_table_has_the_settings_of_the_snippet(cli, run_cpp, tmp_path, shape, options, name):
+    export = ("export", shape, "--chip", "910B4", *options.split())
+    snippet = cli(*export).out.replace("true", "1").replace("false", "0")
+    wanted = {key: int(value) for key, value in re.findall(r"([^\W_]+)(?: = |\()(\d+)", snippet)}
+    wanted["preloads"] = int("PreloadAsync" in snippet)
+    (derived,) = (each["derived"] for each in cli(*export, "--json").json)
+    assert derived[name] > 0
+    assert all(derived[each] == wanted[each] for each in {name, *(derived.keys() & wanted.keys())})
+
+    for file in ("table.h", "table.csv", "table.py"):
+        cli(*export, "-o", tmp_path / file)
+    found = run_cpp(lookup_program("tilewright::find", derived), as_input([shape]))
+    assert found.split() == list(map(str, derived.values()))
+    (row,) = csv.DictReader(io.StringIO((tmp_path / "table.csv").read_text()))
+    assert {each: int(row[each]) for each in derived} == derived
+    entry = runpy.run_path(str(tmp_path / "table.py"))["entry"]
+    assert entry(*map(int, shape.split("x")))["derived"] == derived
 
 
 def test_a_shape_with_no_tiling_is_named_in_every_table_and_fails_the_command(cli):

@@ -129,8 +129,8 @@ def _struct(sample: Entry) -> Iterator[str]:
     yield f"    {size_type} shape[{len(operator.shape_fields)}];  // {', '.join(operator.shape_fields)}"
     for field in sample.task.parameters.fields:
         yield f"    {_TYPES[field.kind]} {identifier(field.name, _OWN_NAMES)};  {comment(field.help)}"
-    if names := ", ".join(derived(sample)):
-        yield f"    std::int32_t {names};  // Derived; 0 where the kernel has no such field."
+    for name in derived(sample):
+        yield f"    std::int32_t {name};  // Derived; 0 where the kernel has no such field."
     yield "    float time_us;  // 0 if nothing has timed or predicted it."
     yield "    Evidence evidence;"
     yield "    bool checked;  // Whether anything compared the kernel's output with a reference."

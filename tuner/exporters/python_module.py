@@ -5,6 +5,7 @@ from contextlib import closing
 
 from tilewright.tuner.exporters.entry import Document, Entry, failure_text, kind_text
 from tilewright.tuner.exporters.spool import SortedRows
+from tilewright.tuner.exporters.tables import derived
 from tilewright.tuner.exporters.text import comments
 
 _PREAMBLE = '''\
@@ -17,7 +18,7 @@ is `measured`.
 _FUNCTIONS = '''
 
 def entry(*shape, **fields):
-    """Return the tiling of exactly this problem with its time and evidence, or None.
+    """Return the tiling of exactly this problem with its time, its evidence and `derived`, or None.
 
     Sizes go by position or by name. Name any field in which the tables differ, such as `dtype` or `op`.
     """
@@ -81,4 +82,4 @@ def _lines(items: Iterable[Entry | Document], rows: SortedRows) -> Iterator[str]
 def _row(entry: Entry) -> str:
     result = {name: entry.result[name] for name in ("tiling", "time_us", "evidence", "checked", "stale")}
     held = {"held": list(entry.result["held"])} if entry.result.get("held") else {}
-    return ascii({**result, "requires": list(entry.requires), **held})
+    return ascii({**result, "requires": list(entry.requires), "derived": derived(entry), **held})

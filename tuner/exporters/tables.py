@@ -23,7 +23,10 @@ def derived(entry: Entry) -> dict[str, int]:
     The names are the same for all of an operator.
     """
     module = modules("export").get(entry.task.operator.name)
-    return module.derived(entry.task, entry.tiling) if module else {}
+    values: dict[str, int] = module.derived(entry.task, entry.tiling) if module else {}
+    if module and hasattr(module, "shape_constants"):
+        values |= module.shape_constants(entry.task, entry.tiling)
+    return values
 
 
 def json_table(items: Iterable[Entry | Document]) -> Iterator[str]:
@@ -67,7 +70,8 @@ def _columns(operators: Sequence[Operator]) -> list[str]:
     ]
     for each in operators:
         module = modules("export").get(each.name)
-        names += [*each.all_parameters.names, *(module.DERIVED if module else ())]
+        names += [*each.all_parameters.names, *getattr(module, "DERIVED", ())]
+        names += getattr(module, "SHAPE_CONSTANTS", ())
     return list(dict.fromkeys([*names, *_RESULT, "status", "reason", "requires", "held", *_GAIN]))
 
 

@@ -2,7 +2,8 @@
 
 - `numerics.py` has `make_case(task, directory)`, with which a device's output is checked.
 - `export.py` has `snippet(task, tiling)`, and `derived(task, tiling)` with its keys in `DERIVED`. It may
-  have `range_constants(task, tiling)`, for a variant of a dispatch table.
+  have `shape_constants(task, tiling)`, with its keys in `SHAPE_CONSTANTS`, for a table of exact shapes, and
+  `range_constants(task, tiling)` for a variant of a dispatch table.
 - `profile.py` has `READERS`, which turn the kernels of a profile into problems.
 """
 

@@ -12,6 +12,9 @@ from tilewright.tuner.bank.format import line, record
 from tilewright.tuner.exporters.text import comments
 
 DERIVED = ("depthA1", "depthB1", "mxTypePara", "kL1")
+_CATLASS = ("preloads", "enableL1Resident", "swizzleOffset", "swizzleDirection", "splitkFactor")
+_API = ("shareL1Size", "shareL0CSize", "intrinsicsCheck")
+SHAPE_CONSTANTS = (*_CATLASS, *_API)
 
 _MAX_PLAIN_ROW = 65535
 """From this many elements in a row of A or B, the Matmul API needs `intrinsicsCheck`."""
@@ -74,6 +77,34 @@ def derived(task: Task, tiling: Tiling) -> dict[str, int]:
     }
 
 
+def shape_constants(task: Task, tiling: Tiling) -> dict[str, int]:
+    """Return what else a snippet sets for this shape, beside `derived`. 0 where the kernel lacks it."""
+    problem, unused = cast(Matmul, task.problem), dict.fromkeys(SHAPE_CONSTANTS, 0)
+    if problem.kernel == "tiles":
+        return unused | _catlass_constants(problem, tiling)
+    if problem.kernel == "api":
+        return unused | _api_constants(task, tiling)
+    return {} if problem.kernel == "stock" else unused
+
+
+def _catlass_constants(problem: Matmul, tiling: Tiling) -> dict[str, int]:
+    # The model imports numba, which the tables of the other kernels do not need.
+    from tilewright.analytical.matmul.catlass import settings, split_of_k
+
+    preloads, order = settings(problem, tiling)
+    parts = split_of_k(problem, tiling)[0] if tiling["singleCoreK"] < problem.K else 1
+    values = preloads, order.copied < 1, order.width, order.direction, parts
+    return dict(zip(_CATLASS, map(int, values), strict=True))
+
+
+def _api_constants(task: Task, tiling: Tiling) -> dict[str, int]:
+    overrides = _overrides(task, tiling)
+    return {
+        **{name: int(overrides[name]) for name in ("shareL1Size", "shareL0CSize")},
+        "intrinsicsCheck": int("intrinsicsCheck" in _config(cast(Matmul, task.problem), tiling)),
+    }
+
+
 def range_constants(task: Task, most: Tiling) -> dict[str, int]:
     """Return what else a kernel that serves many shapes is compiled with, beside `derived`.
 
@@ -81,17 +112,11 @@ def range_constants(task: Task, most: Tiling) -> dict[str, int]:
     """
     problem = cast(Matmul, task.problem)
     if problem.kernel == "tiles":
-        from tilewright.analytical.matmul.catlass import settings
-
         splits = {"splitsK": int(most["splitkFactor"] > 1)} if "splitkFactor" in most else {}
-        preloads = settings(problem, most)[0]
-        return {"preloads": int(preloads), "enableL1Resident": most["enableL1Resident"], **splits}
-    overrides = _overrides(task, most)
-    return {
-        **{f"maxSingleCore{axis}": most[f"singleCore{axis}"] for axis in "MNK"},
-        **{name: int(overrides[name]) for name in ("shareL1Size", "shareL0CSize")},
-        "intrinsicsCheck": int("intrinsicsCheck" in _config(problem, most)),
-    }
+        preloads = _catlass_constants(problem, most)["preloads"]
+        return {"preloads": preloads, "enableL1Resident": most["enableL1Resident"], **splits}
+    slabs = {f"maxSingleCore{axis}": most[f"singleCore{axis}"] for axis in "MNK"}
+    return slabs | _api_constants(task, most)
 
 
 def _l1_bytes(problem: Matmul, tiling: Tiling) -> int:
