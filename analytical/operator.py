@@ -91,6 +91,10 @@ class Problem:
         """Return what to know before using this tiling, such as a fix that the kernel needs."""
         return describe(self.requires(tiling)) or None
 
+    def doubt_of_reach(self) -> str | None:
+        """Return why the library is expected to ignore any tiling of this problem; None if it is not."""
+        return None
+
 
 @dataclass(frozen=True)
 class PlainProblem(Problem):

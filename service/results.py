@@ -179,7 +179,7 @@ def result(task: Task, pick: Pick, evidence: Evidence) -> Result:
         "stale": False,
         "requires": list(task.problem.requires(pick.tiling)),
     }
-    if caution := task.problem.caution(pick.tiling):
+    if caution := task.problem.caution(pick.tiling) or (is_predicted and task.problem.doubt_of_reach()):
         document["caution"] = caution
     if evidence != Evidence.ESTIMATED:
         if library := estimated_library(task, pick.time_us if is_predicted else None):

@@ -47,13 +47,15 @@ class Opportunity(Subject):
     """From `current_us` down to `bound_us`."""
     out_of_reach: bool
     """Whether a run has shown that the library ignores any tiling of this problem."""
+    likely_out_of_reach: bool
+    """Whether the model expects that, and no profile or run has shown which. Such problems rank last."""
     assumed: list[str]
     """Fields that the profile leaves open."""
 
 
 class Ranking(NamedTuple):
     ranked: list[Opportunity]
-    """The largest saving first."""
+    """The largest saving first, but those that are likely out of reach last."""
     failures: list[Failure]
     per_second: bool
 
@@ -74,7 +76,7 @@ def rank(workspace: Workspace, workload: Workload) -> Ranking:
         ranked.append(_opportunity(workspace, workload, per_second, task))
 
     failures = [failure for failure in map(partial(attempt, assess), workload.items) if failure]
-    ranked.sort(key=lambda each: (-each["saving_us"], -each["saving_limit_us"]))
+    ranked.sort(key=lambda each: (each["likely_out_of_reach"], -each["saving_us"], -each["saving_limit_us"]))
     return Ranking(ranked, failures, per_second)
 
 
@@ -98,6 +100,7 @@ def _opportunity(workspace: Workspace, workload: Workload, per_second: bool, tas
     calls = (load.calls_per_second or 0.0) if per_second else load.calls
     current_us = load.measured_us or library_us
     out_of_reach = bool(workspace.store.device_runs.against_library(task).out_of_reach)
+    is_known = out_of_reach or evidence == Evidence.MEASURED or task.key in workload.profiled
     limit_us = 0.0 if out_of_reach else max(0.0, current_us - bound_us)
     saving_us = is_beyond_noise * max(0.0, 1 - best_us / library_us) * min(library_us, current_us)
     return {
@@ -119,5 +122,6 @@ def _opportunity(workspace: Workspace, workload: Workload, per_second: bool, tas
         "saving_us": calls * min(saving_us, limit_us),
         "saving_limit_us": calls * limit_us,
         "out_of_reach": out_of_reach,
+        "likely_out_of_reach": not is_known and bool(task.problem.doubt_of_reach()),
         "assumed": workload.assumed.get(task.key, "").split(),
     }

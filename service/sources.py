@@ -33,6 +33,8 @@ class Workload:
     """Of profiles: the skipped rows by reason, and the device."""
     assumed: dict[str, str] = field(default_factory=dict)
     """By task key: the fields that a profile left open, such as the layout of a square operand."""
+    profiled: set[str] = field(default_factory=set)
+    """The keys of the tasks whose operator a profile names. Under kernel `stock`, that is MatMulV3."""
     likely_chips: list[str] = field(default_factory=list)
     """Those that a profile's device could be."""
     chip_guessed: bool = False
@@ -122,6 +124,8 @@ def read_source(
             task = options.task(values)
             workload.add(Wanted(task, row.line), row_load(values))
             columns.setdefault(task.operator, set()).update(values)
+            if RAN_AS in values:
+                workload.profiled.add(task.key)
             if assumed := [name for name in unsure if name not in told]:
                 workload.assumed[task.key] = " ".join(assumed)
         except InputError as error:

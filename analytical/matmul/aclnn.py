@@ -37,3 +37,8 @@ def calls_v2(m: int, n: int, k: int, a_km: bool, b_kn: bool, cores: int) -> bool
     reached MatMulV3, either has several rounds of blocks or is one that aclnn wants split along K.
     """
     return has_few_rounds(m, n, cores) and k < LONG_K and not is_small_and_deep(m, n, k, a_km, b_kn, cores)
+
+
+def is_wide_decode(m: int, n: int, k: int, a_km: bool) -> bool:
+    """Return whether newer releases give a 16-bit ND matmul to MatMulV3, whatever their selector says."""
+    return not a_km and m <= 256 and 9216 < n <= 32768 and 9216 <= k <= 20480 and not (n | k) % 128

@@ -8,6 +8,7 @@ from tilewright.analytical.chips import Chip
 from tilewright.analytical.dtypes import ALIASES, DTYPES
 from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import choice, flag, number_list, numbers, size
+from tilewright.analytical.matmul import aclnn
 from tilewright.analytical.matmul.sample_fixes import needed_fixes
 from tilewright.analytical.matmul.stock.fields import names_exact_size
 from tilewright.analytical.operator import LIBRARY, Problem
@@ -118,8 +119,26 @@ class Matmul(Problem):
             )
         return super().caution(tiling)
 
+    def doubt_of_reach(self) -> str | None:
+        if self.kernel != "stock" or _is_sent_to_v3(self):
+            return None
+        return (
+            "aclnn probably gives this shape to MatMulV2, which ignores the bank. "
+            "A profile or --runner torch shows whether it does."
+        )
+
     def requires(self, tiling: Mapping[str, int]) -> tuple[str, ...]:
         return needed_fixes(self, tiling) if self.kernel == "basic" else ()
+
+
+def _is_sent_to_v3(p: Matmul) -> bool:
+    """Return whether aclnn's source, or what runs show of its closed selector, sends a matmul to MatMulV3."""
+    a_km, is_nz = p.a_layout == "km", p.b_layout == "nz"
+    if p.dtype == "fp32":
+        is_forced = is_nz
+    else:
+        is_forced = p.out_dtype == "fp32" or (not is_nz and aclnn.is_wide_decode(p.M, p.N, p.K, a_km))
+    return is_forced or not aclnn.calls_v2(p.M, p.N, p.K, a_km, p.b_layout == "kn", p.chip.cube_cores)
 
 
 def default_output(dtype: str) -> str:

@@ -53,3 +53,16 @@ def test_a_slow_profile_is_no_saving_until_a_device_shows_one(cli, workspace, tm
 @pytest.mark.parametrize("command", ["tune", "explain"])
 def test_a_layout_that_gains_more_than_tuning_is_named(cli, command):
     assert "with b_layout=nz it takes" in cli(command, "4096x5120x3200", "--chip=910B2", "--dtype=int8").out
+
+
+def test_a_shape_that_no_bank_is_likely_to_reach_ranks_last_unless_a_profile_shows_otherwise(cli, tmp_path):
+    stock = ("--chip", "910B4", "--kernel", "stock")
+    (tmp_path / "t.csv").write_text("M,N,K,calls\n233,4608,7168,9000\n4096,4096,4096,1\n16,10240,10240,1\n")
+    ranked = cli("shapes", tmp_path / "t.csv", *stock, "--json").json
+    assert [each["likely_out_of_reach"] for each in ranked] == [False, False, True]
+    assert ranked[-1]["problem"]["M"] == 233
+    assert "MatMulV2" in cli("shapes", tmp_path / "t.csv", *stock).out
+    assert "MatMulV2" in cli("best", "233x4608x7168", *stock).out
+    assert "MatMulV2" not in cli("best", "233x4608x7168", *stock, "--out-dtype", "fp32").out
+    (tmp_path / "p.csv").write_text(profile_text([linear(233, 4608, 7168, 100)]))
+    assert not cli("shapes", tmp_path / "p.csv", *stock, "--json").json[0]["likely_out_of_reach"]

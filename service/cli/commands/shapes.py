@@ -72,13 +72,19 @@ def _show_table(ranked: Sequence["Opportunity"]) -> None:
                 microseconds(each["library_us"]),
                 microseconds(each["best_us"]),
                 f"{each['speedup']:.3f}x",
-                "out of reach" if each["out_of_reach"] else _basis([each]),
+                _verdict(each),
                 f"{each['saving_us']:,.1f}",
                 f"{each['saving_limit_us']:,.1f}",
             ]
         )
     say_table(rows, "<>>>>><>>", _descriptions(ranked))
     say()
+
+
+def _verdict(opportunity: "Opportunity") -> str:
+    if opportunity["out_of_reach"]:
+        return "out of reach"
+    return "doubtful" if opportunity["likely_out_of_reach"] else _basis([opportunity])
 
 
 def _basis(ranked: Sequence["Opportunity"]) -> str:
@@ -123,9 +129,13 @@ def _show_totals(ranking: "Ranking", skipped_us: float) -> None:
     say_entry("in all", f"{len(ranked):,} shapes take {total_us:,.1f} {unit}{share}")
     band = max(each["error_band"] or 0 for each in ranked)
     doubt = f"; the model's times may be off by {band:.0%}" if band else ""
-    saving = f"{sum(each['saving_us'] for each in ranked):,.1f} {unit}"
+    reached = [each for each in ranked if not each["likely_out_of_reach"]]
+    saving = f"{sum(each['saving_us'] for each in reached):,.1f} {unit}"
     say_entry("saving", f"{saving}, {_basis(ranked)}, over the library{doubt}")
     limit = f"{sum(each['saving_limit_us'] for each in ranked):,.1f} {unit}"
     say_entry("at most", f"{limit}, if every shape reached its physical bound")
+    if doubtful := len(ranked) - len(reached):
+        reason = "aclnn probably gives them to MatMulV2, which ignores the bank; a profile would show it"
+        say_entry("doubtful", f"{doubtful:,} of the shapes, left out of the saving: {reason}")
     if any(each["assumed"] for each in ranked):
         say_entry("?", "assumed: the profile does not show it")
