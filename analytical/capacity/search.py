@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable
 
-from tilewright.analytical.capacity.serving import Point, Replica
+from tilewright.analytical.capacity.costs import Cost
+from tilewright.analytical.capacity.serving import GROUP_WAIT, Point, Replica
 
 MAX_GROUP_BATCH = 1024
 """The most sequences that a plan gives one attention group of its own accord."""
@@ -13,7 +14,7 @@ _GUESSES = 6
 
 
 def best_batch(replica: Replica) -> Point:
-    """Return the point at the given batch, else at the largest that keeps the limits, else the least."""
+    """Return the point at the given batch, else at the largest that keeps the limits, else a late one."""
     demand, groups = replica.demand, replica.groups
     if demand.batch:
         return replica.at(demand.batch)
@@ -23,7 +24,7 @@ def best_batch(replica: Replica) -> Point:
         most = min(most, max(demand.prefill_batch, demand.chunk_tokens // demand.prompt))
     if not (demand.max_ttft_ms or demand.max_tpot_ms):
         return replica.at(most * groups)
-    best = latest = replica.at(groups)
+    best = latest = _first_on_time(replica, most)
     if best.lateness > 1:
         return best
     guess, guesses = _FIRST_GUESS, 0
@@ -35,6 +36,22 @@ def best_batch(replica: Replica) -> Point:
         else:
             most = size - 1
         guess, guesses, latest = _reach(latest, point) // groups, guesses + 1, point
+    return best
+
+
+def _first_on_time(replica: Replica, most: int) -> Point:
+    """Return the point at a small batch that keeps the limits, else the least late one that was tried.
+
+    The least batch need not be the quickest: attention groups wait less for the busiest one as each gets
+    more sequences. All else grows with the batch, so there is no hope once a point is late without that wait.
+    """
+    best = point = replica.at(replica.groups)
+    while point.lateness > 1 and (size := point.batch // replica.groups) < most:
+        lines = [each for each in point.decode.lines if each.name != GROUP_WAIT]
+        if point._replace(decode=Cost.of(lines)).lateness > 1:
+            break
+        point = replica.at(min(most, size + max(1, size // 4)) * replica.groups)
+        best = min(best, point, key=lambda each: each.lateness)
     return best
 
 

@@ -16,6 +16,8 @@ Phase = Literal["both", "prefill", "decode"]
 """What a replica's chips do."""
 
 NOT_RUN = Cost((), 0.0)
+GROUP_WAIT = "waiting for the busiest group"
+"""The name of the one line of a decode step that falls as the batch grows."""
 _ONE_LAUNCH = Call | AttentionWork | Collective
 
 
@@ -249,9 +251,7 @@ class Replica:
             attention_us = sum([each.total_us for each in layers.lines if each.operator == "attention"])
             lead = expected_largest(self.groups) * fitted["attention_skew"] / math.sqrt(step.sequences)
             wait_us = attention_us * lead
-            yield Line(
-                "waiting for the busiest group", "imbalance", 1, Price(wait_us, FITTED, limit="routing")
-            )
+            yield Line(GROUP_WAIT, "imbalance", 1, Price(wait_us, FITTED, limit="routing"))
 
 
 def _host(name: str, time_us: float, calls: float = 1) -> Line:

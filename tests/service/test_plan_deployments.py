@@ -80,6 +80,16 @@ def test_int8_weights_are_in_the_engines_layout_unless_another_is_asked_for(plan
     assert layouts == ["nz", "kn", "nk"]
 
 
+def test_a_layout_is_kept_if_its_least_batch_is_late_but_a_larger_one_is_not(plan):
+    layout = {"chip": "950PR", "tp": 1, "ep": 128, "phase": "decode"}
+    sizes = ", ".join(str(128 * each) for each in range(1, 33))
+    tpot_ms = {each["batch"]: each["tpot_ms"] for each in plan(DEEPSEEK_V3, **layout, batch=sizes)["plans"]}
+    limit = (tpot_ms[256] + min(tpot_ms.values())) / 2
+    assert tpot_ms[128] > limit
+    found = plan(DEEPSEEK_V3, **layout, max_tpot_ms=limit)
+    assert found["batch"] == max(batch for batch, ms in tpot_ms.items() if ms <= limit)
+
+
 def test_giving_only_tp_leaves_ep_to_be_chosen(plan):
     load = {"chip": "910_9382", "tokens_per_s": 50_000, "max_tpot_ms": 60, "tp": 8}
     rivals = plan(DEEPSEEK_V3, **load, ep="16,32,64,128,256")["plans"]
