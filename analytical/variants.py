@@ -5,13 +5,14 @@ a shape is what `Space.complete` makes of the other fields, so `predict` shows w
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.analytical.errors import InputError
+from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.model import Cost, Tiling
 from tilewright.analytical.operator import Task
 
@@ -102,9 +103,20 @@ class Variants:
         """Return what else the model assumes of the kernel that runs each whole tiling at its shape."""
         return {}
 
-    def are_robust(self, task: Task, rows: Rows) -> NDArray[np.bool_]:
-        """Return which legal tilings stand up to what the problem leaves open, such as skewed groups."""
-        return np.ones(len(rows), bool)
+    def are_robust(self, shapes: Rows, tilings: Rows) -> NDArray[np.bool_]:
+        """Return which legal tilings stand up to skewed groups, each at the shape in the same row."""
+        return np.ones(len(tilings), bool)
+
+    def estimates(self, shapes: Rows, fallbacks: Rows) -> Rows:
+        """Return the tiling that a lookup would estimate at each shape, or its fallback if there is none."""
+        shortcut, rows = cast(Cost, self.task.cost()).shortcut(), fallbacks.copy()
+        for row, sizes in zip(rows, shapes.tolist(), strict=True):
+            if found := shortcut and shortcut(*sizes):
+                row[:] = found[0]
+                continue
+            with suppress(NoTilingError):
+                row[:] = self.task.parameters.row(cast(Cost, self.task_at(sizes).cost()).estimate().tiling)
+        return rows
 
     def _each_shape(self, shapes: Rows, *others: NDArray[Any]) -> Iterator[tuple[Any, ...]]:
         return zip(map(self.task_at, shapes.tolist()), *others, strict=True)

@@ -176,12 +176,14 @@ class Options:
                 yield failure(error)
 
 
-def parse_options(values: Mapping[str, object], catalogue: Catalogue) -> Options:
+def parse_options(
+    values: Mapping[str, object], catalogue: Catalogue, kind: type[Options] = Options
+) -> Options:
     """Read the problem fields, `set` and `allow` among a request's `values`. Raises `InputError`."""
     fields = catalogue.problem_fields
     given = {name: raw for name, raw in values.items() if name in fields and not is_blank(raw)}
     pins, allow = parse_pins(_texts(values.get("set"))), _texts(values.get("allow"))
-    options = Options(catalogue, given, pins, allow, parse_values(CONFIG_FIELDS, values))
+    options = kind(catalogue, given, pins, allow, parse_values(CONFIG_FIELDS, values))
     options.check()
     return options
 

@@ -20,11 +20,11 @@ from tilewright.analytical.matmul.records import (
     uneven_workload,
     workload,
 )
+from tilewright.analytical.matmul.robustness import bear_skew
 from tilewright.analytical.operator import Task
 from tilewright.analytical.variants import GOOD_KEPT, GOOD_MARGIN, OPEN, Floats, Rows, Variants
 
 if TYPE_CHECKING:
-    from tilewright.analytical.matmul.grouped import GroupedModel
     from tilewright.analytical.matmul.model import MatmulModel
 
 KERNELS = ("tiles", "api")
@@ -100,8 +100,9 @@ class MatmulVariants(Variants):
             found["splitkFactor"] = parts
         return found
 
-    def are_robust(self, task: Task, rows: Rows) -> NDArray[np.bool_]:
-        return cast("GroupedModel", task.space()).bears_skew(rows)
+    def are_robust(self, shapes: Rows, tilings: Rows) -> NDArray[np.bool_]:
+        pins = cast("MatmulModel", self.task.space())._pins[None]
+        return bear_skew(self._workloads(shapes), pins, self._problem.K, as_records(tilings))
 
     def _workloads(self, shapes: Rows) -> NDArray[Any]:
         if not self._problem.groups:
@@ -124,10 +125,10 @@ def _why_not(kernel: str) -> str:
     if kernel == "stock":
         return (
             "kernel stock has no variants to compile: CANN looks up each exact shape in its knowledge bank. "
-            "Use `tilewright export --format bank`, or --kernel tiles or api"
+            "Export a bank (`tilewright export --format bank`), or choose kernel tiles or api"
         )
     why = "has its shape compiled in" if kernel == "basic" else "is only predicted"
     return (
-        f"kernel {kernel} {why}, so no variant can serve a range; use --kernel tiles or --kernel api, "
-        "or `tilewright export` for one tiling for each exact shape"
+        f"kernel {kernel} {why}, so no variant can serve a range; choose kernel tiles or api, "
+        "or export one tiling for each exact shape"
     )

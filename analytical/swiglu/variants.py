@@ -52,8 +52,11 @@ class SwigluVariants(Variants):
         pairs = self._each_shape(shapes, tilings.tolist())
         return {"tilingKey": np.array([tiling_key(task.problem, rules.Tile(*row)) for task, row in pairs])}
 
-    def are_robust(self, task: Task, rows: Rows) -> NDArray[np.bool_]:
-        return cast(SwigluModel, task.space()).bears_skew(rows)
+    def are_robust(self, shapes: Rows, tilings: Rows) -> NDArray[np.bool_]:
+        starts = np.flatnonzero(np.append(True, (shapes[1:] != shapes[:-1]).any(axis=1)))
+        pairs = zip(shapes[starts], np.split(tilings, starts[1:]), strict=True)
+        models = ((cast(SwigluModel, self.task_at(sizes).space()), rows) for sizes, rows in pairs)
+        return np.concatenate([model.bears_skew(rows) for model, rows in models])
 
 
 def _whole(task: Task, variants: list[list[int]]) -> list[rules.Tile]:

@@ -74,7 +74,7 @@ def sources_argument(command: Command) -> Command:
     return click.argument("sources", nargs=-1, metavar="SHAPE...|FILE")(field_options(fields)(command))
 
 
-def problem_options(command: Command) -> Command:
+def problem_options(command: Command, kind: type[Options] = Options) -> Command:
     """Add an option for each field of each operator, and pass them on as `options: Options`."""
     fields = _SHIPPED.problem_fields
     # Click folds the case of the names that it passes on, and `M` is not `m`.
@@ -88,7 +88,7 @@ def problem_options(command: Command) -> Command:
         values |= context.meta.get(_ADDED_VALUES, {})
         config = {each.name: raw for each in CONFIG_FIELDS if not is_blank(raw := given.pop(each.name, None))}
         pins, allow = parse_pins(given.pop("pins", ())), given.pop("allow", ())
-        options = Options(workspace.catalogue, values, pins, allow, config)
+        options = kind(workspace.catalogue, values, pins, allow, config)
         options.check()
         return command(options=options, **given)
 
@@ -128,12 +128,12 @@ def with_added_options(command: click.Command, context: click.Context, arguments
     return command
 
 
-def task_options(command: Command) -> Command:
+def task_options(command: Command, kind: type[Options] = Options) -> Command:
     """Add `problem_options`, and the options for pins and allowances."""
     allowances = ", ".join(_SHIPPED.allowances)
     pins = click.option("--set", "pins", multiple=True, metavar="FIELD=N", help=PINS_HELP)
     allow = click.option("--allow", multiple=True, metavar="NAME", help=ALLOW_HELP.format(allowances))
-    return problem_options(pins(allow(command)))
+    return problem_options(pins(allow(command)), kind)
 
 
 def filter_options(command: Command) -> Command:

@@ -11,6 +11,7 @@ from tilewright.analytical.evidence import Evidence, Measurement
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
 from tilewright.service.dispatch.documents import Dispatch
+from tilewright.service.dispatch.options import RangeOptions
 from tilewright.service.request import parse_options
 from tilewright.service.study_store import StudyStore
 from tilewright.service.tuning import StoredStudy, require_distinct_shapes
@@ -61,7 +62,7 @@ class Confirmation:
             raise InputError("runs confirm a table on a device: give a runner other than the simulator")
         request = {**values, "label": self._label or setting.identity, "toolchain": setting.toolchain}
         if held := self._unseen_fields(task, tables[0]):
-            request["set"] = {**parse_options(values, self._catalogue).pins, **held}
+            request["set"] = {**parse_options(values, self._catalogue, RangeOptions).pins, **held}
         while self._spent < runs:
             tables, before = self._ask({**request, "next_runs": True}), self._spent
             if unknown := [each for each in tables if each["error_band"] is None and not each["known_runs"]]:

@@ -48,6 +48,9 @@ class Dispatch(TypedDict):
     mean_loss: float | None
     worst_loss: float | None
     """The time over that of the best tiling known for the shape, less 1. Null if nothing predicts times."""
+    loss_against: str | None
+    """Where that tiling is from: `search`, of all legal ones; `runs`, only those that have run; or `cost`,
+    only some that were drawn. In the last two, an untried tiling may be much faster."""
     worst_shape: str | None
     sizes: list[str]
     """The sizes that vary."""
@@ -70,6 +73,8 @@ class Dispatch(TypedDict):
     """At how many shapes the table's own tiling has run on a device."""
     known_runs: int
     """The good device runs that the choice took into account."""
+    fragile_shapes: int
+    """At how many shapes no variant stands up to skewed groups."""
     by_variants: list[Loss]
     """The losses on a sample of the shapes, for each number of variants that gains anything."""
     caution: NotRequired[str]

@@ -12,6 +12,7 @@ from tilewright.analytical.errors import InputError
 from tilewright.analytical.fields import Field, is_blank, quote, real_number, whole_number
 from tilewright.analytical.operator import Task
 from tilewright.service.dispatch.fields import WEIGHTS
+from tilewright.service.dispatch.options import RangeOptions
 from tilewright.service.planning.fields import CONFIG_FIELDS
 from tilewright.service.request import Options, parse_options, refuse_unknown
 from tilewright.service.sources import Workload, read_config, read_source
@@ -63,16 +64,16 @@ def with_files(values: Mapping[str, Any], shapes: Workload | None, calls: Worklo
 def with_sources(values: Mapping[str, Any], catalogue: Catalogue) -> Values:
     """Return a request with its `config`, `table` and `profile` turned into `shapes` and `weights`.
 
-    With none of those, its sizes are its one shape, and may be ranges.
+    With no other source of shapes, its sizes are its one shape, and may be ranges.
     """
     request = {name: raw for name, raw in values.items() if name not in SOURCES[1:]}
-    if values.keys().isdisjoint(SOURCES):
-        sizes = {name: request.pop(name) for name in catalogue.size_names if name in request}
-        return request | {"shapes": [sizes] if sizes else []}
     config, table, profile = (values.get(name) for name in SOURCES[1:])
+    if config is None and table is None and not request.get("shapes"):
+        sizes = {name: request.pop(name) for name in catalogue.size_names if name in request}
+        request["shapes"] = [sizes] if sizes else []
     if config is None and table is None and profile is None:
         return request
-    options = parse_options(values, catalogue)
+    options = parse_options(request, catalogue, RangeOptions)
 
     def read(name: str, text: object) -> Workload | None:
         if not isinstance(text, str | None):

@@ -11,6 +11,7 @@ from tilewright.analytical.evidence import Evidence, Outcome, Setting
 from tilewright.analytical.variants import Floats, Variants, variants_of
 from tilewright.service.dispatch.documents import Dispatch, Launches, Range, Run
 from tilewright.service.dispatch.fields import DEFAULT_VARIANTS, FIELDS, NEXT_RUNS, VARIANTS
+from tilewright.service.dispatch.options import RangeOptions
 from tilewright.service.dispatch.request import (
     SOURCES,
     Calls,
@@ -44,7 +45,7 @@ def dispatch(workspace: Workspace, values: Mapping[str, Any]) -> list[Dispatch]:
     refuse_unknown(values, known, "field")
     given, filters = parse_values((VARIANTS, NEXT_RUNS), values), parse_filters(values)
     request = with_sources(values, catalogue)
-    options = parse_options(request, catalogue)
+    options = parse_options(request, catalogue, RangeOptions)
     demands, weighing = (
         parse_demands(request.get("shapes"), options),
         parse_weights(request.get("weights"), options),
@@ -131,6 +132,7 @@ def _document(
     evidence = Evidence.SIMULATED if task.cost() else Evidence.ESTIMATED
     if len(measured) == len(shapes):
         evidence = min(measured, key=EVIDENCE_RANK.__getitem__)
+    reference = "search" if task.cost() else "runs" if any(good.values()) else "cost"
     hull = zip(shapes.sizes.min(axis=0), shapes.sizes.max(axis=0), strict=True)
     document: Dispatch = {
         "status": "ok",
@@ -138,6 +140,7 @@ def _document(
         "ranges": _ranges(shapes, table),
         "mean_loss": float(table.losses @ weights) if ranked else None,
         "worst_loss": float(table.losses.max()) if ranked else None,
+        "loss_against": reference if ranked else None,
         "worst_shape": "x".join(map(str, shapes.sizes[table.losses.argmax()])) if ranked else None,
         "sizes": sizes,
         "problem": {name: value for name, value in task.fields().items() if name not in sizes},
@@ -152,15 +155,34 @@ def _document(
         "error_band": task.error_band if task.cost() else None,
         "measured_shapes": len(measured),
         "known_runs": sum(map(len, good.values())),
+        "fragile_shapes": len(table.fragile),
         "by_variants": [
             {"variants": each.variants, "mean_loss": each.mean, "worst_loss": each.worst}
             for each in (table.curve if ranked else ())
         ],
         "launches": _launches(variants, shapes, table),
     }
-    if caution := variants.task_at(shapes.sizes[0]).problem.caution(task.parameters.tiling(table.tilings[0])):
+    if caution := " ".join(_cautions(variants, shapes, table, document)):
         document["caution"] = caution
     return document
+
+
+def _cautions(variants: Variants, shapes: Shapes, table: Table, document: Dispatch) -> Iterator[str]:
+    """Yield sentences on what the table's losses leave out."""
+    if document["loss_against"] in ("runs", "cost"):
+        yield (
+            "This kernel has no cost model, so the losses say nothing of untried tilings, which may be much "
+            "faster. Tune more shapes, or with more trials, to find those."
+        )
+    first = variants.task_at(shapes.sizes[0])
+    if caution := first.problem.caution(first.parameters.tiling(table.tilings[0])):
+        yield caution
+    if len(table.fragile):
+        example = variants.task_at(shapes.sizes[table.fragile[0]]).shape
+        yield (
+            f"At {len(table.fragile):,} of the shapes, such as {example}, the table is slower than the "
+            "baseline on skewed groups; allow more variants."
+        )
 
 
 def _ranges(shapes: Shapes, table: Table) -> list[Range]:

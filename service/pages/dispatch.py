@@ -9,6 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from tilewright.analytical.errors import InputError, NoTilingError
 from tilewright.analytical.fields import text_field
 from tilewright.service.dispatch.fields import FORMAT, MEDIA, VARIANTS, WEIGHTS
+from tilewright.service.dispatch.options import RangeOptions
 from tilewright.service.pages import forms
 from tilewright.service.pages.charts.losses import losses
 from tilewright.service.pages.links import url
@@ -83,7 +84,7 @@ def _tables(workspace: Workspace, form: forms.Upload) -> list[Any]:
 
     values = form.values
     if form.has_input:
-        found = read_source(*form.source(), parse_options(values, workspace.catalogue))
+        found = read_source(*form.source(), parse_options(values, workspace.catalogue, RangeOptions))
         values = with_files(values, None, found) if "shapes" in values else with_files(values, found, None)
     return dispatch(workspace, values)
 

@@ -1,6 +1,7 @@
 """A dispatch table as sentences and tables."""
 
 from tilewright.service.views.tables import Document, Row, Table
+from tilewright.tuner.exporters.dispatch import REFERENCES
 
 _USUAL = {"groups": 1, "batch": 1, "a_layout": "mk", "b_layout": "nk", "b_dtype": None, "l2": "cold"}
 """The fields that tell a model's tables apart, with the values that a title leaves out."""
@@ -17,6 +18,11 @@ def title(table: Document) -> str:
     return f"{problem['op']} {table['shape']} on {', '.join(map(str, [problem['chip'], *kind]))}"
 
 
+def reference(table: Document) -> str:
+    """Return what the table's losses are measured against, and on which evidence."""
+    return f"{REFERENCES[table['loss_against']]} ({table['evidence']})"
+
+
 def summary(table: Document) -> list[str]:
     """Return sentences on what the table serves, what it loses and what that rests on."""
     variants, ranges = _counted(len(table["variants"]), "variant"), _counted(len(table["ranges"]), "range")
@@ -28,10 +34,8 @@ def summary(table: Document) -> list[str]:
             "Nothing has timed or predicted this kernel, so these are its baselines; tune it first."
         )
     else:
-        is_learnt = table["error_band"] is None and table["known_runs"]
-        best = "the best of the tilings that have run" if is_learnt else "each shape's own best"
         sentences.append(
-            f"Loss against {best} ({table['evidence']}): {table['mean_loss']:.2%} on average, "
+            f"Loss against {reference(table)}: {table['mean_loss']:.2%} on average, "
             f"weighing {_WEIGHTS[table['weights']]}, and {table['worst_loss']:.2%} at worst, "
             f"at {table['worst_shape']}."
         )
@@ -85,7 +89,8 @@ def losses_table(table: Document) -> Table:
         )
         for each in table["by_variants"]
     ]
-    return Table(["variants", "mean loss", "worst loss"], ">>>", rows, "These are on a sample of the shapes.")
+    more = f"These are against {reference(table)}, on a sample of the shapes." if rows else ""
+    return Table(["variants", "mean loss", "worst loss"], ">>>", rows, more)
 
 
 def _range_text(low: int, high: int, step: int | None) -> str:

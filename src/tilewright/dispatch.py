@@ -23,13 +23,19 @@ class Dispatch(Record):
     """Each has `from`, `to` and `variant`. With several `sizes`, the first two are lists in their order."""
     mean_loss: float | None
     worst_loss: float | None
-    """A time over that of the shape's own best tiling, less 1. None if nothing predicts times."""
+    """A time over that of the best tiling known for the shape, less 1. None if nothing predicts times."""
+    loss_against: str | None
+    """Where that tiling is from: `search`, `runs` or `cost`. Only a search covers all legal tilings."""
+    caution: str | None
+    """What the losses leave out, such as tilings that have never run."""
     sizes: list[str]
     """The sizes that vary."""
     problem: dict[str, Any]
     weights: str
     evidence: Evidence
     measured_shapes: int
+    fragile_shapes: int
+    """At how many shapes no variant stands up to skewed groups."""
     by_variants: list[Loss]
 
     def header(self, namespace: str = "tilewright") -> str:

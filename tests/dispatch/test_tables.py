@@ -82,6 +82,41 @@ def own_best_us(problem, allow=()):
     return Catalogue().task(problem, {}, allow).model().prune(0.0, 1).times_us[0]
 
 
+@pytest.mark.parametrize(
+    ("op", "shapes", "options"),
+    [
+        ("matmul", "1..3000x7168x2048", {"groups": 8, "dtype": "bf16"}),
+        ("matmul", "1..3000x1536x4096", {"groups": 128, "dtype": "bf16", "chip": "910B4", "variants": 1}),
+        ("matmul", "1..48x64..4096:64x2048", {"kernel": "tiles"}),
+        ("swiglu", "1..700x2048", {"groups": 16, "chip": "910B4", "variants": 2}),
+    ],
+)
+def test_the_worst_loss_and_the_fragile_shapes_hold_at_every_shape(tw, op, shapes, options):
+    table = tw.dispatch(op, shapes, **options).to_dict()
+    losses, fragile = [], 0
+    for shape in served(table):
+        task = Catalogue().task(table["problem"] | dict(zip(table["sizes"], shape, strict=True)), {}, ())
+        model, tiling = task.model(), tiling_at(table, shape)
+        losses.append(model.simulate(tiling).task_us / model.estimate().time_us - 1)
+        fragile += "groups" in options and not model.bears_skew(np.array([task.parameters.row(tiling)]))[0]
+    assert max(losses) <= table["worst_loss"] + 1e-9
+    assert fragile == table["fragile_shapes"]
+    assert ("allow more variants" in table.get("caution", "")) == bool(fragile)
+    assert not fragile or "variants" in options
+
+
+def test_with_no_kernel_named_a_table_is_for_one_that_has_variants(cli, tw, tmp_path):
+    (tmp_path / "calls.csv").write_text("M,N,K,calls\n24,512,512,90\n48,512,512,10\n")
+    table = cli("dispatch", "1..64x512x512", "--weights", tmp_path / "calls.csv", "--json").json
+    assert (table["problem"]["kernel"], table["weights"]) == ("api", "calls")
+    sizes = ("--M", "1..64", "--N", 512, "--K", 512)
+    assert cli("dispatch", *sizes, "--weights", tmp_path / "calls.csv", "--json").json == table
+    assert tw.dispatch("matmul", "1..64x512x512", weights=tmp_path / "calls.csv").to_dict() == table
+    assert cli("dispatch", tmp_path / "calls.csv", "--json").json["problem"]["kernel"] == "api"
+    (tmp_path / "basic.csv").write_text("M,N,K,kernel\n24,512,512,basic\n")
+    assert "compiled in" in cli("dispatch", tmp_path / "basic.csv").err
+
+
 def test_one_api_variant_serves_matrices_that_are_lower_than_its_block(cli, tmp_path):
     options = ("--kernel", "api", "--dtype", "bf16", "--variants", 1, "--json")
     table = cli("dispatch", "1..600x4096x1024", *options).json
@@ -130,7 +165,9 @@ def test_the_choice_finds_the_least_worst_loss_where_swaps_stall():
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
-        ("1..64x512x512", 2, "use --kernel tiles"),
+        ("1..64x512x512 --kernel basic", 2, "choose kernel tiles or api"),
+        ("--M 1.. --N 512 --K 512", 2, "FIRST..LAST"),
+        ("1..64x512x512 --M 1..8", 2, "each size once"),
         ("1..64x512x512 --kernel stock --chip 910B4", 2, "--format bank"),
         ("1..8192x1..8192x512 --kernel tiles", 2, "262,144"),
         ("64..1x512x512 --kernel tiles", 2, "empty"),
@@ -237,6 +274,22 @@ def test_a_declared_kernel_is_legal_between_its_tuned_shapes_and_uses_their_runs
     fastest = min(rowsum_us({"rows": 512}, {"TALL": r, "WIDE": c}) for r, c in product((4, 8), (64, 128)))
     assert rowsum_us({"rows": 512}, table["variants"][served(table)[512,]]) <= 1.05 * fastest
     assert table["evidence"] == "estimated"
+
+
+def test_losses_that_leave_out_untried_tilings_say_so_in_every_form(cli, tw):
+    tw.add_kernel(ROWSUM | {"cost": "1 + rows / TALL"})
+    assert tw.dispatch("rowsum", "8..64:8x256").loss_against == "cost"
+    tw.tune("rowsum", "64x256", run=rowsum_us, trials=2)
+    table = tw.dispatch("rowsum", "8..64:8x256")
+    assert table.loss_against == "runs"
+    for text in (
+        repr(table),
+        table.header(),
+        table.module(),
+        cli("dispatch", "8..64:8x256", "--op", "rowsum").out,
+    ):
+        assert "untried" in text
+    assert tw.dispatch("matmul", "1..8x512x512").loss_against == "search"
 
 
 def test_a_rule_that_one_unsampled_shape_breaks_is_seen(tw):

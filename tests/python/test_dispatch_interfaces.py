@@ -63,7 +63,7 @@ def test_the_runs_of_a_table_leave_a_later_search_its_whole_budget(tw, shape):
 @pytest.mark.parametrize(
     "options",
     [
-        {},
+        {"kernel": "basic"},
         {"kernel": "tiles", "varients": 3},
         {"kernel": "tiles", "runs": 3},
         {"kernel": "tiles", "weights": [3]},

@@ -20,6 +20,8 @@ _ROUGH_FROM = 0.06
 """A candidate that is this much slower than a shape's fastest needs only a rough time there."""
 _DEEPENED, _KEPT_RUNS = 16, 3
 """How many of the worst shapes are searched again, and how many of a problem's runs are candidates."""
+_PAIRS = 1 << 14
+"""How many pairs of a shape and a variant are checked for skew at once."""
 _LAST_RESORT = 100.0
 """What is added to the loss of a variant that was refused elsewhere, or that is not robust."""
 
@@ -64,7 +66,10 @@ class Sample:
         self._own: Rows = self.pool
         """With a cost model, the best tiling that a search found for each shape."""
         places = shapes.spread(_SAMPLED if times.is_modelled else _SAMPLED_WITHOUT_MODEL, weights)
-        if variants.grain > 1 and len(shapes.varying) == 1 and shapes.along == 0:
+        is_by_grain = variants.grain > 1 and len(shapes.varying) == 1 and shapes.along == 0
+        self._stands_for_all = is_by_grain and not variants.can_be_fragile
+        """Whether a shape's best tiling is much like that of the nearest sampled one."""
+        if is_by_grain:
             places = _by_grain(shapes.sizes[:, 0], variants.grain, shapes.spread(_SAMPLED // 2, weights))
         if times.measured_places:
             places = np.union1d(places, thinned(np.array(times.measured_places), _SAMPLED))
@@ -101,13 +106,36 @@ class Sample:
             sizes = np.column_stack([sizes, -(-sizes[:, 0] // grain) * grain])
         return nearest(sizes, sizes[self.places])
 
-    def best_rows(self) -> Rows:
-        """Return two rows for each shape: its own best tiling, and its best candidate."""
-        return np.stack([self._own, self.pool[self._trusted_us().argmin(axis=1)]], axis=1)
+    def likely_best(self, places: Places, nearest: Places) -> Rows:
+        """Return a few rows for each of some shapes, given the row of the sampled shape nearest to each.
+
+        They are that one's own best tiling and best candidate and, where those may not carry over, the
+        shape's own estimate.
+        """
+        rows = [self._own[nearest], self.pool[self._trusted_us().argmin(axis=1)][nearest]]
+        if not self._stands_for_all:
+            rows.append(self._variants.estimates(self._shapes.sizes[places], rows[0]))
+        return np.stack(rows, axis=1)
 
     def suspicion(self, rows: Rows) -> Floats:
         """Return the penalty that each variant has at every shape."""
         return np.array([_LAST_RESORT * self._times.is_suspect(tuple(each)) for each in rows.tolist()])
+
+    def fragility(self, places: Places, variants: Rows, times_us: Floats) -> Floats:
+        """Return the penalty of each variant that is legal at a shape, but does not stand up to skew there.
+
+        The arguments are those of `Times.of`, and its result.
+        """
+        penalties = np.zeros(times_us.shape)
+        if self._variants.can_be_fragile:
+            rows = np.broadcast_to(variants, (*times_us.shape, variants.shape[-1]))
+            legal = np.argwhere(np.isfinite(times_us))
+            for start in range(0, len(legal), _PAIRS):
+                at, columns = legal[start : start + _PAIRS].T
+                sizes = self._shapes.sizes[places[at]]
+                is_robust = self._variants.are_robust(sizes, self._variants.tilings(sizes, rows[at, columns]))
+                penalties[at, columns] = _LAST_RESORT * ~is_robust
+        return penalties
 
     def add_shapes(self, places: Places) -> None:
         """Add some shapes, and the variants of their best tilings."""
@@ -172,14 +200,8 @@ class Sample:
         penalties = np.tile(self.suspicion(rows), (len(places), 1))
         if not len(rows):
             return penalties, penalties
-        is_fragile = self._variants.can_be_fragile
-        times_us = self._times.of(places, rows, np.inf if is_fragile else _ROUGH_FROM)
-        for row, place in enumerate(places if is_fragile else ()):
-            if len(legal := np.flatnonzero(np.isfinite(times_us[row]))):
-                tilings = self._variants.tilings(self._shapes.sizes[[place] * len(legal)], rows[legal])
-                is_robust = self._variants.are_robust(self.task_at(place), tilings)
-                penalties[row, legal[~is_robust]] += _LAST_RESORT
-        return times_us, penalties
+        times_us = self._times.of(places, rows, np.inf if self._variants.can_be_fragile else _ROUGH_FROM)
+        return times_us, penalties + self.fragility(places, rows, times_us)
 
     def _first_without_model(self, places: Places) -> list[Rows]:
         """Return the tilings that have run well, and others only for the shapes that none of those fits."""

@@ -36,7 +36,7 @@ class Loss(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """The arrays after `variants` have a row for each shape."""
+    """`assigned`, `tilings`, `settings` and `losses` have a row for each shape."""
 
     variants: Rows
     assigned: Places
@@ -44,6 +44,8 @@ class Table:
     settings: dict[str, Rows]
     losses: Floats
     """The time of the shape's variant over that of the best tiling known for the shape, less 1."""
+    fragile: Places
+    """The places of the shapes whose variant does not stand up to skewed groups."""
     curve: list[Loss]
     """The loss on the sample, by the number of variants."""
     rivals: list[tuple[int, Rows]]
@@ -60,6 +62,23 @@ def make_table(
     return _Search(variants, shapes, weights, most, Times(variants, shapes, stored)).table()
 
 
+class _Checked(NamedTuple):
+    """How some variants fare, with a row for each shape. The last two are penalties."""
+
+    losses: Floats
+    suspicion: Floats
+    fragility: Floats
+
+    @property
+    def costs(self) -> Floats:
+        return self.losses + self.suspicion + self.fragility
+
+    def served(self, columns: Places | None = None) -> "_Checked":
+        """Return the values of one variant for each shape: by default, the one that costs least."""
+        columns = self.costs.argmin(axis=1) if columns is None else columns
+        return _Checked(*(each[np.arange(len(each)), columns] for each in self))
+
+
 class _Search:
     def __init__(self, variants: Variants, shapes: Shapes, weights: Floats, most: int, times: Times) -> None:
         self._variants, self._shapes, self._times, self._most = variants, shapes, times, most
@@ -70,31 +89,43 @@ class _Search:
         self._best_us = np.full(len(shapes), np.inf)
         """The least time that any tiling has shown at each shape."""
         self._checked: dict[int, Floats] = {}
-        """The times at every shape of some candidates, by their places in the pool."""
+        """The times and the fragility at every shape of some candidates, by their places in the pool."""
+        self._parts = np.array_split(np.arange(len(shapes)), -(-len(shapes) // _PART))
 
     def table(self) -> Table:
         sample = self._sample
         chosen = self._choice().best(self._most)[-1]
         if self._times.is_modelled:
             sample.deepen(chosen, self._concern[sample.places])
+            self._best_us = np.concatenate(list(map(self._likely_best_us, self._parts)))
         for attempt in range(_ROUNDS):
             choice = self._choice()
             choices = choice.best(self._most, chosen)
             chosen, choices = choices[-1], choice.extended(choices, self._most + _MORE_COUNTS)
             if np.isinf(sample.losses()[:, chosen].min(axis=1)).any():
                 raise NoTilingError(self._why_unserved(choices, chosen))
-            penalties, every = self._check_all(chosen)
-            least = every[np.arange(len(every)), (every + penalties).argmin(axis=1)]
-            feared = least * self._concern
-            surprising = np.flatnonzero(feared > feared[sample.places].max() + _SURPRISE)
-            if np.isfinite(least).all() and (attempt >= _REFINEMENTS or not len(surprising)):
-                return self._finished(chosen, every, penalties, self._curve(choices))
-            unserved = np.flatnonzero(np.isinf(least))
-            sample.add_shapes(
-                np.append(thinned(unserved if len(unserved) else surprising, _JOINING), feared.argmax())
-            )
+            checked = self._check_all(chosen)
+            served = checked.served()
+            joining = self._joining(served, attempt)
+            if np.isfinite(served.losses).all() and (not len(joining) or attempt == _ROUNDS - 1):
+                return self._finished(chosen, checked, self._curve(choices))
+            sample.add_shapes(joining)
             self._nearest = sample.nearest()
-        raise NoTilingError(self._too_few(int(np.isinf(least).argmax())))
+        raise NoTilingError(self._too_few(int(np.isinf(served.losses).argmax())))
+
+    def _joining(self, served: _Checked, attempt: int) -> Places:
+        """Return shapes that the sample did not foresee: unserved ones, else fragile and surprising ones."""
+        sampled, feared = self._sample.places, served.losses * self._concern
+        if len(unserved := np.flatnonzero(np.isinf(served.losses))):
+            return thinned(unserved, _JOINING)
+        surprising = np.flatnonzero(feared > feared[sampled].max() + _SURPRISE)
+        groups = (
+            [surprising, np.array([feared.argmax()])] if len(surprising) and attempt < _REFINEMENTS else []
+        )
+        # If the variants are too few to be robust at the sample, more shapes will not make them so.
+        if served.fragility.any() and not served.fragility[sampled].any():
+            groups.append(np.flatnonzero(served.fragility))
+        return np.concatenate([sampled[:0], *(thinned(each, _JOINING) for each in groups)])
 
     def _sample_weights(self, weights: Floats) -> Floats:
         """Return the weight of the shapes that each sampled one is the nearest to."""
@@ -115,52 +146,53 @@ class _Search:
                 curve.append(Loss(len(columns), float(served @ calls), float(served.max())))
         return curve
 
-    def _check_all(self, chosen: list[int]) -> tuple[Floats, Floats]:
-        """Return the chosen variants' penalties and losses at every shape."""
-        sample, every = self._sample, np.arange(len(self._shapes))
-        penalties = sample.penalties[:, chosen][self._nearest]
-        parts = np.array_split(every, -(-len(every) // _PART))
-        if self._times.is_modelled:
-            # A later round mostly keeps its variants, and a shape's own best does not depend on them.
-            if new := [each for each in chosen if each not in self._checked]:
-                times_us = np.vstack([self._modelled_us(part, sample.pool[new]) for part in parts])
-                self._checked.update(zip(new, times_us.T, strict=True))
-            times_us = np.column_stack([self._checked[each] for each in chosen])
-            self._best_us = np.minimum(self._best_us, np.where(penalties > 0, np.inf, times_us).min(axis=1))
-            self._best_us[sample.places] = np.minimum(self._best_us[sample.places], sample.best_us)
-        else:
-            times_us = np.empty((len(every), len(chosen)))
-            for part in parts:
+    def _check_all(self, chosen: list[int]) -> _Checked:
+        """Return how the chosen variants fare at every shape."""
+        sample = self._sample
+        suspicion = np.tile(sample.suspicion(sample.pool[chosen]), (len(self._shapes), 1))
+        if not self._times.is_modelled:
+            times_us = np.empty(suspicion.shape)
+            for part in self._parts:
                 found = self._times.of(part, sample.pool)
                 self._best_us[part], times_us[part] = found.min(axis=1), found[:, chosen]
-        return penalties, relative(times_us, self._best_us)
+            return _Checked(relative(times_us, self._best_us), suspicion, np.zeros(times_us.shape))
+        # A later round mostly keeps its variants.
+        if new := [each for each in chosen if each not in self._checked]:
+            found = np.hstack([self._timed(part, sample.pool[new]) for part in self._parts])
+            self._checked.update(zip(new, found.transpose(2, 0, 1), strict=True))
+        times_us, fragility = np.stack([self._checked[each] for each in chosen], axis=2)
+        trusted_us = np.where(suspicion + fragility > 0, np.inf, times_us)
+        self._best_us = np.minimum(self._best_us, trusted_us.min(axis=1))
+        self._best_us[sample.places] = np.minimum(self._best_us[sample.places], sample.best_us)
+        return _Checked(relative(times_us, self._best_us), suspicion, fragility)
 
-    def _modelled_us(self, places: Places, variants: Rows) -> Floats:
-        """Return the variants' times at some shapes. The first round also times each shape's likely best."""
-        if self._checked:
-            return self._times.of(places, variants)
-        likely = self._sample.best_rows()[self._nearest[places]]
-        rows = [np.broadcast_to(variants, (len(places), *variants.shape)), likely]
-        times_us = self._times.of(places, np.concatenate(rows, axis=1))
-        self._best_us[places] = times_us[:, len(variants) :].min(axis=1)
-        return times_us[:, : len(variants)]
+    def _timed(self, places: Places, variants: Rows) -> Floats:
+        """Return two matrices: the times of some variants at some shapes, and their fragility."""
+        times_us = self._times.of(places, variants)
+        return np.stack([times_us, self._sample.fragility(places, variants, times_us)])
 
-    def _finished(self, chosen: list[int], every: Floats, penalties: Floats, curve: list[Loss]) -> Table:
-        columns = assign(every + penalties)
+    def _likely_best_us(self, places: Places) -> Floats:
+        """Return each shape's least time with the tilings that are likely to be its best."""
+        times_us, fragility = self._timed(places, self._sample.likely_best(places, self._nearest[places]))
+        return np.asarray(np.where(fragility > 0, np.inf, times_us).min(axis=1))
+
+    def _finished(self, chosen: list[int], checked: _Checked, curve: list[Loss]) -> Table:
+        columns = assign(checked.costs)
+        served = checked.served(columns)
         used, first = np.unique(columns, return_index=True)
         used = used[np.argsort(first)]
         numbers = np.zeros(len(chosen), np.intp)
         numbers[used] = np.arange(len(used))
         variants, assigned, sizes = self._sample.pool[chosen][used], numbers[columns], self._shapes.sizes
-        parts = np.array_split(np.arange(len(sizes)), -(-len(sizes) // _PART))
-        tilings = [self._variants.tilings(sizes[part], variants[assigned[part]]) for part in parts]
-        settings = list(map(self._variants.settings, (sizes[part] for part in parts), tilings))
+        tilings = [self._variants.tilings(sizes[part], variants[assigned[part]]) for part in self._parts]
+        settings = list(map(self._variants.settings, (sizes[part] for part in self._parts), tilings))
         return Table(
             variants=variants,
             assigned=assigned,
             tilings=np.vstack(tilings),
             settings={name: np.concatenate([each[name] for each in settings]) for name in settings[0]},
-            losses=every[np.arange(len(every)), columns],
+            losses=served.losses,
+            fragile=np.flatnonzero(served.fragility),
             curve=curve,
             rivals=self._rivals(variants, assigned),
             measured_shapes=len(self._times.measured_places),

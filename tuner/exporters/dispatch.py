@@ -9,6 +9,13 @@ from tilewright.tuner.exporters.text import comments, identifier, literal
 
 Document = Mapping[str, Any]
 
+REFERENCES = {
+    "search": "each shape's own best",
+    "runs": "the best of the tilings that have run",
+    "cost": "the best of some drawn tilings, by the kernel's rough cost",
+}
+"""What a table's losses are measured against, by its `loss_against`."""
+
 _PREAMBLE = "Dispatch tables exported by Tilewright. Do not edit: run `tilewright dispatch` again."
 _TYPES = {bool: "bool", int: "std::int64_t", str: "const char*"}
 
@@ -111,8 +118,8 @@ def _description(table: Document) -> list[str]:
     lines = [f"{table['shapes']:,} shapes within {table['shape']}, each checked against the rules: {fields}"]
     if table["mean_loss"] is not None:
         lines.append(
-            f"Loss against the best tilings known ({table['evidence']}): {table['mean_loss']:.2%} on average "
-            f"and {table['worst_loss']:.2%} at worst."
+            f"Loss against {REFERENCES[table['loss_against']]} ({table['evidence']}): "
+            f"{table['mean_loss']:.2%} on average and {table['worst_loss']:.2%} at worst."
         )
     if table["allow"]:
         lines.append(f"The kernel must have: {', '.join(table['allow'])}.")

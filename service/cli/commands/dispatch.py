@@ -28,6 +28,7 @@ from tilewright.service.cli.output import write_output
 from tilewright.service.cli.runner_options import runner_options
 from tilewright.service.cli.text import say, show_table, tell
 from tilewright.service.dispatch.fields import DEFAULT_RUNS, FORMAT, NAMESPACE, RUNS, VARIANTS, WEIGHINGS
+from tilewright.service.dispatch.options import RangeOptions
 from tilewright.service.request import FILTER_FIELDS, Options, parse_values
 from tilewright.service.runners import RunnerOptions, open_runner
 from tilewright.service.views import dispatch as view
@@ -43,7 +44,7 @@ _SIZES = re.compile(r"[\d.,:xX*\s]+")
 
 @click.command("dispatch")
 @sources_argument
-@task_options
+@partial(task_options, kind=RangeOptions)
 @field_options((VARIANTS,))
 @click.option(
     "--weights",
@@ -70,9 +71,10 @@ def command(
 ) -> int:
     """Cover ranges of shapes with a few compiled variants.
 
-    Any size of a SHAPE may be a range, as in 1..8192x7168x2048, or have a step, as in 16..8192:16. FILE is a
-    model's config, or a table or a profile of exact shapes. Problems that differ only in their shapes share
-    one table. With a runner, device runs confirm the choice, and are stored.
+    Any size may be a range, as in 1..8192x7168x2048 or --M 1..8192, and have a step, as in 16..8192:16.
+    FILE is a model's config, or a table or a profile of exact shapes. Problems that differ only in their
+    shapes share one table. Kernel api takes the place of the default basic, whose shape is compiled in.
+    With a runner, device runs confirm the choice, and are stored.
     """
     from tilewright.service.dispatch.exports import Output
 
@@ -96,7 +98,7 @@ def command(
         return 0
     write_output(target.text(tables).encode(), output)
     for table in tables if output not in (None, "-") else ():
-        tell(" ".join([f"{view.title(table)}:", *view.summary(table)[:2]]))
+        tell(" ".join([f"{view.title(table)}:", *view.summary(table)[:2], table.get("caution", "")]).strip())
     return 0
 
 
@@ -105,9 +107,8 @@ def _request(sources: Sequence[str], options: Options, weights: str | None) -> d
 
     files = [each for each in sources if names_file(each) and not _SIZES.fullmatch(each)]
     values = {**options.values, **options.config_values, "set": options.pins, "allow": list(options.allow)}
-    values["shapes"] = [each for each in sources if each not in files]
-    if not sources and options.gives_sizes:
-        values["shapes"] = [{}]
+    if sources:
+        values["shapes"] = [each for each in sources if each not in files]
     shapes, calls = read_workload(files, options) if files else None, None
     if is_blank(weights) or str(weights).lower() in WEIGHINGS:
         values["weights"] = weights

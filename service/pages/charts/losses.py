@@ -1,6 +1,7 @@
 """A dispatch table's loss against the number of its variants."""
 
 from tilewright.service.pages.charts.plot import Axis, Chart, Plot
+from tilewright.service.views.dispatch import reference
 from tilewright.service.views.tables import Document
 
 _LEAST_PERCENT = 0.01
@@ -24,8 +25,6 @@ def losses(table: Document) -> Chart | None:
         for point, each in zip(line, points, strict=True):
             tip = f"{each['variants']} variants: {each[f'{name}_loss']:.2%} {name}"
             plot.dot(point, f"round {css}", tip, 7.0 if each["variants"] == len(table["variants"]) else 4.0)
-    caption = (
-        f"Against the best tilings known ({table['evidence']}), on a sample. The large dots are this table's."
-    )
+    caption = f"Against {reference(table)}, on a sample. The large dots are this table's."
     legend = {f"{name} loss": f"round {css}" for name, css in _SERIES.items()}
     return Chart(plot.svg("Loss against the number of variants"), legend, caption)

@@ -11,6 +11,7 @@ from tilewright._client.record import Document
 from tilewright._client.values import Values, plain
 from tilewright.errors import InputError
 from tilewright.service.dispatch.fields import DEFAULT_RUNS, RUNS, WEIGHINGS
+from tilewright.service.dispatch.options import RangeOptions
 from tilewright.service.dispatch.request import with_files
 from tilewright.service.request import Options, parse_options
 from tilewright.service.sources import Workload, read_source
@@ -29,7 +30,7 @@ def dispatch(
     if isinstance(shapes, Mapping) and "model_type" in shapes:
         values["config"] = plain(shapes)
     elif isinstance(shapes, os.PathLike) or (isinstance(shapes, str) and os.path.isfile(shapes)):  # noqa: PTH113
-        source = _read(shapes, parse_options(values, catalogue))
+        source = _read(shapes, parse_options(values, catalogue, RangeOptions))
     elif shapes is None:
         values["shapes"], sizes = [_with_ranges(sizes)], {}
     else:
@@ -37,7 +38,7 @@ def dispatch(
     if sizes:
         raise InputError(f"the shapes already give {', '.join(sizes)}; give each size once")
     if isinstance(weights, os.PathLike | str) and weights not in WEIGHINGS:
-        calls = _read(weights, replace(parse_options(values, catalogue), config_values={}))
+        calls = _read(weights, replace(parse_options(values, catalogue, RangeOptions), config_values={}))
     else:
         values["weights"] = plain(weights)
     request = plain(with_files(values, source, calls))
