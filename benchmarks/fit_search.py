@@ -46,19 +46,31 @@ COUNTS = {
     "splittings": 4,
     "geometries": 64,
     "first_tilings": 48,
+    "pipelines": 3,
     "walks": 4,
     "length": 48,
 }
 """The fitted fields that are whole numbers, each with its largest value."""
-AMOUNTS = (*Weights.__annotations__, "small_block", "small_held_block", "small_blocks", "slack", "leap")
+AMOUNTS = (
+    *Weights.__annotations__,
+    "longest_block",
+    "small_block",
+    "smaller_block",
+    "small_blocks",
+    "slack",
+    "leap",
+)
+LONGEST_CHAIN, MOST_CHAINS = 4, 24
 DOUBTS = ("gap_doubt", "gain_doubt", "surprise_doubt")
-STAGE_US = np.array([0.035, 0.02, 0.55, 0.9])
-"""About what each tiling takes in each of the search's stages. Counts make the fit repeatable."""
-MEDIAN_PRICE, MEAN_PRICE, MOVE_PRICE = 4e-4, 1.5e-4, 4e-6
-"""The loss of speed that is worth a microsecond of the median and of the mean search, and one more move."""
+STAGE_US = np.array([0.038, 0.01, 0.55, 1.1, 0.12])
+"""About what each tiling takes in each stage, and each draft. Counts make the fit repeatable."""
+QUICK_US, LATE_PRICE = 11.0, 9e-3
+"""Half of the searches should take no longer in these stages. One that does counts as this loss of speed."""
+MEAN_PRICE, MOVE_PRICE = 1.2e-4, 4e-6
+"""The loss of speed that is worth a microsecond, and one more move in the lists."""
 TOLERATED, TAIL_PRICE = 0.03, 4.0
 """A loss counts so many times more beyond this share."""
-SLOW_US, SLOW_PRICE = 40.0, 10.0
+SLOW_US, SLOW_PRICE = 40.0, 6.0
 """A search counts so many times more beyond this time."""
 PARTS = 8
 """A change is tried on one such part of the problems after another, and dropped once it looks worse."""
@@ -109,43 +121,61 @@ def outcomes(cases: Sequence[Case], passes: Passes) -> np.ndarray:
 
 def cost(rows: np.ndarray, passes: Passes) -> float:
     losses, times_us = rows.T
-    typical_us = np.sort(times_us)[len(rows) // 3 : 2 * len(rows) // 3].mean()
+    is_late = 1 / (1 + np.exp((QUICK_US - times_us) / 2))
     loss = np.mean(losses + TAIL_PRICE * np.maximum(0, losses - TOLERATED))
     slowness = times_us + SLOW_PRICE * np.maximum(0, times_us - SLOW_US)
-    moves = sum(each["moves"].count(",") for each in passes)
-    return loss + MEDIAN_PRICE * typical_us + MEAN_PRICE * slowness.mean() + MOVE_PRICE * moves
+    moves = sum(each["moves"].count(",") + (each["moves"] + each["finish"]).count("+") for each in passes)
+    return loss + LATE_PRICE * is_late.mean() + MEAN_PRICE * slowness.mean() + MOVE_PRICE * moves
 
 
-def changed_moves(moves: list[str], rng: random.Random) -> list[str]:
-    """Return the moves with one added, moved or dropped."""
-    kind = rng.random()
-    move = rng.choice(MOVES) if kind < 0.45 else moves.pop(rng.randrange(len(moves)))
-    if kind < 0.85 or not moves:
-        moves.insert(int((len(moves) + 1) * rng.random() ** 1.5), move)
-    return moves
+def changed_chain(chain: str, rng: random.Random) -> str:
+    """Return a chain of moves with one added, replaced or dropped."""
+    moves, kind = chain.split("+"), rng.random()
+    if kind < 0.5 or len(moves) == LONGEST_CHAIN:
+        del moves[rng.randrange(len(moves))]
+    if kind > 0.25 or not moves:
+        moves.insert(rng.choice((len(moves), rng.randint(0, len(moves)))), rng.choice(MOVES))
+    return "+".join(moves)
 
 
-def changed(passes: Passes, rng: random.Random) -> Passes:
+def changed_order(chains: list[str], known: Sequence[str], rng: random.Random) -> list[str]:
+    """Return the chains with one added, altered, moved or dropped. `known` are those of other problems."""
+    kind, place = rng.random(), int(len(chains) * rng.random() ** 2)
+    if kind < 0.3:
+        chains[place] = changed_chain(chains[place], rng)
+    elif kind < 0.65 and len(chains) < MOST_CHAINS:
+        chains.insert(place, rng.choice(rng.choice((MOVES, known))))
+    elif kind < 0.85 or len(chains) == 1:
+        chains.insert(place, chains.pop(rng.randrange(len(chains))))
+    else:
+        del chains[rng.randrange(len(chains))]
+    return chains
+
+
+def changed(passes: Passes, known: Sequence[str], rng: random.Random) -> Passes:
     """Return the passes with one field changed."""
     place, kind = rng.randrange(len(passes)), rng.random()
     values, factor = passes[place], math.exp(rng.gauss(0, rng.choice((0.2, 0.8))))
-    if kind < 0.35:
-        name, value = "moves", ",".join(changed_moves(values["moves"].split(","), rng))
+    if kind < 0.1:
+        name, value = "finish", changed_chain(values["finish"], rng)
     elif kind < 0.5:
+        name, value = "moves", ",".join(changed_order(values["moves"].split(","), known, rng))
+    elif kind < 0.6:
         name = rng.choice(list(COUNTS))
         value = str(
             min(COUNTS[name], max(1, (math.ceil if factor > 1 else math.floor)(int(values[name]) * factor)))
         )
     else:
-        name = rng.choice(DOUBTS if place and kind < 0.6 else AMOUNTS)
+        name = rng.choice(DOUBTS if place and kind < 0.68 else AMOUNTS)
         value = f"{float(values[name]) * factor:.3g}"
     return [each | {name: value} if each is values else each for each in passes]
 
 
 def fitted(passes: Passes, cases: list[Case], tries: int, rng: random.Random) -> Passes:
-    rows = outcomes(cases, passes)
+    rows, others = outcomes(cases, passes), fitted_passes().values()
+    known = sorted({chain for each in others for values in each for chain in values["moves"].split(",")})
     for _ in range(tries):
-        other, first, new = changed(passes, rng), rng.randrange(PARTS), rows.copy()
+        other, first, new = changed(passes, known, rng), rng.randrange(PARTS), rows.copy()
         for turn in range(PARTS):
             part = slice((first + turn) % PARTS, None, PARTS)
             new[part] = outcomes(cases[part], other)
@@ -180,7 +210,7 @@ def write(table: dict[tuple[str, str, str], Passes]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", type=int, default=3000, help="for each kernel, family and regime")
-    parser.add_argument("--tries", type=int, default=1500, help="random changes, for each of them")
+    parser.add_argument("--tries", type=int, default=2500, help="random changes, for each of them")
     parser.add_argument("--seed", type=int, default=0, help="chooses the problems and the changes")
     options = parser.parse_args()
     table, rng = dict(fitted_passes()), random.Random(f"fit_search {options.seed}")

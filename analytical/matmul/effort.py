@@ -12,7 +12,9 @@ from tilewright.analytical.jit import jit, record_dtype
 from tilewright.analytical.matmul.plan import launch_cycles
 from tilewright.analytical.matmul.records import FRACTAL, Workload
 
-MOST_MOVES = 192
+MOST_MOVES, MOST_FINISHING_MOVES = 160, 4
+GOES_ON = 256
+"""This is added to a move's number if the next move follows it in a chain, before the tiling is timed."""
 REGIMES = ("short", "memory", "cube")
 """Problems are told apart by what limits them at the chip's peak rates: their launch, HBM, or the Cube."""
 _SHORT_LAUNCHES = 1.5
@@ -30,7 +32,9 @@ class Weights:
     store_stall: float
     """How much longer the Cube's wait for L0C gets, because copies have to start again after it."""
     short_rows: float
-    """How much slower copies get when L1 has room for only half a burst of each row."""
+    """How much shorter copies are than L1 has room for."""
+    stagger_gain: float
+    """The share of the waits for other cores' misses that a staggered K saves, if it has few copies."""
     block_copies: float
     """The copies that every block starts."""
     buffer_copies: float
@@ -55,6 +59,8 @@ class Weights:
     """What one more copy of A and of B costs, in the time to start a copy and in its latency."""
     latencies_covered: float
     """Once a copy lasts this many latencies and has rows of a whole burst, a longer one gains nothing."""
+    unaligned_copy: float
+    """How much longer a first copy is if its rows are unaligned."""
     streamed_row_bytes: float
     """The shortest rows that are worth copying for one input, so that the other can stay in L1."""
     unaligned_flaw: float
@@ -69,10 +75,12 @@ class Effort(Weights):
     """The pairs of slabs that are cut into blocks."""
     patience: int
     """How many ever wider slabs may disappoint before the rest are left out."""
+    longest_block: float
+    """The longest side of a block that is worth a look."""
     small_block: float
     """The share of the largest block below which a block counts as small."""
-    small_held_block: float
-    """The same, if L1 can hold all of K for so small a block."""
+    smaller_block: float
+    """The same, where a small block has something to gain in L1."""
     small_blocks: float
     """The most small blocks that one core may get."""
     splittings: int
@@ -81,7 +89,8 @@ class Effort(Weights):
     slack: float
     """The most promising geometries are kept, unless they promise to trail the best by this share."""
     first_tilings: int
-    """How many of them get a pipeline at once. A walk can move on to the others."""
+    pipelines: int
+    """How many of them get pipelines at once, and how many each. A walk can move on to the others."""
     leap: float
     """It does so unless the next one promises to be slower than the walk's tiling by this factor."""
     walks: int
@@ -98,14 +107,17 @@ class Effort(Weights):
     doubt: float
     """The tilings that are simulated, unless the closed form has them slower than the best by this share."""
     simulated_walks: int
-    """The walks that the simulator guides, with every move. The first pass sets these three for all."""
+    """The walks that the simulator guides. The first pass sets these three for all."""
 
-    if TYPE_CHECKING:  # this is an array, which `EFFORT` adds to the record
+    if TYPE_CHECKING:  # these are arrays, which `EFFORT` adds to the record
         order: NDArray[np.int64]
-        """The numbers of all moves, in the order in which a walk makes them."""
+        """The numbers of the moves, in the order in which a walk makes them."""
+        finish: NDArray[np.int64]
+        """The chain of moves that finishes a geometry's first pipeline."""
 
 
-EFFORT = np.dtype([*record_dtype(Effort).descr, ("order", np.int64, MOST_MOVES)], align=True)
+_CHAINS = ("order", np.int64, MOST_MOVES), ("finish", np.int64, MOST_FINISHING_MOVES)
+EFFORT = np.dtype([*record_dtype(Effort).descr, *_CHAINS], align=True)
 
 
 @jit

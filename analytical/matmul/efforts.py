@@ -5,6 +5,7 @@
 """
 
 import csv
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -12,48 +13,57 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.analytical.matmul.effort import EFFORT, REGIMES
-from tilewright.analytical.matmul.moves import MOVES, Move
+from tilewright.analytical.matmul.effort import EFFORT, GOES_ON, REGIMES
+from tilewright.analytical.matmul.moves import MOVES
 
 FITTED = Path(__file__).with_name("efforts.csv")
 
 _GREATER = {
     # field: (moderate, thorough)
+    "moves": (",".join(MOVES),) * 2,
     "slabs": (32, 64),
     "patience": (1000, 1000),
+    "longest_block": (1024, 4096),
     "small_block": (0.03, 0.03),
-    "small_held_block": (0.03, 0.03),
+    "smaller_block": (0.03, 0.03),
     "small_blocks": (16, 16),
     "splittings": (4, 4),
-    "geometries": (300, 2000),
+    "geometries": (300, 1200),
     "slack": (1.0, 10.0),
-    "first_tilings": (300, 2000),
-    "walks": (14, 60),
+    "first_tilings": (300, 1200),
+    "pipelines": (2, 3),
+    "walks": (14, 120),
     "length": (50, 200),
     "simulated": (16, 300),
     "doubt": (1.0, 1.0),
-    "simulated_walks": (2, 30),
+    "simulated_walks": (2, 12),
 }
 
 
 class Efforts(NamedTuple):
-    """Arrays with a row of passes for each regime. A search takes about 15 us, 1 ms or 5 ms with them."""
+    """Arrays with a row of passes for each regime. A search takes about 15 us, 1 ms or 8 ms with them."""
 
     instant: Any
     moderate: Any
     thorough: Any
 
 
+def _numbers(chains: str) -> list[int]:
+    """Return the moves of chains such as "HOLD 2+STEP_B up,COPY 2", as an `Effort` lists them."""
+    return [
+        MOVES.index(name) + GOES_ON * (joint == "+") for name, joint in re.findall(r"([^,+]+)(\+?)", chains)
+    ]
+
+
 def as_efforts(rows: Sequence[Sequence[Mapping[str, Any]]]) -> Any:
-    """Return an array of `Effort` records. The field `moves` names moves, with commas between them."""
+    """Return an array of `Effort` records, from rows of passes as `efforts.csv` has them."""
     records = np.zeros((len(rows), len(rows[0])), EFFORT)
     for place in np.ndindex(records.shape):
         values, record = rows[place[0]][place[1]], records[place]
-        first = [MOVES.index(name) for name in values["moves"].split(",")]
-        order = first + [each for each in range(len(MOVES)) if each not in first]
-        record["order"][: len(order)] = order
-        for name in values.keys() & set(EFFORT.names or ()):
-            record[name] = len(first) if name == "moves" else values[name]
+        order, finish = _numbers(values["moves"]), _numbers(values["finish"])
+        record["order"][: len(order)], record["finish"][: len(finish)] = order, finish
+        for name in values.keys() & set(EFFORT.names or ()) - {"finish"}:
+            record[name] = len(order) if name == "moves" else values[name]
     return records
 
 
@@ -70,11 +80,7 @@ def fitted_passes() -> dict[tuple[str, str, str], list[dict[str, str]]]:
 def efforts(kernel: str, family: str) -> Efforts:
     """Return the efforts of a kernel. `family` is the `priors` of the chip's traits."""
     instant = [fitted_passes()[kernel, family, regime] for regime in REGIMES]
-    # Every geometry has its own first tiling, so these walks only need to find the pipelines.
-    moves = ",".join(name for name in MOVES if Move[name.split()[0]] <= Move.TAIL_SPLIT)
-    greater = (
-        {name: pair[column] for name, pair in _GREATER.items()} | {"moves": moves} for column in range(2)
-    )
+    greater = ({name: pair[column] for name, pair in _GREATER.items()} for column in range(2))
     return Efforts(
         as_efforts(instant), *(as_efforts([[last | each] for *_, last in instant]) for each in greater)
     )

@@ -17,8 +17,18 @@ from tilewright.analytical.matmul.catlass import block_order
 from tilewright.analytical.matmul.costs import HBM_BURST_BYTES, load_cycles
 from tilewright.analytical.matmul.effort import Effort
 from tilewright.analytical.matmul.legalize import pinned
-from tilewright.analytical.matmul.pipeline import holds_both
-from tilewright.analytical.matmul.promise import CUT, Cut, Deal, Side, copy_rates, price, promise
+from tilewright.analytical.matmul.pipeline import has_unaligned_rows, holds_both
+from tilewright.analytical.matmul.promise import (
+    CUT,
+    Cut,
+    Deal,
+    Side,
+    Slopes,
+    copy_rates,
+    price,
+    promise,
+    row_slopes,
+)
 from tilewright.analytical.matmul.records import BASIC, FRACTAL, FREE, TILES, TILING, Tiling, Workload
 from tilewright.analytical.matmul.rules import (
     block_needs_fix,
@@ -75,6 +85,7 @@ class _Search(NamedTuple):
     w: Workload
     pins: Tiling
     effort: Effort
+    slopes: Slopes
     least: Tiling
     """The tiling that needs the least of every buffer. Blocks are tried in it."""
     lengths: NDArray[np.int64]
@@ -90,7 +101,7 @@ def _side(w: Workload, least: Tiling, is_n: bool, slab_pin: int, block_pin: int)
     length, unit, bits = (w.N, w.unit_n, w.b_bits) if is_n else (w.M, w.unit_m, w.bits)
     l0_bytes, l0_rate = (w.l0b_bytes, w.l0b_bytes_per_cycle) if is_n else (w.l0a_bytes, w.l0a_bytes_per_cycle)
     k_outer, pitch = w.b_kn if is_n else w.a_km, (w.K * bits + 7) // 8
-    row_bytes = min(pitch, HBM_BURST_BYTES)
+    row_bytes, nz = min(pitch, HBM_BURST_BYTES), is_n and w.b_nz == 1
     return Side(
         length=length,
         unit=unit,
@@ -98,10 +109,11 @@ def _side(w: Workload, least: Tiling, is_n: bool, slab_pin: int, block_pin: int)
         slab_pin=slab_pin,
         block_pin=block_pin,
         k_outer=k_outer == 1,
+        nz=nz,
         bits=bits,
         l0_units=float(longest_side(w, l0_bytes, w.unit_k, least.l0Buffers)),
         load=load_cycles(w, 1 / FRACTAL, 1, l0_rate, k_outer),
-        rates=copy_rates(w, bits, is_n and w.b_nz == 1, row_bytes, pitch, row_bytes),
+        rates=copy_rates(w, bits, nz, row_bytes, pitch, row_bytes),
     )
 
 
@@ -174,7 +186,8 @@ def _cut_side(search: _Search, side: Side, usual: int, cuts: Cuts) -> int:
 @jit
 def _cut_slab(search: _Search, side: Side, slab: Cut, shortest: float, cuts: Cuts) -> int:
     """Fill `cuts` with the blocks of one slab, from about `shortest` up. Returns their number."""
-    w, longest = search.w, min(side.longest, (slab.slab + side.unit - 1) & -side.unit)
+    w, most = search.w, max(side.unit, min(side.longest, int(search.effort.longest_block)) & -side.unit)
+    longest = min(most, (slab.slab + side.unit - 1) & -side.unit)
     first = max(side.unit, min(int(shortest), longest) & -side.unit)
     count, fewest, best_edge = 0, slab.slab + 1, 0
     for block in range(pinned(side.block_pin, first), pinned(side.block_pin, longest) + 1, side.unit):
@@ -232,7 +245,7 @@ def _offer(search: _Search, m: Cut, n: Cut, deal: Deal, found: Geometries) -> No
         search.least,
         min(worst(found.ranking), (1 + search.effort.slack) * search.best[0]),
     )
-    cycles = promise(w, search.effort, search.pins, m, n, deal, limit)
+    cycles = promise(w, search.effort, search.slopes, search.pins, m, n, deal, limit)
     if cycles < limit and w.kernel == BASIC:
         cycles *= 1 + FIX_MARGIN * block_needs_fix(w, m.shortest, n.shortest, int(min(m.base_k, n.base_k)))
     least.baseM, least.baseN = m.block, n.block
@@ -281,7 +294,9 @@ def _rank_slabs(search: _Search, along_m: Cuts, along_n: Cuts, ranking: Ranking)
             if w.kernel == TILES:
                 admit_at(ranking, 0.0, 0)
             elif pins.cores in (FREE, m.parts * n.parts):
-                cycles = promise(w, search.effort, pins, m, n, _slab_deal(w, m, n, w.K), worst(ranking))
+                cycles = promise(
+                    w, search.effort, search.slopes, pins, m, n, _slab_deal(w, m, n, w.K), worst(ranking)
+                )
                 patience = search.effort.patience if admits(ranking, cycles) else patience - 1
                 admit_at(ranking, cycles, row * len(along_n) + column)
                 count += 1
@@ -303,12 +318,12 @@ def _least_area(search: _Search, m: Cut, n: Cut) -> float:
         return 0.0
     largest = min(1.0, m.slab / USUAL_SIDE) * min(1.0, n.slab / USUAL_SIDE) * largest_block(w, 1)
     sharers = w.cores / w.batch if w.kernel == TILES else 1.0
-    side = math.sqrt(effort.small_held_block * largest_block(w, 1))
-    can_hold = w.kernel != BASIC and holds_both(w, 2 * int(side))
-    return min(
-        (effort.small_held_block if can_hold else effort.small_block) * largest,
-        m.slab * (n.slab / (effort.small_blocks * sharers)),
+    # A small block may leave L1 the room to hold all of K, or to copy unaligned rows in fewer pieces.
+    can_hold = w.kernel != BASIC and holds_both(
+        w, 2 * int(math.sqrt(effort.smaller_block * largest_block(w, 1)))
     )
+    share = effort.smaller_block if can_hold or has_unaligned_rows(w) else effort.small_block
+    return min(share * largest, m.slab * (n.slab / (effort.small_blocks * sharers)))
 
 
 @jit
@@ -330,7 +345,7 @@ def _offer_blocks(search: _Search, along_m: Cuts, along_n: Cuts, least_area: flo
 
 @jit
 def geometries(w: Workload, pins: Tiling, least: Tiling, effort: Effort) -> tuple[Geometries, int]:
-    """Return the most promising geometries, best first, and how many were weighed.
+    """Return the most promising geometries, best first, and how many cuts and pairs of them were weighed.
 
     `least` is the tiling that needs the least of every buffer. Its block is overwritten.
     """
@@ -339,7 +354,7 @@ def geometries(w: Workload, pins: Tiling, least: Tiling, effort: Effort) -> tupl
     lengths = _lengths(w, int(max(side_m.l0_units, side_n.l0_units)) // FRACTAL)
     held = zeros_on_stack(1, TILING)[0]
     held.singleCoreK, held.baseK, held.stepKa, held.l1Buffers = w.K, ceil_div(w.K, 2), 1, 2
-    search = _Search(w, pins, effort, least, lengths, held, zeros_on_stack(1, _FLOAT))
+    search = _Search(w, pins, effort, row_slopes(w), least, lengths, held, zeros_on_stack(1, _FLOAT))
     search.best[0] = math.inf
     room = max(2 * w.cores, max(side_m.longest, side_n.longest) // FRACTAL)
     cuts = empty_records(4 * room, CUT)
@@ -347,7 +362,7 @@ def geometries(w: Workload, pins: Tiling, least: Tiling, effort: Effort) -> tupl
     slabs_m = cuts[: _cut_side(search, side_m, usual_m, cuts)]
     slabs_n = cuts[room : room + _cut_side(search, side_n, min(side_n.longest, USUAL_SIDE), cuts[room:])]
     pairs = new_ranking(min(effort.slabs, len(slabs_m) * len(slabs_n)))
-    weighed = _rank_slabs(search, slabs_m, slabs_n, pairs)
+    weighed = len(slabs_m) + len(slabs_n) + _rank_slabs(search, slabs_m, slabs_n, pairs)
 
     found = Geometries(new_ranking(effort.geometries), empty_records(effort.geometries, GEOMETRY))
     blocks_m, blocks_n = cuts[2 * room :], cuts[3 * room :]
@@ -355,7 +370,9 @@ def geometries(w: Workload, pins: Tiling, least: Tiling, effort: Effort) -> tupl
         row, column = divmod(pairs[place].slot, len(slabs_n))
         m, n = slabs_m[row], slabs_n[column]
         area = _least_area(search, m, n)
-        count_m = _cut_slab(search, side_m, m, area / min(n.slab, 2 * USUAL_SIDE), blocks_m)
-        count_n = _cut_slab(search, side_n, n, area / min(m.slab, 2 * USUAL_SIDE), blocks_n)
-        weighed += _offer_blocks(search, blocks_m[:count_m], blocks_n[:count_n], area, found)
+        count_m = _cut_slab(search, side_m, m, area / min(n.slab, effort.longest_block), blocks_m)
+        count_n = _cut_slab(search, side_n, n, area / min(m.slab, effort.longest_block), blocks_n)
+        weighed += (
+            count_m + count_n + _offer_blocks(search, blocks_m[:count_m], blocks_n[:count_n], area, found)
+        )
     return Geometries(found.ranking[: close(found.ranking)], found.slots), weighed

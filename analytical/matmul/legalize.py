@@ -119,18 +119,26 @@ def _fit_geometry(w: Workload, pins: Tiling, t: Tiling) -> None:
 
 
 @jit
+def _set_pair(t: Tiling, scales: bool, set_a: bool, set_b: bool, value: int) -> None:
+    if scales:
+        t.scaleFactorKa = value if set_a else t.scaleFactorKa
+        t.scaleFactorKb = value if set_b else t.scaleFactorKb
+    else:
+        t.stepKa = value if set_a else t.stepKa
+        t.stepKb = value if set_b else t.stepKb
+
+
+@jit
 def _lower(w: Workload, t: Tiling, scales: bool, set_a: bool, set_b: bool, wish: int, least: int) -> None:
     """Set steps or scale factors to the largest legal value from `wish` down to `least`."""
-    if not (set_a or set_b):
-        return
-    for value in range(max(wish, least), least - 1, -1):
-        if scales:
-            t.scaleFactorKa = value if set_a else t.scaleFactorKa
-            t.scaleFactorKb = value if set_b else t.scaleFactorKb
-        else:
-            t.stepKa = value if set_a else t.stepKa
-            t.stepKb = value if set_b else t.stepKb
-        if value == least or (not buffer_rules(w, t) and k_is_whole_copies(w, t) and not step_rules(w, t)):
+    held, too_much, value = least, wish + 1, wish
+    while too_much - held > 1 and (set_a or set_b):  # a bisection that tries the wish first
+        _set_pair(t, scales, set_a, set_b, value)
+        held, too_much = (held, value) if buffer_rules(w, t) else (value, too_much)
+        value = (held + too_much) // 2
+    for value in range(held, least - 1, -1):
+        _set_pair(t, scales, set_a, set_b, value)
+        if value == least or (k_is_whole_copies(w, t) and not step_rules(w, t)):
             return
 
 

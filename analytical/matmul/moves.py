@@ -6,19 +6,29 @@ from enum import IntEnum, auto
 import numpy as np
 
 from tilewright.analytical.jit import ceil_div, entry, jit, round_up
-from tilewright.analytical.matmul.costs import HBM_SECTOR_BYTES
 from tilewright.analytical.matmul.effort import Weights
 from tilewright.analytical.matmul.legalize import block_count, fit
-from tilewright.analytical.matmul.pipeline import hold_input, set_copies
-from tilewright.analytical.matmul.records import FRACTAL, FREE, TILES, TILING, Tiling, Tilings, Workload
+from tilewright.analytical.matmul.pipeline import hold_input, set_copies, set_pipeline, usual_copy
+from tilewright.analytical.matmul.records import (
+    BASIC,
+    FRACTAL,
+    FREE,
+    TILES,
+    TILING,
+    Tiling,
+    Tilings,
+    Workload,
+)
 from tilewright.analytical.matmul.rules import MAX_SCALE_FACTOR, steps_are_tied
 
 
 class Move(IntEnum):
     """Those up to `TAIL_SPLIT` keep the geometry."""
 
+    NONE = auto()
+    PIPELINE = auto()
     COPY = auto()
-    ALIGN = auto()
+    TAPER = auto()
     HOLD = auto()
     DEEPEN = auto()
     STEPS = auto()
@@ -46,7 +56,7 @@ class Move(IntEnum):
     SPLITS = auto()
     ROUNDS = auto()
     NEXT_GEOMETRY = auto()
-    """Only a walk makes this move: with amount 0 to a new pipeline, and with 1 keeping its copies."""
+    """Only a walk makes this move: to a new pipeline (amount 1), or keeping its copies (0)."""
 
 
 _UP, _DOWN = 1.0001, 0.9999
@@ -54,12 +64,14 @@ _UP, _DOWN = 1.0001, 0.9999
 _WHOLE = 1000
 _SIDE = (2, 0.5, 4, _UP, _DOWN, _WHOLE)
 _AMOUNTS = {
-    Move.COPY: (2, 0.5, 0.75, 0.25, _WHOLE),
-    Move.ALIGN: (1,),
+    Move.NONE: (0,),
+    Move.PIPELINE: (1, 2, 0.5),
+    Move.COPY: (2, 0.5, 0.75, 1, 1.5, 0.25, _WHOLE),
+    Move.TAPER: (0, 1, -1),
     Move.HOLD: (2, 3, 4),
     Move.DEEPEN: (3, 4),
     Move.STEPS: (2, 0.5, 1.5, _UP, _DOWN, 4, 0.25),
-    Move.SCALES: (2, 0.5, 4, 127, _UP, _DOWN),
+    Move.SCALES: (2, 0.5, 4, _WHOLE, _UP, _DOWN),
     Move.STEPS_FOR_SCALES: (_DOWN,),
     Move.BASE_K: (2, 0.5, 1.5, _UP, _DOWN, 0.25),
     Move.BASE_K_AND_COPY: (_UP, _DOWN),
@@ -114,17 +126,26 @@ def _set_steps(t: Tiling, base_k: int, step_a: int, step_b: int) -> None:
 
 
 @jit
-def _move_pipeline(w: Workload, weights: Weights, pins: Tiling, t: Tiling, kind: int, factor: float) -> bool:
-    """Returns False for a move that this space does not have."""
+def _taper(t: Tiling, more: int) -> None:
+    """Make so many more of the shorter copies, and the last of them as short as it can be."""
+    steps, step = ceil_div(t.singleCoreK, t.baseK), min(t.stepKa, t.stepKb)
+    longest = max(1, (steps - 1) // max(1, ceil_div(steps, step) + more - 1))
+    _set_steps(
+        t, t.baseK, longest if t.stepKa == step else t.stepKa, longest if t.stepKb == step else t.stepKb
+    )
+
+
+@jit
+def _move_pipeline(w: Workload, weights: Weights, pins: Tiling, t: Tiling, kind: int, factor: float) -> None:
     sided = not steps_are_tied(w)
-    if kind == Move.COPY:
+    if kind == Move.PIPELINE:
+        set_pipeline(w, weights, pins, t, factor * usual_copy(w, weights, t))
+    elif kind == Move.COPY:
         set_copies(w, weights, pins, t, copy_length(t) * factor)
-    elif kind == Move.ALIGN:
-        # Rows that are no longer than the alignment of their pitch never run into a second line.
-        set_copies(w, weights, pins, t, float(max(w.K & -w.K, 8 * HBM_SECTOR_BYTES // w.bits)))
-        return (w.K & -w.K) * w.bits < 8 * w.line_bytes
+    elif kind == Move.TAPER and w.kernel != BASIC:
+        _taper(t, int(factor))
     elif kind == Move.HOLD:
-        return (factor == 2 or pins.l1Buffers == FREE) and hold_input(w, weights, pins, t, int(factor))
+        hold_input(w, weights, pins, t, int(factor))
     elif kind == Move.DEEPEN and pins.l1Buffers == FREE:
         t.l1Buffers = int(factor)
         set_copies(w, weights, pins, t, copy_length(t) * 2 / (factor - 1))
@@ -157,9 +178,6 @@ def _move_pipeline(w: Workload, weights: Weights, pins: Tiling, t: Tiling, kind:
         t.unitFlag, t.l0cBuffers = int(factor == 1), max(1, int(factor))
     elif kind == Move.TAIL_SPLIT and pins.tailSplit == FREE:
         t.tailSplit = int(factor)
-    else:
-        return False
-    return True
 
 
 @jit
@@ -174,7 +192,7 @@ def _resize_slab(slab: int, block: int, unit: int, factor: float) -> int:
 
 
 @jit
-def _move_geometry(w: Workload, pins: Tiling, t: Tiling, kind: int, factor: float) -> bool:
+def _move_geometry(w: Workload, pins: Tiling, t: Tiling, kind: int, factor: float) -> None:
     dealt, cores = w.kernel == TILES, w.cores
     if kind == Move.BASE_M:
         t.baseM = _times(t.baseM // w.unit_m, factor) * w.unit_m
@@ -200,18 +218,18 @@ def _move_geometry(w: Workload, pins: Tiling, t: Tiling, kind: int, factor: floa
     elif kind == Move.ROUNDS and dealt:
         cores = _recut(block_count(w, t), t.cores, factor) if factor >= 1 else w.cores
     else:
-        return False
+        return
     t.cores = cores
-    return True
 
 
 @jit
-def wish(w: Workload, weights: Weights, pins: Tiling, t: Tiling, index: int) -> bool:
-    """Make move number `index` on `t`, legal or not. Returns whether there is such a move."""
+def wish(w: Workload, weights: Weights, pins: Tiling, t: Tiling, index: int) -> None:
+    """Make move number `index` on `t`, legal or not. A move that this space does not have changes nothing."""
     kind, factor = KINDS[index], AMOUNTS[index]
     if kind <= Move.TAIL_SPLIT:
-        return _move_pipeline(w, weights, pins, t, kind, factor)
-    return _move_geometry(w, pins, t, kind, factor)
+        _move_pipeline(w, weights, pins, t, kind, factor)
+    else:
+        _move_geometry(w, pins, t, kind, factor)
 
 
 @entry
@@ -221,5 +239,6 @@ def neighbours(w: Workload, weights: Weights, pins: Tiling, tilings: Tilings) ->
     for origin in range(len(tilings)):
         for index in range(ALL_MOVES):
             found[count] = tilings[origin]
-            count += wish(w, weights, pins, found[count], index) and fit(w, pins, found[count])
+            wish(w, weights, pins, found[count], index)
+            count += fit(w, pins, found[count])
     return found[:count]

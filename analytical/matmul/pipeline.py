@@ -35,6 +35,15 @@ def _scale_factor(w: Workload, t: Tiling, copy_k: int) -> int:
 
 
 @jit
+def _flaws(w: Workload, weights: Weights, copy_k: int, copies: int, wish: float, longest: int) -> float:
+    """Return a copy's ratio to the wish, with what its short K steps and its unaligned rows add."""
+    fitting, bits = min(longest, copy_k), copy_k * w.bits * (copies > 1)
+    flaws = max(copy_k / wish, wish / copy_k) + fitting / even_block(copy_k, fitting, w.unit_k) - 1
+    flaws += weights.unaligned_flaw * (bits & (8 * HBM_SECTOR_BYTES - 1) > 0)
+    return flaws + weights.straddling_flaw * (bits & (8 * w.sector_bytes - 1) > 0)
+
+
+@jit
 def _dividing_copy(w: Workload, weights: Weights, t: Tiling, wish: float, most: int, longest: int) -> int:
     """Return the divisor of K that suits a copy best: near the wish, in long K steps, and with aligned rows.
 
@@ -42,25 +51,24 @@ def _dividing_copy(w: Workload, weights: Weights, t: Tiling, wish: float, most: 
     """
     best, least = w.unit_k, math.inf
     many_blocks = t.singleCoreM > t.baseM or t.singleCoreN > t.baseN
-    for copy_k in range(w.unit_k, most + 1, w.unit_k):
-        if copy_k > least * wish:
-            break
-        copies = ceil_div(w.K, copy_k)
-        if copies * copy_k == w.K:
-            fitting = min(longest, copy_k)
-            flaws = max(copy_k / wish, wish / copy_k) + fitting / even_block(copy_k, fitting, w.unit_k) - 1
-            flaws += weights.unaligned_flaw * (copies > 1 and copy_k * w.bits % (8 * HBM_SECTOR_BYTES) > 0)
-            flaws += weights.straddling_flaw * (copies > 1 and copy_k * w.bits % (8 * w.sector_bytes) > 0)
-            flaws += weights.odd_flaw * many_blocks * (copies % 2)
-            if flaws < least:
-                best, least = copy_k, flaws
+    units, divisor = ceil_div(w.K, w.unit_k), 1
+    while divisor * divisor <= units:
+        other = ceil_div(units, divisor)
+        for copy_units, copies in ((divisor, other), (other, divisor)):
+            copy_k = copy_units * w.unit_k
+            if copies * copy_k == w.K and copy_k <= most and wish / least < copy_k < wish * least:
+                flaws = _flaws(w, weights, copy_k, copies, wish, longest)
+                flaws += weights.odd_flaw * many_blocks * (copies % 2)
+                if flaws < least:
+                    best, least = copy_k, flaws
+        divisor += 1
     return best
 
 
 @jit
 def _aligned_copy(w: Workload, copy_k: int) -> int:
-    """Shorten a copy so that its rows start on a line or, if they are too short, on a part of one."""
-    multiple = 8 * w.line_bytes // w.bits
+    """Shorten a copy so that its rows start on a line, or on as large a part of one as K allows."""
+    multiple = max(w.unit_k, min(w.K & -w.K, 8 * w.line_bytes // w.bits))
     while multiple > w.unit_k and multiple >= copy_k:
         multiple //= 2
     return max(w.unit_k, copy_k & -multiple)
@@ -88,6 +96,12 @@ def set_copies(w: Workload, weights: Weights, pins: Tiling, t: Tiling, wish: flo
 
 
 @jit
+def has_unaligned_rows(w: Workload) -> bool:
+    """Return whether rows along K start inside a sector, so that every copy pays for one more of them."""
+    return w.K * w.bits & (8 * w.sector_bytes - 1) > 0
+
+
+@jit
 def usual_copy(w: Workload, weights: Weights, t: Tiling) -> float:
     """Return the K of a copy that balances the starts of many copies against the wait for the first."""
     rows, latency = min(t.baseM, w.M) + t.baseN, w.copy_latency_cycles + w.miss_latency_cycles
@@ -96,7 +110,8 @@ def usual_copy(w: Workload, weights: Weights, t: Tiling) -> float:
     core_bytes = blocks * rows * t.singleCoreK * w.element_bytes
     balanced = math.sqrt(core_bytes * start * w.core_hbm_bytes_per_cycle) / rows
     enough = weights.latencies_covered * w.core_hbm_bytes_per_cycle * (latency + w.copy_start_cycles) / rows
-    return min(max(weights.least_row_bytes, balanced), enough + HBM_BURST_BYTES) * 8 / w.bits
+    row_bytes = min(max(weights.least_row_bytes, balanced), enough + HBM_BURST_BYTES)
+    return row_bytes * (weights.unaligned_copy if has_unaligned_rows(w) else 1.0) * 8 / w.bits
 
 
 @jit
@@ -113,11 +128,13 @@ def holds_both(w: Workload, rows: int) -> bool:
 
 
 @jit
-def _hold_both(w: Workload, pins: Tiling, t: Tiling, buffers: int) -> bool:
+def _hold_both(w: Workload, pins: Tiling, t: Tiling, buffers: int) -> None:
     """Spread all of K over the buffers in L1, where catlass finds it again for the next block."""
-    t.l1Buffers, t.tailSplit = pinned(pins.l1Buffers, buffers), 0
-    part, longest = round_up(ceil_div(w.K, t.l1Buffers), w.unit_k), pinned(pins.baseK, longest_base_k(w, t))
-    most = int(_room(w, t) / (t.l1Buffers * w.element_bytes))
+    part, longest = round_up(ceil_div(w.K, buffers), w.unit_k), pinned(pins.baseK, longest_base_k(w, t))
+    most = int(_room(w, t) / (buffers * w.element_bytes))
+    if part > most or pins.l1Buffers not in (FREE, buffers):
+        return
+    t.l1Buffers, t.tailSplit = buffers, 0
     aligned = round_up(part, 8 * w.sector_bytes // w.bits)
     part = aligned if aligned <= most and aligned * (t.l1Buffers - 1) < w.K else part
     t.baseK = even_block(part, min(longest, part), w.unit_k)
@@ -125,29 +142,33 @@ def _hold_both(w: Workload, pins: Tiling, t: Tiling, buffers: int) -> bool:
         t.baseK = round_up(ceil_div(part, ceil_div(part, longest)), w.unit_k)
     t.stepKa = t.stepKb = ceil_div(part, t.baseK)
     t.scaleFactorKa = t.scaleFactorKb = 1
-    return part <= most
 
 
 @jit
-def hold_input(w: Workload, weights: Weights, pins: Tiling, t: Tiling, buffers: int) -> bool:
-    """Keep in L1 the input that a core's next block needs too. Returns whether there is room for that."""
+def hold_input(w: Workload, weights: Weights, pins: Tiling, t: Tiling, buffers: int) -> None:
+    """Keep in L1 the input that a core's next block needs too, if there is room for that."""
     if w.kernel == TILES:
-        return _hold_both(w, pins, t, buffers)
+        _hold_both(w, pins, t, buffers)
+        return
     holds_b = t.singleCoreM > t.baseM
     held, streamed = (t.baseN, t.baseM) if holds_b else (t.baseM, t.baseN)
     if not ((holds_b or t.singleCoreN > t.baseN) and can_hold(w, weights, held, streamed)):
-        return False
+        return
     steps = ceil_div(w.K, t.baseK)
     room = int((w.l1_bytes / (2 * w.element_bytes * t.baseK) - held * steps) / streamed)
     step = max(1, min(t.stepKa, room))
     t.stepKa, t.stepKb = (step, steps) if holds_b else (steps, step)
     t.scaleFactorKa, t.scaleFactorKb = (t.scaleFactorKa, 1) if holds_b else (1, t.scaleFactorKb)
-    return True
 
 
 @jit
-def set_buffers(w: Workload, pins: Tiling, t: Tiling) -> None:
-    """Give a geometry every overlap that the kernel has. A core's only block leaves L0C as it finishes."""
+def set_pipeline(w: Workload, weights: Weights, pins: Tiling, t: Tiling, copy_k: float) -> None:
+    """Give a geometry every overlap that the kernel has, and copies that span about `copy_k`."""
+    t.l1Buffers = pinned(pins.l1Buffers, t.l1Buffers)
+    # A core's only block leaves L0C as it finishes.
     t.l0Buffers, t.unitFlag = pins.l0Buffers, 1
     is_alone = float(w.rows) * w.N <= t.cores * t.baseM * t.baseN and pins.unitFlag != 0
     t.l0cBuffers = 2 if t.baseM * t.baseN <= largest_block(w, 2) and not is_alone else 1
+    set_copies(w, weights, pins, t, copy_k)
+    if w.kernel == API:
+        hold_input(w, weights, pins, t, 2)

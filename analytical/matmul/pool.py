@@ -27,6 +27,8 @@ class Times:
 
 class PoolState:
     count: int
+    drafts: int
+    """The tilings that were drafted, whether or not they came out legal and new."""
     best: int
     """The place of the tiling that ranks first."""
     simulated: int

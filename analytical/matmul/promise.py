@@ -45,6 +45,7 @@ class Side(NamedTuple):
     block_pin: int
     k_outer: bool
     """Whether the input's rows in memory run along this side."""
+    nz: bool
     bits: int
     l0_units: float
     """The units of K that L0 holds of a single row."""
@@ -52,6 +53,16 @@ class Side(NamedTuple):
     """The cycles that one row takes from L1 to L0, for each element of K."""
     rates: Rates
     """Those of copies with long rows along K."""
+
+
+class Slopes(NamedTuple):
+    """How the rates of rows along K change with their length. They are about linear in its reciprocal."""
+
+    row_bytes: float
+    """The length of the rows that `Side.rates` are for."""
+    shorter: Rates
+    longer: Rates
+    """The change for each time that a row fits into `row_bytes`, if it is shorter and if it is longer."""
 
 
 class Cut:
@@ -76,6 +87,8 @@ class Cut:
     per_copy_byte: float
     """In the samples, one over the bytes of the longest row that a copy can have."""
     load: float
+    along_k: float
+    """1 if the input is copied in rows along K, and else 0."""
     hit: float
     miss: float
     l2: float
@@ -121,6 +134,32 @@ def copy_rates(w: Workload, bits: int, nz: bool, row_bytes: int, pitch: int, sta
 
 
 @jit
+def _slope(w: Workload, usual: Rates, usual_bytes: int, row_bytes: int, pitch: int) -> Rates:
+    other = copy_rates(w, w.bits, False, row_bytes, pitch, row_bytes)
+    per = 0.0 if row_bytes == usual_bytes else 1 / (usual_bytes / row_bytes - 1)
+    return Rates(
+        per * (other.hit - usual.hit), per * (other.miss - usual.miss), 0.0, per * (other.hbm - usual.hbm)
+    )
+
+
+@jit
+def row_slopes(w: Workload) -> Slopes:
+    pitch = (w.K * w.bits + 7) // 8
+    usual_bytes = min(pitch, costs.HBM_BURST_BYTES)
+    usual = copy_rates(w, w.bits, False, usual_bytes, pitch, usual_bytes)
+    shorter = _slope(w, usual, usual_bytes, (usual_bytes + 1) // 2, pitch)
+    return Slopes(
+        float(usual_bytes), shorter, _slope(w, usual, usual_bytes, min(pitch, 2 * usual_bytes), pitch)
+    )
+
+
+@jit
+def _rates(cut: Cut, slope: Rates, more_rows: float) -> Rates:
+    more = cut.along_k * more_rows
+    return Rates(cut.hit + more * slope.hit, cut.miss + more * slope.miss, cut.l2, cut.hbm + more * slope.hbm)
+
+
+@jit
 def price(w: Workload, side: Side, cut: Cut) -> None:
     """Fill in a cut that has its slab, parts, block, blocks and baseK."""
     extent, starts = min(cut.block, cut.slab), stride(side.length, cut.slab, cut.block)
@@ -132,6 +171,7 @@ def price(w: Workload, side: Side, cut: Cut) -> None:
         row_bytes, pitch = (extent * side.bits + 7) // 8, (side.length * side.bits + 7) // 8
         rates = copy_rates(w, side.bits, False, row_bytes, pitch, starts * side.bits // 8)
     cut.hit, cut.miss, cut.l2, cut.hbm = rates
+    cut.along_k = not (side.k_outer or side.nz)
     out = Output(w.out_bytes, w.N | starts, 0.0)
     cut.own_store, cut.shared_store = costs.stored_row_cycles(w, extent, out)
 
@@ -160,48 +200,56 @@ def _reads(w: Workload, weights: Weights, m: Cut, n: Cut, deal: Deal) -> tuple[f
 
 @jit
 def _memory(
-    w: Workload, weights: Weights, m: Cut, n: Cut, deal: Deal, per_round: float, stall: float
+    w: Workload, weights: Weights, slopes: Slopes, m: Cut, n: Cut, deal: Deal, per_round: float, stall: float
 ) -> tuple[float, float]:
     """Return how long the busiest core's copies take, and how long those of an input that stays in L1."""
-    cold = 0.0 if w.warm and w.input_bytes < w.l2_bytes else 1.0
-    waiting_a, waiting_b = _waiting(w, weights, m, n, deal, per_round)
-    reads_a, reads_b = _reads(w, weights, m, n, deal)
-    # Cores that start at different places along K each wait only for what they fetch themselves.
-    is_staggered = w.staggers_k and deal.splits == 1 and not deal.tail_split and (w.batch == 1 or w.groups)
-    missing_a, missing_b = (n.per_side, m.per_side) if is_staggered else (waiting_a, waiting_b)
-    a = reads_a * m.hit + cold * min(missing_a, reads_a) * (m.miss - m.hit)
-    b = reads_b * n.hit + cold * min(missing_b, reads_b) * (n.miss - n.hit)
-    rows, columns = (m.extent, n.extent) if w.kernel == TILES else (m.mean_extent, n.mean_extent)
     # The larger the block, the shorter the copies that L1 has room for.
     buffers_per_byte = (m.block + n.block) * 2 / w.l1_bytes
     if w.kernel == BASIC:
         buffers_per_byte = max(m.per_copy_byte, n.per_copy_byte)
-    short = 1 + weights.short_rows * max(0.0, buffers_per_byte * costs.HBM_BURST_BYTES - 1)
-    copies = (
-        weights.block_copies * (1 + w.mx / 2)
-        + weights.buffer_copies * deal.k * w.element_bytes * buffers_per_byte
-    )
+    buffers = deal.k * w.element_bytes * buffers_per_byte
+    more_rows = max(weights.short_rows * buffers_per_byte, 8 / (deal.k * w.bits)) * slopes.row_bytes - 1
+    slope = slopes.shorter if more_rows > 0 else slopes.longer
+    of_a, of_b = _rates(m, slope, more_rows), _rates(n, slope, more_rows)
+
+    cold = 0.0 if w.warm and w.input_bytes < w.l2_bytes else 1.0
+    waiting_a, waiting_b = _waiting(w, weights, m, n, deal, per_round)
+    reads_a, reads_b = _reads(w, weights, m, n, deal)
+    missing_a, missing_b = waiting_a, waiting_b
+    if w.staggers_k and deal.splits == 1 and not deal.tail_split and (w.batch == 1 or w.groups):
+        # Cores that start at different places along K find in L2 some of what the others fetch.
+        gain = min(1.0, weights.stagger_gain * deal.cores / (deal.cores + buffers))
+        missing_a, missing_b = (
+            waiting_a + gain * (n.per_side - waiting_a),
+            waiting_b + gain * (m.per_side - waiting_b),
+        )
+    a = reads_a * of_a.hit + cold * min(missing_a, reads_a) * (of_a.miss - of_a.hit)
+    b = reads_b * of_b.hit + cold * min(missing_b, reads_b) * (of_b.miss - of_b.hit)
+    rows, columns = (m.extent, n.extent) if w.kernel == TILES else (m.mean_extent, n.mean_extent)
+    copies = weights.block_copies * (1 + w.mx / 2) + weights.buffer_copies * buffers
     waits = (
         copies * w.copy_start_cycles
         + weights.block_latencies * w.copy_latency_cycles
         + weights.stalled_copies * stall
     )
-    own = deal.rounds * (deal.k * (rows * a + columns * b) * short + waits)
+    own = deal.rounds * (deal.k * (rows * a + columns * b) + waits)
     l2 = w.M * n.blocks * n.parts * reads_a * m.l2 + w.N * m.blocks * m.parts * reads_b * n.l2
     l2 = l2 * w.batch * w.K + w.store_read_share * w.rows * w.N * w.out_bytes / w.l2_rate
-    hbm_a, hbm_b = w.M * m.hbm, w.N * n.hbm
+    hbm_a, hbm_b = w.M * of_a.hbm, w.N * of_b.hbm
     if w.input_bytes > w.l2_kept_share * w.l2_bytes:
         # If what the cores work on at once overflows L2, each sweep reads the other input from HBM again.
         along_n, along_m = (min(1.0, waiting_a), waiting_b) if w.kernel == TILES else (n.per_slab, m.per_slab)
         gone = spill(w, (w.M * along_m + w.N * along_n) * deal.k * w.element_bytes)
         hbm_a, hbm_b = hbm_a * (1 + gone * (1 / along_n - 1)), hbm_b * (1 + gone * (1 / along_m - 1))
-    hbm = cold * w.batch * w.K * (hbm_a + hbm_b) * short
+    hbm = cold * w.batch * w.K * (hbm_a + hbm_b)
     held = deal.rounds * deal.k * ((reads_a < 1) * rows * a + (reads_b < 1) * columns * b)
     return costs.queued(w, costs.queued(w, own, l2), hbm), held
 
 
 @jit
-def promise(w: Workload, weights: Weights, pins: Tiling, m: Cut, n: Cut, deal: Deal, limit: float) -> float:
+def promise(
+    w: Workload, weights: Weights, slopes: Slopes, pins: Tiling, m: Cut, n: Cut, deal: Deal, limit: float
+) -> float:
     """Return the rough cycles of a launch with these cuts, or infinity as soon as they pass `limit`."""
     k, rounds, per_round = float(deal.k), deal.rounds, 1 / deal.rounds
     # Some core is dealt only whole blocks.
@@ -224,7 +272,7 @@ def promise(w: Workload, weights: Weights, pins: Tiling, m: Cut, n: Cut, deal: D
     ends = launch + max(0.0, store - hidden) + reduction_cycles(w, deal.splits)
     if compute + ends > limit:
         return math.inf
-    memory, held = _memory(w, weights, m, n, deal, per_round, stall)
+    memory, held = _memory(w, weights, slopes, m, n, deal, per_round, stall)
     compute += weights.held_stall * held + weights.store_stall * rounds * stall
 
     longer, shorter = max(compute, memory), min(compute, memory)

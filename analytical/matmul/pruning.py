@@ -131,24 +131,27 @@ def search(
     n: int,
     k: int,
     report: NDArray[Any],
-) -> tuple[tuple[int, ...], float, tuple[bool, bool], tuple[int, int, int, int]]:
+) -> tuple[tuple[int, ...], float, tuple[bool, bool], tuple[int, int, int, int, int]]:
     """Search the problem that is `like` but for its shape. A pin on the whole of K moves with the shape.
 
     `like` holds the problem's workload and, if its groups are known, then the one that has those groups.
     `efforts` has a row for each regime, and a column for each pass.
 
-    Returns the best tiling, its simulated cycles, the fixes that it needs, and the counts of `STAGES`. With
-    no tiling, the cycles are infinite. A `report` that has room gets every tiling that was simulated.
+    Returns the best tiling, its simulated cycles, the fixes that it needs, and the counts of `STAGES` and of
+    drafts. With no tiling, the cycles are infinite. A `report` that has room gets all that was simulated.
     """
     workloads, tilings = zeros_on_stack(_WORKLOADS, WORKLOAD), zeros_on_stack(2, TILING)
     timed, tilings[0] = _set_workloads(like, m, n, k, workloads), like_pins[0]
     w, pins, states = workloads[0], tilings[0], zeros_on_stack(2, STATE)
     pins.singleCoreK = k if pins.singleCoreK == like[0].K else pins.singleCoreK
     if not set_least(w, pins, tilings[1]):
-        return as_tuple(tilings[1]), math.inf, (False, False), (HOPELESS, 0, 0, 0)
+        return as_tuple(tilings[1]), math.inf, (False, False), (HOPELESS, 0, 0, 0, 0)
     passes, room = efforts[regime(w)], 1
     for effort in passes:
-        room += effort.first_tilings * (len(_HEIGHTS) if w.groups else 1) + effort.walks * effort.length
+        room += (
+            effort.first_tilings * effort.pipelines * (len(_HEIGHTS) if w.groups else 1)
+            + effort.walks * effort.length
+        )
     effort = passes[0]
     states[0].doubt, states[1].doubt, states[1].simulated = effort.doubt, math.inf, 1
     pool = Pool(states[0], timed, *room_for(room))
@@ -173,10 +176,8 @@ def search(
         each.tiling, each.cycles, each.rank = finals.tilings[place], times.cycles, times.rank
     if finals.state.count:
         tilings[1] = finals.tilings[finals.state.best]
-    counts, cycles = (
-        (weighed, promising, pool.state.count, finals.state.count),
-        finals.times[finals.state.best].cycles,
-    )
+    counts = weighed, promising, pool.state.count, finals.state.count, pool.state.drafts
+    cycles = finals.times[finals.state.best].cycles
     return as_tuple(tilings[1]), cycles, fixes_needed(w, tilings[1]), counts
 
 
@@ -193,16 +194,17 @@ def first_occurrences(tilings: Tilings) -> NDArray[np.intp]:
 
 def prune(like: NDArray[Any], pins: Any, *efforts: Any) -> Pruned:
     """Return all that searches with these efforts simulated, and the stages of the last search."""
-    reports, counts = [], (0, 0, 0, 0)
+    reports, stages = [], dict[str, int]()
     m, n, k = (int(like[name][0]) for name in ("matrix_m", "N", "K"))
     for effort in efforts:
         report = np.empty(max(map(_most_simulated, effort[:, 0])), _FOUND)
         with interpreting(False):
             *_, counts = search(like, pins[None], effort, m, n, k, report)
-        reports.append(report[: counts[-1]])
+        stages = dict(zip(STAGES, counts, strict=False))
+        reports.append(report[: stages["simulated"]])
     found = np.concatenate(reports)
     found = found[found["rank"] < math.inf]
     found = found[first_occurrences(np.ascontiguousarray(found["tiling"]))]
     found = found[np.argsort(found["rank"], kind="stable")]
-    stages = dict(zip(STAGES, (*counts[:-1], len(found)), strict=True))
+    stages["simulated"] = len(found)
     return Pruned(np.ascontiguousarray(found["tiling"]), np.ascontiguousarray(found["cycles"]), stages)

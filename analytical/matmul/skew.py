@@ -4,6 +4,7 @@ For even groups, a block as low as one expert's share is enough. Under skew such
 weights many times over.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,18 +20,20 @@ SKEWS = 2
 
 
 @jit
+def _harmonic(count: int) -> float:
+    """Return about the sum of 1/n up to `count`."""
+    return math.log(count + 0.5) + np.euler_gamma
+
+
+@jit
 def _set_falling(w: Workload) -> None:
     """Share the rows in proportion to 1/n. Later groups count as one size, ever more at a time."""
-    groups, whole = w.batch, 0.0
-    for place in range(groups):
-        whole += 1 / (place + 1)
+    groups, first, given = w.batch, 0, 0
+    rows_per_share = w.matrix_m / _harmonic(groups)
     clear_groups(w)
-    first, share, given = 0, 0.0, 0
     while first < groups:
         last = groups if w.group_kinds == GROUP_KINDS - 1 else min(groups, first + max(1, first // 2))
-        for place in range(first, last):
-            share += 1 / (place + 1)
-        rows = int(w.matrix_m * share / whole + 0.5) - given
+        rows = int(rows_per_share * _harmonic(last) + 0.5) - given
         count = min(rows, last - first)
         if count:
             add_groups(w, count, ceil_div(rows, count))

@@ -1,10 +1,12 @@
 """Skewed groups, narrow weights, dequantisation, inputs that stay in L1, and advice on the problem."""
 
+import numpy as np
 import pytest
 
 from tests.support.legality import faults
 from tests.support.matmul_tasks import matmul
 from tilewright.analytical.errors import InputError
+from tilewright.analytical.model import FALLING_GROUPS
 
 EXPERTS = {"chip": "910B2", "dtype": "bf16", "groups": 16}
 
@@ -27,6 +29,17 @@ def test_a_low_block_is_slow_for_a_hot_expert_and_is_never_offered():
     offered = [*even.model().prune(0.1, 16).rows, *even.model().neighbours(even.model().estimate().tiling)]
     assert min(even.parameters.tiling(row)["baseM"] for row in offered) > 16
     assert "skew" in even.model().explain(low).details
+
+
+@pytest.mark.parametrize(("rows", "groups"), [(128, 16), (8192, 256), (40, 64)])
+def test_the_falling_routing_takes_about_as_long_as_real_groups_of_those_sizes(rows, groups):
+    unknown = matmul(rows, 4096, 7168, **EXPERTS | {"groups": groups}).model()
+    ends = np.cumsum(1 / np.arange(1, min(rows, groups) + 1))
+    counts = np.diff(np.rint(rows * ends / ends[-1]), prepend=0).astype(int).tolist()
+    real = matmul(rows, 4096, 7168, chip="910B2", dtype="bf16", group_index=counts).model()
+    tiling = unknown.estimate().tiling
+    falling_us = unknown.explain(tiling).skewed_us[FALLING_GROUPS]
+    assert falling_us == pytest.approx(real.simulate(tiling).task_us, rel=0.1)
 
 
 def test_equal_counts_time_like_even_groups_and_empty_groups_cost_nothing():

@@ -60,6 +60,18 @@ def test_the_shortlist_is_legal_distinct_sorted_and_no_slower_than_the_estimate(
         assert times.max() <= 1.2001 * times[0]
 
 
+def test_the_estimate_comes_near_the_best_that_tune_finds(solved):
+    shares = [model.prune(0, 1).times_us[0] / estimate.time_us for _, model, estimate in solved[:150]]
+    assert np.mean(shares) > 0.985
+
+
+def test_the_closed_form_follows_the_simulator(solved):
+    explained = [model.explain(each) for _, model, pick in solved for each in (pick.tiling, model.baseline())]
+    errors = np.array([abs(each.estimated_us / each.simulated.task_us - 1) for each in explained])
+    assert errors.mean() < 0.01
+    assert errors.max() < 0.2
+
+
 def test_neighbours_are_legal_and_differ_from_their_origin(solved):
     for task, model, estimate in solved:
         found = tilings(model.neighbours(estimate.tiling))
