@@ -69,8 +69,8 @@ class Effort:
 _EFFORTS = {
     # field: (instant, thorough)
     "room": (80, 5000),
-    "blocks": (10, 200),
-    "slack": (0.12, 10.0),
+    "blocks": (3, 200),
+    "slack": (0.06, 10.0),
     "reach": (1.025, 10.0),
     "held": (1, 200),
     "tiles": (5, 40),
@@ -79,8 +79,8 @@ _EFFORTS = {
     "walks": (1, 16),
     "doubt": (0.08, 1.0),
     "moves": (QUICK_MOVES, 1000),
-    "near": (0.1, -1.0),
-    "gap_work": (700, 1 << 40),
+    "near": (0.15, -1.0),
+    "gap_work": (450, 1 << 40),
 }
 _EFFORT = record_dtype(Effort)
 INSTANT, THOROUGH = (
