@@ -95,6 +95,10 @@ class Problem:
         """Return why the library is expected to ignore any tiling of this problem; None if it is not."""
         return None
 
+    def result_caution(self, tiling: Mapping[str, Any], evidence: str) -> str | None:
+        """Return the caution of a result. A measured one has shown that the tiling reaches the kernel."""
+        return self.caution(tiling) or (None if evidence == "measured" else self.doubt_of_reach())
+
 
 @dataclass(frozen=True)
 class PlainProblem(Problem):

@@ -41,6 +41,7 @@ class BankEntry(TypedDict):
     time_us: float
     evidence: Evidence
     library: Library
+    caution: str | None
     replaces: list[Tiling]
     """The store's other results and runners-up for this key. Any other line with it is the user's own."""
 
@@ -145,6 +146,7 @@ class _Key:
             "time_us": result["time_us"] or 0.0,
             "evidence": result["evidence"],
             "library": result["library"],
+            "caution": result.get("caution"),
             "replaces": [tiling for _, tiling in self._tilings.values() if tiling != result["tiling"]],
         }
         made["entries"].append(entry)

@@ -179,13 +179,14 @@ def result(task: Task, pick: Pick, evidence: Evidence) -> Result:
         "stale": False,
         "requires": list(task.problem.requires(pick.tiling)),
     }
-    if caution := task.problem.caution(pick.tiling) or (is_predicted and task.problem.doubt_of_reach()):
+    if caution := task.problem.result_caution(pick.tiling, evidence):
         document["caution"] = caution
-    if evidence != Evidence.ESTIMATED:
-        if library := estimated_library(task, pick.time_us if is_predicted else None):
-            document["library"] = library
-        if changes := advice(task):
-            document["advice"] = changes
+    # A bank's entry takes the place of the library's own tiling, so even an estimate says if it is slower.
+    is_compared = evidence != Evidence.ESTIMATED or task.problem.kernel_name == "stock"
+    if is_compared and (library := estimated_library(task, pick.time_us if is_predicted else None)):
+        document["library"] = library
+    if evidence != Evidence.ESTIMATED and (changes := advice(task)):
+        document["advice"] = changes
     return document
 
 

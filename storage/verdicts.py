@@ -83,7 +83,7 @@ def _needed_allowances(task: Task, tiling: Tiling) -> str | None:
 def _up_to_date(task: Task, document: Mapping[str, Any], tiling: Tiling) -> dict[str, Any]:
     today = {**document, "tiling": tiling, "requires": list(task.problem.requires(tiling))}
     today["problem"] = {**task.fields(), "chip": document["problem"]["chip"]}
-    if caution := task.problem.caution(tiling):
+    if caution := task.problem.result_caution(tiling, document["evidence"]):
         today["caution"] = caution
     else:
         today.pop("caution", None)

@@ -26,6 +26,9 @@ def write_bank(report: Document, folder: Path) -> int:
         raise NoTilingError(f"nothing to export{hint}")
     if entries:
         _show_entries(entries)
+    for each in entries:
+        if caution := each.get("caution"):
+            tell(f"caution: {shape_text(each)} {_name(each)}: {caution}")
     say(f"Entries written: {len(entries):,}. Other entries kept: {merged['kept']:,}.")
     say(f"export {PATH_VARIABLE}={shlex.quote(str(folder.absolute()))}", "Use it with: ")
     for path in hidden_by(folder, sorted({each["file"] for each in entries})):

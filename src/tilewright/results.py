@@ -178,6 +178,8 @@ class BankEntry(Record):
     time_us: float
     evidence: Evidence
     library: Library
+    caution: str | None
+    """What to know before relying on it, such as that aclnn may never look the shape up."""
 
 
 class RemovedEntry(Record):

@@ -20,6 +20,12 @@ def test_best_shows_an_estimate_beside_the_library(cli, settings):
     assert "library" in shown and "predicted gain" in shown
 
 
+def test_a_stock_estimate_always_says_how_it_compares_with_the_library(client):
+    asked = "/v1/tilings/matmul?M=1537&N=2305&chip=910B3&kernel=stock&K="
+    aligned, unaligned = (client.get(f"{asked}{k}").json()["library"]["speedup"] for k in (4096, 4099))
+    assert unaligned < 1 <= aligned
+
+
 def test_the_library_comes_before_the_baseline(cli, client):
     (result,) = cli("tune", *PROBLEM, "--json").json
     library = result["library"]
@@ -62,7 +68,10 @@ def test_a_shape_that_no_bank_is_likely_to_reach_ranks_last_unless_a_profile_sho
     assert [each["likely_out_of_reach"] for each in ranked] == [False, False, True]
     assert ranked[-1]["problem"]["M"] == 233
     assert "MatMulV2" in cli("shapes", tmp_path / "t.csv", *stock).out
-    assert "MatMulV2" in cli("best", "233x4608x7168", *stock).out
+    assert all("MatMulV2" in cli(each, "233x4608x7168", *stock).out for each in ("best", "export"))
+    bank = ("--format", "bank", "--evidence", "simulated", "-o", tmp_path / "bank")
+    cli("tune", "128x128x16384", *stock)
+    assert "MatMulV2" in cli("export", "128x128x16384", *stock, *bank).err
     assert "MatMulV2" not in cli("best", "233x4608x7168", *stock, "--out-dtype", "fp32").out
     (tmp_path / "p.csv").write_text(profile_text([linear(233, 4608, 7168, 100)]))
     assert not cli("shapes", tmp_path / "p.csv", *stock, "--json").json[0]["likely_out_of_reach"]

@@ -84,6 +84,8 @@ def provenance(entry: Entry) -> list[str]:
         lines.append(f"It has a {gain}.")
     if entry.requires:
         lines.append(f"Requires these fixes in the kernel's source: {', '.join(entry.requires)}.")
+    elif caution := result.get("caution"):
+        lines.append(caution)
     if held := result.get("held"):
         lines.append(f"Held still and NOT measured, as the benchmark was not given them: {', '.join(held)}.")
     if setting:
