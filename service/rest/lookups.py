@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from typing import TypeVar
@@ -37,7 +37,8 @@ class AsyncLookups:
         self._waiting: list[tuple[str, asyncio.Future[Record]]] = []
         self._reading: asyncio.Task[None] | None = None
         self._stopping = threading.Event()
-        self._warmed_up = threading.Event()
+        self._warmed_up: Future[None] = Future()
+        self._warmed_up.set_running_or_notify_cancel()  # so that a request that gives up cannot cancel it
         self._is_all_judged = False
         self._quick_kinds: set[str] = set()
 
@@ -56,7 +57,7 @@ class AsyncLookups:
         try:
             warm_up(self._stopping)
         finally:
-            self._warmed_up.set()
+            self._warmed_up.set_result(None)
         with suppress(RuntimeError):
             self._estimator.submit(self._judge_some)
 
@@ -102,19 +103,25 @@ class AsyncLookups:
             if is_judged and task.kind in self._quick_kinds:
                 answer = self._with_model(task, record, filters)
             else:
-                miss = self._estimator.submit(self._in_thread, task, record, filters)
-                answer = await asyncio.wrap_future(miss)
+                answer = await self._in_thread(task, record, filters)
         count_miss(self._workspace, task, record, answer, filters)
         _counter(task.operator.name, answer.source).inc()
         return answer.text
 
-    def _in_thread(self, task: Task, record: Record, filters: Filters) -> Answer:
-        """Answer a miss. While another process compiles the model, interpret it if that is possible."""
-        if not self._warmed_up.is_set():
-            with unless_it_compiles(), interpreting(True):
-                return self._with_model(task, record, filters)
-            self._warmed_up.wait()
-        return self._with_model(task, record, filters)
+    async def _in_thread(self, task: Task, record: Record, filters: Filters) -> Answer:
+        """Answer a miss. One that needs the compiler waits here, so that the thread is free for others."""
+        run = partial(asyncio.get_running_loop().run_in_executor, self._estimator)
+        if not self._warmed_up.done():
+            if answer := await run(self._without_compiling, task, record, filters):
+                return answer
+            await asyncio.wrap_future(self._warmed_up)
+        return await run(self._with_model, task, record, filters)
+
+    def _without_compiling(self, task: Task, record: Record, filters: Filters) -> Answer | None:
+        """Answer a miss with the code that is on disk or can be interpreted, or else return None."""
+        with unless_it_compiles(), interpreting(True):
+            return self._with_model(task, record, filters)
+        return None
 
     def _with_model(self, task: Task, record: Record, filters: Filters) -> Answer:
         """Answer a miss, and note whether the next one of its kind may stay on the event loop."""

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
+import numba
 import pytest
 from fastapi.testclient import TestClient
 
@@ -17,7 +18,7 @@ from tilewright.analytical.errors import NoTilingError
 from tilewright.analytical.evidence import Measurement, Outcome
 from tilewright.analytical.operators import OPERATORS
 from tilewright.service.launch.server import create_app
-from tilewright.service.lookup import estimate, lookup
+from tilewright.service.lookup import estimate, lookup, wanted_answer
 from tilewright.service.neighbours import borrowed
 from tilewright.service.tuning import tune
 from tilewright.storage import misses
@@ -212,6 +213,28 @@ def test_a_miss_does_not_wait_for_the_compiler(workspace, monkeypatch):
     monkeypatch.setattr("tilewright.service.rest.lookups.warm_up", lambda stopping: stopping.wait())
     with TestClient(create_app(workspace)) as client:
         assert ask(client, M=5) == estimate(matmul(5, 7168, 2048))
+
+
+def test_a_miss_that_needs_the_compiler_holds_up_no_other(workspace, monkeypatch):
+    compiled, refused = threading.Event(), threading.Event()
+
+    def answer(workspace, task, *others):
+        if task.sizes[0] == 6 and not compiled.is_set():
+            refused.set()
+            numba.njit(lambda: 0)()
+        return wanted_answer(workspace, task, *others)
+
+    monkeypatch.setattr("tilewright.service.rest.lookups.warm_up", lambda _: compiled.wait())
+    monkeypatch.setattr("tilewright.service.rest.lookups.wanted_answer", answer)
+    with TestClient(create_app(workspace)) as client, ThreadPoolExecutor() as pool:
+        try:
+            waiting = pool.submit(ask, client, M=6)
+            assert refused.wait(60)
+            assert pool.submit(ask, client, M=5).result(60)["evidence"] == "estimated"
+            assert not waiting.done()
+        finally:
+            compiled.set()
+        assert waiting.result()["evidence"] == "estimated"
 
 
 def test_lookups_at_the_same_time_each_get_their_own_answer(client, store):
