@@ -1,6 +1,6 @@
 """A matmul's variants. The block and its pipeline are compiled in; the cores and slabs follow the shape."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -72,13 +72,21 @@ class MatmulVariants(Variants):
         return rows if thorough else rows[:1]
 
     def of_tilings(self, task: Task, rows: Rows) -> Rows:
+        """Return the tilings' variants. One that leaves cores idle may stand up to skew only on as many."""
+        variants = self._opened(task, rows, self._open)
+        if not self.can_be_fragile:
+            return variants
+        spare_cores = rows[as_records(rows)["cores"] < task.problem.chip.cube_cores]
+        return np.vstack([variants, self._opened(task, spare_cores, WORKED_OUT[1:])])
+
+    def _opened(self, task: Task, rows: Rows, names: Sequence[str]) -> Rows:
         variants = as_records(rows.copy())
-        for name in self._open:
+        for name in names:
             variants[name] = OPEN
         if "singleCoreK" not in dict(task.pins):
             parts = variants["singleCoreK"]
             # A row for `predict` that has its cores is taken as it is, so then the parts stay too.
-            split = SPLIT if "cores" in self._open else parts
+            split = SPLIT if "cores" in names else parts
             variants["singleCoreK"] = np.where(parts == task.problem.value("K"), OPEN, split)
         return as_rows(variants)
 

@@ -46,6 +46,7 @@ def predicted(cli, tmp_path, table):
         "1..400x256x8192 --kernel tiles --dtype bf16 --allow split-k",
         "1..100x128x8192 --kernel tiles --dtype bf16 --allow split-k --set cores=8",
         "1..450x512x512 --groups 8 --dtype bf16",
+        "500..560x4096x7168 --groups 4 --dtype int8 --chip 910B2 --b-layout nz --allow split-k",
         "1..20x496..515x512 --kernel api --dtype fp16 --a-layout km",
         "1..450x4096 --op swiglu",
         "1..40x1024..16384:1024 --op swiglu",
@@ -103,6 +104,12 @@ def test_the_worst_loss_and_the_fragile_shapes_hold_at_every_shape(tw, op, shape
     assert fragile == table["fragile_shapes"]
     assert ("allow more variants" in table.get("caution", "")) == bool(fragile)
     assert not fragile or "variants" in options
+
+
+def test_a_grouped_variant_keeps_its_cores_where_only_those_stand_up_to_skew(tw):
+    table = tw.dispatch("matmul", "500..560x4096x7168", groups=4, dtype="int8", chip="910B2", b_layout="nz")
+    assert table.worst_loss < 0.02
+    assert not table.fragile_shapes
 
 
 def test_with_no_kernel_named_a_table_is_for_one_that_has_variants(cli, tw, tmp_path):
