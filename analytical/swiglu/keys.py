@@ -1,4 +1,4 @@
-"""The tiling key, which selects one of the operator's compiled kernels. Some tilings change it."""
+"""What a tiling can change outside the tiling data: the key, which selects a kernel, and the workspace."""
 
 from tilewright.analytical.swiglu.problem import Swiglu, Variant
 from tilewright.analytical.swiglu.rules import Tile, can_ping_pong
@@ -23,6 +23,12 @@ def tiling_key(p: Swiglu, t: Tile) -> int:
     if p.kernel is Variant.NON_LAST:
         return _digits(1, 0, bias, p.activation_scale, scaled, 0)
     return _digits(not p.is_dynamic, bias, p.activation_scale, scaled, grouped)
+
+
+def workspace_bytes(p: Swiglu, t: Tile) -> int:
+    """Return the global memory in which each core parks, as fp32, a row that it quantises in pieces."""
+    in_pieces = p.kernel is Variant.SPLIT_ROW or t.cols < p.width
+    return int(4 * p.width * t.cores) if in_pieces and p.is_dynamic else 0
 
 
 def _digits(*digits: int) -> int:

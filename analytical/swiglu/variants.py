@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tilewright.analytical.operator import Task
 from tilewright.analytical.swiglu import rules, vendor
-from tilewright.analytical.swiglu.keys import tiling_key
+from tilewright.analytical.swiglu.keys import tiling_key, workspace_bytes
 from tilewright.analytical.swiglu.model import SwigluModel
 from tilewright.analytical.swiglu.problem import Swiglu
 from tilewright.analytical.variants import OPEN, Floats, Rows, Variants
@@ -46,11 +46,12 @@ class SwigluVariants(Variants):
         return times_us
 
     def settings(self, shapes: Rows, tilings: Rows) -> dict[str, Rows]:
-        """Return the tiling key of each shape, if the width varies: then one variant can have several."""
-        if "cols" not in self.varying:
-            return {}
-        pairs = self._each_shape(shapes, tilings.tolist())
-        return {"tilingKey": np.array([tiling_key(task.problem, rules.Tile(*row)) for task, row in pairs])}
+        """Return each shape's workspace and, if the width varies, its key: one variant can have several."""
+        rules_of = {"tilingKey": tiling_key} if "cols" in self.varying else {}
+        if cast(Swiglu, self.task.problem).is_dynamic:
+            rules_of["workspaceBytes"] = workspace_bytes
+        pairs = [(task.problem, rules.Tile(*row)) for task, row in self._each_shape(shapes, tilings.tolist())]
+        return {name: np.array([rule(*each) for each in pairs]) for name, rule in rules_of.items()}
 
     def are_robust(self, shapes: Rows, tilings: Rows) -> NDArray[np.bool_]:
         starts = np.flatnonzero(np.append(True, (shapes[1:] != shapes[:-1]).any(axis=1)))

@@ -112,6 +112,15 @@ def test_a_grouped_variant_keeps_its_cores_where_only_those_stand_up_to_skew(tw)
     assert not table.fragile_shapes
 
 
+def test_a_swiglu_table_gives_the_workspace_of_tiles_that_split_rows(tw):
+    options = {"chip": "910B4", "dtype": "bf16", "set": {"UbFactorDimy": 1024}}
+    module = {}
+    exec(tw.dispatch("swiglu", "1..64x4096", **options).module(), module)
+    for rows in (1, 7, 64):
+        cores = module["select"](rows)[1]["cores"]
+        assert module["settings"](rows)["workspaceBytes"] == 4 * 2048 * cores
+
+
 def test_with_no_kernel_named_a_table_is_for_one_that_has_variants(cli, tw, tmp_path):
     (tmp_path / "calls.csv").write_text("M,N,K,calls\n24,512,512,90\n48,512,512,10\n")
     table = cli("dispatch", "1..64x512x512", "--weights", tmp_path / "calls.csv", "--json").json

@@ -5,7 +5,7 @@ from typing import cast
 
 from tilewright.analytical.model import Tiling
 from tilewright.analytical.operator import Task
-from tilewright.analytical.swiglu.keys import tiling_key
+from tilewright.analytical.swiglu.keys import tiling_key, workspace_bytes
 from tilewright.analytical.swiglu.problem import Swiglu, Variant
 from tilewright.analytical.swiglu.rules import Tile, slab
 from tilewright.analytical.swiglu.vendor import default_tile
@@ -23,12 +23,6 @@ def _tile(task: Task, tiling: Tiling) -> Tile:
     return Tile(*(tiling[name] for name in task.parameters.names))
 
 
-def _workspace_bytes(problem: Swiglu, tile: Tile) -> int:
-    """Return the global memory in which each core parks, as fp32, a row that it quantises in pieces."""
-    in_pieces = problem.kernel is Variant.SPLIT_ROW or tile.cols < problem.width
-    return int(4 * problem.width * tile.cores) if in_pieces and problem.is_dynamic else 0
-
-
 def snippet(task: Task, tiling: Tiling) -> list[str]:
     """Return the host code that overrides the operator's own choice.
 
@@ -36,7 +30,7 @@ def snippet(task: Task, tiling: Tiling) -> list[str]:
     """
     problem = cast(Swiglu, task.problem)
     tile, default = _tile(task, tiling), default_tile(problem)
-    key, workspace_bytes = tiling_key(problem, tile), _workspace_bytes(problem, tile)
+    key, needed_bytes = tiling_key(problem, tile), workspace_bytes(problem, tile)
     parameters = ["TilingData& data"]
     statements = [f"data.set_{name}({value});" for name, value in _fields(problem, tiling).items()]
     usage = [
@@ -48,12 +42,12 @@ def snippet(task: Task, tiling: Tiling) -> list[str]:
         usage.append("The operator would pick another kernel, so its GetTilingKey must return `tilingKey`.")
         parameters.append("uint64_t& tilingKey")
         statements.append(f"tilingKey = {key};")
-    if workspace_bytes > _workspace_bytes(problem, default):
+    if needed_bytes > workspace_bytes(problem, default):
         usage.append(
             "This tiling needs more workspace than the operator's own: pass GetWorkspaceSizes(1)[0]."
         )
         parameters.append("size_t& workspaceBytes")
-        statements.append(f"workspaceBytes += {workspace_bytes};")
+        statements.append(f"workspaceBytes += {needed_bytes};")
     return [
         *comments(usage),
         "template <class TilingData>",
