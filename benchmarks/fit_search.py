@@ -64,7 +64,7 @@ LONGEST_CHAIN, MOST_CHAINS = 4, 24
 DOUBTS = ("gap_doubt", "gain_doubt", "surprise_doubt")
 STAGE_US = np.array([0.038, 0.01, 0.55, 1.1, 0.12])
 """About what each tiling takes in each stage, and each draft. Counts make the fit repeatable."""
-QUICK_US, LATE_PRICE = 11.0, 9e-3
+QUICK_US, LATE_PRICE = 11.0, 1.2e-2
 """Half of the searches should take no longer in these stages. One that does counts as this loss of speed."""
 MEAN_PRICE, MOVE_PRICE = 1.2e-4, 4e-6
 """The loss of speed that is worth a microsecond, and one more move in the lists."""

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from tilewright.analytical.matmul.model import MatmulModel
 from tilewright.analytical.matmul.pool import score
 from tilewright.analytical.matmul.records import WORKLOAD, as_records, as_rows, uneven_workload
-from tilewright.analytical.matmul.skew import MOST_SKEW_LOSS, skews_of
+from tilewright.analytical.matmul.robustness import bear_skew
+from tilewright.analytical.matmul.skew import skews_of
 from tilewright.analytical.model import FALLING_GROUPS, Explanation, Model, Pick, Tiling
 from tilewright.analytical.operator import Task
 
@@ -39,11 +40,11 @@ class GroupedModel(MatmulModel):
 
     def bears_skew(self, rows: Rows) -> NDArray[np.bool_]:
         """Return which tilings lose at most `MOST_SKEW_LOSS` to the baseline on skewed groups."""
-        bears, baseline = np.ones(len(rows), bool), as_rows(self._even._baseline)
-        for skewed in self._skews if len(baseline) else ():
-            cycles = score(skewed, as_records(np.vstack([baseline, rows[bears]])), True)
-            bears[bears] = cycles[1:] <= cycles[0] * (1 + MOST_SKEW_LOSS)
-        return bears
+        if not self._skews:
+            return np.ones(len(rows), bool)
+        return bear_skew(
+            np.repeat(self._like, len(rows)), self._pins[None], self._problem.K, as_records(rows)
+        )
 
     def neighbours(self, tiling: Tiling) -> Rows:
         rows = self._even.neighbours(tiling)

@@ -99,6 +99,12 @@ def _simulate(w: Workload, pins: Tiling, effort: Effort, found: Geometries, pool
 
 
 @jit
+def _most_estimated(w: Workload, effort: Effort) -> int:
+    heights = len(_HEIGHTS) if w.groups else 1
+    return heights * effort.first_tilings * effort.pipelines + max(1, effort.walks) * effort.length
+
+
+@jit
 def _most_simulated(effort: Any) -> int:
     return int(1 + effort["simulated"] + effort["simulated_walks"] * effort["length"])
 
@@ -148,10 +154,7 @@ def search(
         return as_tuple(tilings[1]), math.inf, (False, False), (HOPELESS, 0, 0, 0, 0)
     passes, room = efforts[regime(w)], 1
     for effort in passes:
-        room += (
-            effort.first_tilings * effort.pipelines * (len(_HEIGHTS) if w.groups else 1)
-            + effort.walks * effort.length
-        )
+        room += _most_estimated(w, effort)
     effort = passes[0]
     states[0].doubt, states[1].doubt, states[1].simulated = effort.doubt, math.inf, 1
     pool = Pool(states[0], timed, *room_for(room))
