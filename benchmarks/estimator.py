@@ -170,6 +170,7 @@ def show_misses() -> None:
 
             ask(3, 128, 128)
             server.wait_until_idle()
+            connection.close()  # the server has dropped it meanwhile, and the next request opens another
             for start in range(0, REQUESTS, 20):
                 for name, asked in kinds.items():
                     times_us[name] += _pass_us(ask, asked[start : start + 20])

@@ -9,6 +9,7 @@ import argparse
 import csv
 import math
 import random
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -91,6 +92,15 @@ def ranking_cycles(arguments: Sequence[Any], effort: Any) -> tuple[float, ...]:
     return cycles * (1 + FIX_MARGIN * any(fixes)), *counts
 
 
+def draw_groups(rows: int, rng: random.Random) -> dict[str, Any]:
+    """Return a number of groups, and at times a routing that favours some of them."""
+    groups = rng.choice((4, 8, 16, 32, 32, 64, 128, 256))
+    if rng.random() < 0.75:
+        return {"groups": groups}
+    chosen = Counter(rng.choices(range(groups), [rng.expovariate(1) ** 2 for _ in range(groups)], k=rows))
+    return {"group_index": [chosen[each] for each in range(groups)]}
+
+
 def draw_cases(kind: tuple[str, str, str], count: int, effort: Any, rng: random.Random) -> list[Case]:
     """Return real layers, awkward shapes and any shapes at all, mostly with the usual settings."""
     (kernel, family, wanted), catalogue, cases = kind, Catalogue(), []
@@ -100,10 +110,12 @@ def draw_cases(kind: tuple[str, str, str], count: int, effort: Any, rng: random.
         shape = rng.choice(shapes)
         values = {"kernel": kernel, "chip": rng.choice(CHIPS[family]), "dtype": rng.choice(DTYPES[family])}
         values |= rng.choice(VARIATIONS) if rng.random() < 0.3 else {}
+        if kernel == "grouped":
+            values |= {"kernel": "tiles", **draw_groups(shape[0], rng)}
         allow = MATMUL.allowances if kernel == "tiles" and rng.random() < 0.5 else ()
         with suppress(InputError):
             model = MATMUL.task(values | dict(zip("MNK", shape, strict=True)), catalogue, allow=allow).model()
-            if REGIMES[regime(named(model._w))] == wanted:
+            if REGIMES[regime(named(model._like[0]))] == wanted:
                 arguments = model._like, model._pins[None], *shape
                 if (best := ranking_cycles(arguments, effort)[0]) < math.inf:
                     cases.append(Case(arguments, best))

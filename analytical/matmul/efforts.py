@@ -78,7 +78,7 @@ def fitted_passes() -> dict[tuple[str, str, str], list[dict[str, str]]]:
 
 @cache
 def efforts(kernel: str, family: str) -> Efforts:
-    """Return the efforts of a kernel. `family` is the `priors` of the chip's traits."""
+    """Return the efforts of a kernel, or of "grouped". `family` is the `priors` of the chip's traits."""
     instant = [fitted_passes()[kernel, family, regime] for regime in REGIMES]
     greater = ({name: pair[column] for name, pair in _GREATER.items()} for column in range(2))
     return Efforts(

@@ -91,7 +91,8 @@ class MatmulModel(Model):
 
     @property
     def _efforts(self) -> Efforts:
-        return efforts(self._problem.kernel, self._problem.chip.traits.priors)
+        problem = self._problem
+        return efforts("grouped" if (problem.groups or 1) > 1 else problem.kernel, problem.chip.traits.priors)
 
     @cached_property
     def _baseline(self) -> Tilings:

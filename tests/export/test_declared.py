@@ -12,7 +12,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 import tilewright
-from tests.support.fleet import finished
+from tests.support.fleet import finished, wait_for
 from tests.support.server import serving
 from tilewright.service.export_requests import EXPORT_FIELDS
 from tilewright.service.jobs.settings import SUBMISSION_FIELDS
@@ -286,7 +286,8 @@ def test_a_removed_kernel_is_not_served_and_loses_no_result(tw, cli, client):
     assert cli("best", "8x64", *OP).status == 2
     assert cli("kernels", "--json").json == cli("misses", "--json").json == []
     assert client.delete("/v1/kernels/my-norm").status_code == 404
-    assert [each["stale"] for each in client.get("/v1/results").json()["results"]] == [True]
+    # A server hears of another process's change to the catalogue within a second.
+    wait_for(lambda: [each["stale"] for each in client.get("/v1/results").json()["results"]] == [True], 30)
     assert all(client.get(each).status_code == 200 for each in ("/results", "/results/misses", "/kernels"))
     assert tw.add_kernel(KERNEL).change == "added"
     assert tw.best("my-norm", "8x64").tiling == FASTEST
