@@ -62,7 +62,7 @@ def _launched(rng: random.Random, task: Task) -> Tiling:
     """What a dispatch table would run here with the variant of another M."""
     variants = variants_of(task)
     other = variants.task_at((_size(rng, 8192, 2), *task.sizes[1:]))
-    (variant,) = variants.of_tilings(other, variants.good_tilings(other, False))
+    variant = rng.choice(variants.of_tilings(other, variants.good_tilings(other, False)))
     if task.space().violations(tiling := task.space().complete(variants.fixed_fields(variant))):
         raise NoTilingError("a table would not use this variant here")
     return tiling

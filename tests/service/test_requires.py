@@ -38,7 +38,7 @@ def test_a_compared_tiling_shows_the_fix_that_the_best_one_does_without(client):
 def test_a_simulated_tune_gives_up_less_than_one_percent_to_need_no_fix(cli):
     spared = 0
     for m, n in product((32, 48, 64), (2112, 4096, 7168)):
-        task = matmul(m, n, 2048)
+        task = matmul(m, n, 7168)
         fastest_us = task.model().prune(0.02, 1000).times_us.min()
         (tuned,) = cli("tune", task.shape, "--json").json
         if tuned["time_us"] > fastest_us:
