@@ -199,6 +199,12 @@ def _streams(w: Workload, p: Pipeline, phase: Phase, idle: float) -> tuple[Strea
 
 
 @jit
+def cube_cycles(w: Workload, area: float, k: float) -> float:
+    """Return the time of one Cube at its peak rate for `area` elements of the output."""
+    return area * k / (FRACTAL * FRACTAL * w.cube_k)
+
+
+@jit
 def load_cycles(w: Workload, fractals: float, k: int, rate: float, transposed: int) -> float:
     """Return what one input adds to a K step's load from L1 to L0, its scales included."""
     slowdown = w.transpose_slowdown if transposed and w.bits < 16 else 1.0
@@ -230,19 +236,19 @@ def stored_row_cycles(w: Workload, columns: int, out: Output) -> tuple[float, fl
 
 
 @jit
-def store_cycles(w: Workload, own: float, shared: float, cube_cycles: float) -> float:
+def store_cycles(w: Workload, own: float, shared: float, cube: float) -> float:
     """Return how long a block takes to store, given how long its rows occupy its core and L2.
 
     The longer a block takes, the further the cores drift apart, and the less their stores collide.
     """
-    return w.store_start_cycles + max(own, shared - w.drift_share * cube_cycles)
+    return w.store_start_cycles + max(own, shared - w.drift_share * cube)
 
 
 @jit
-def _store(w: Workload, p: Pipeline, phase: Phase, cube_cycles: float) -> float:
+def _store(w: Workload, p: Pipeline, phase: Phase, cube: float) -> float:
     rows = phase.run.m / phase.run.along_m
     own, shared = stored_row_cycles(w, ceil_div(phase.run.n, phase.run.along_n), p.out)
-    return store_cycles(w, rows * own, rows * shared * phase.storing_cores, cube_cycles)
+    return store_cycles(w, rows * own, rows * shared * phase.storing_cores, cube)
 
 
 @jit

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.analytical.jit import jit, record_dtype
+from tilewright.analytical.matmul.costs import cube_cycles
 from tilewright.analytical.matmul.plan import launch_cycles
-from tilewright.analytical.matmul.records import FRACTAL, Workload
+from tilewright.analytical.matmul.records import Workload
 
 MOST_MOVES, MOST_FINISHING_MOVES = 160, 4
 GOES_ON = 256
@@ -118,12 +119,6 @@ class Effort(Weights):
 
 _CHAINS = ("order", np.int64, MOST_MOVES), ("finish", np.int64, MOST_FINISHING_MOVES)
 EFFORT = np.dtype([*record_dtype(Effort).descr, *_CHAINS], align=True)
-
-
-@jit
-def cube_cycles(w: Workload, area: float, k: float) -> float:
-    """Return the time of one Cube at its peak rate for `area` elements of the output."""
-    return area * k / (FRACTAL * FRACTAL * w.cube_k)
 
 
 @jit

@@ -34,13 +34,9 @@ class GroupedModel(MatmulModel):
     def _like(self) -> NDArray[Any]:
         return np.array([self._even._w, self._w], WORKLOAD) if self._problem.group_index else self._even._like
 
-    @cached_property
-    def _skews(self) -> Sequence[Any]:
-        return [] if self._problem.group_index else list(skews_of(self._like))
-
     def bears_skew(self, rows: Rows) -> NDArray[np.bool_]:
         """Return which tilings lose at most `MOST_SKEW_LOSS` to the baseline on skewed groups."""
-        if not self._skews:
+        if self._problem.group_index:
             return np.ones(len(rows), bool)
         return bear_skew(
             np.repeat(self._like, len(rows)), self._pins[None], self._problem.K, as_records(rows)
@@ -62,9 +58,10 @@ class GroupedModel(MatmulModel):
 
     def explain(self, tiling: Tiling) -> Explanation:
         explanation = super().explain(tiling)
-        if not self._skews:
+        if self._problem.group_index:
             return explanation
-        falling, hot = (score(each, self._records(tiling), True)[0] / self._mhz for each in self._skews)
+        records = self._records(tiling)
+        falling, hot = (score(each, records, True)[0] / self._mhz for each in skews_of(self._like))
         skew = (
             f"if {FALLING_GROUPS}, this tiling takes {falling:.2f} us, and "
             f"{hot:.2f} us if one group has them all, simulated"

@@ -98,12 +98,10 @@ class MatmulModel(Model):
     def _baseline(self) -> Tilings:
         return space.baseline(self._like[0], self._pins)
 
-    def _prune(self, *efforts: Any) -> pruning.Pruned:
-        pruned = pruning.prune(self._like, self._pins, *efforts)
-        if not len(pruned.tilings) and efforts[-1] is not self._efforts.thorough:
-            return self._prune(
-                self._efforts.thorough
-            )  # pins can rule out all of the most promising geometries
+    def _prune(self, *searches: Any) -> pruning.Pruned:
+        pruned, thorough = pruning.prune(self._like, self._pins, *searches), self._efforts.thorough
+        if not len(pruned.tilings) and searches[-1] is not thorough:
+            return self._prune(thorough)  # pins can rule out all of the most promising geometries
         if not len(pruned.tilings):
             raise NoTilingError(self._why_nothing_fits())
         return pruned

@@ -12,7 +12,7 @@ from tilewright.analytical.jit import jit, record_dtype
 from tilewright.analytical.matmul import costs
 from tilewright.analytical.matmul.catlass import BAND
 from tilewright.analytical.matmul.closed_form import step_period
-from tilewright.analytical.matmul.effort import Weights, cube_cycles
+from tilewright.analytical.matmul.effort import Weights
 from tilewright.analytical.matmul.pipeline import can_hold
 from tilewright.analytical.matmul.plan import Output, Traffic, launch_cycles, spill, stride
 from tilewright.analytical.matmul.records import BASIC, FRACTAL, TILES, Tiling, Workload
@@ -255,11 +255,11 @@ def promise(
     # Some core is dealt only whole blocks.
     rows, columns = (m.extent, n.extent) if w.kernel == TILES else (m.mean_extent, n.mean_extent)
     launch = launch_cycles(w, deal.cores)
-    if launch + w.store_start_cycles + cube_cycles(w, rounds * rows * columns, k) > limit:
+    if launch + w.store_start_cycles + costs.cube_cycles(w, rounds * rows * columns, k) > limit:
         return math.inf
     base_k, steps = min(m.base_k, n.base_k, k), max(1.0, k * max(m.per_base_k, n.per_base_k))
     tall, wide = rows + m.padding, columns + n.padding
-    mmad = w.mmad_issue_cycles + cube_cycles(w, tall * wide, base_k)
+    mmad = w.mmad_issue_cycles + costs.cube_cycles(w, tall * wide, base_k)
     load = (w.load_start_cycles + base_k * (tall * m.load + wide * n.load)) * w.l1_contention
     barrier = w.mmad_latency_cycles if needs_barrier(int(rows), int(columns), deal.k, int(base_k)) else 0.0
     cube = steps * step_period(w, load, mmad, barrier, pins.l0Buffers)

@@ -123,7 +123,6 @@ def _set_workloads(like: NDArray[Any], m: int, n: int, k: int, workloads: NDArra
         return workloads[1:2]
     if w.groups < 2:
         return workloads[:1]
-    workloads[1] = workloads[2] = workloads[0]
     set_skews(w, workloads[1:])
     return workloads[: 1 + SKEWS]
 

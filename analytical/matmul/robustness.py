@@ -29,7 +29,6 @@ def bear_skew(
         w = workloads[place]
         if (w.matrix_m, w.N, w.K) != shape:
             shape = w.matrix_m, w.N, w.K
-            skews[0] = skews[1] = w
             set_skews(w, skews)
             pins.singleCoreK = w.K if like_pins[0].singleCoreK == whole_k else pins.singleCoreK
             limits[:] = np.inf

@@ -43,7 +43,8 @@ def _set_falling(w: Workload) -> None:
 
 @jit
 def set_skews(w: Workload, skews: NDArray[Any]) -> None:
-    """Turn two copies of a workload of even groups into the skewed ones."""
+    """Fill `skews` with the skewed workloads of one that has even groups."""
+    skews[0] = skews[1] = w
     _set_falling(skews[0])
     clear_groups(skews[1])
     add_groups(skews[1], 1, w.matrix_m)
@@ -53,6 +54,5 @@ def set_skews(w: Workload, skews: NDArray[Any]) -> None:
 def skews_of(like: NDArray[Any]) -> NDArray[Any]:
     """Return the skewed workloads of the one in this array."""
     skews = np.empty(SKEWS, WORKLOAD)
-    skews[0] = skews[1] = like[0]
     set_skews(like[0], skews)
     return skews

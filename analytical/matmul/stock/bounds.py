@@ -25,7 +25,7 @@ def overhead(w: Workload) -> float:
 @jit
 def least_cube_cycles(w: Workload, m: int, n: int) -> float:
     """Return the cycles of one Cube at its peak, for an m x n tile with all of K."""
-    return float(round_up(m, FRACTAL)) * round_up(n, FRACTAL) * w.K / (FRACTAL * FRACTAL * w.cube_k)
+    return costs.cube_cycles(w, float(round_up(m, FRACTAL)) * round_up(n, FRACTAL), float(w.K))
 
 
 @jit

@@ -132,7 +132,7 @@ def _block_promise(w: Workload, a: Cut, b: Cut, chunk_k: int, store_own: float, 
     busy = a.blocks * b.blocks / (rounds * m * n)
 
     load = (w.load_start_cycles + (m * a.load + n * b.load) * base_k) * w.l1_contention
-    mmad = w.mmad_issue_cycles + m * n * a.side * b.side * base_k / (FRACTAL * FRACTAL * w.cube_k)
+    mmad = w.mmad_issue_cycles + costs.cube_cycles(w, m * n * a.side * b.side, float(base_k))
     steps, step = float(ceil_div(w.K, base_k)), step_period(w, load, mmad, 0.0, 2)
     chunk = max(1.0, min(steps / LEAST_COPIES, max(2.0, chunk_k / base_k)))
     chunks = steps / chunk
